@@ -1,0 +1,62 @@
+"""Fast logistic regression on JAX.
+
+Names load on first use, so that importing jlr costs nothing and loads only the libraries that a call needs.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jlr import metrics as metrics
+    from jlr.fitting.results import Fit as Fit
+    from jlr.frontends.cross_validation import cross_validate as cross_validate
+    from jlr.frontends.estimator import LogisticRegression as LogisticRegression
+    from jlr.frontends.fits import fit as fit
+    from jlr.frontends.fits import fit_path as fit_path
+    from jlr.frontends.functions import gradient as gradient
+    from jlr.frontends.functions import loss as loss
+    from jlr.frontends.functions import predict_proba as predict_proba
+    from jlr.frontends.gradient_check import analytic_gradient as analytic_gradient
+    from jlr.frontends.gradient_check import check_gradient as check_gradient
+    from jlr.frontends.scalar_search import golden_section as golden_section
+    from jlr.host.reporting import ConvergenceWarning as ConvergenceWarning
+    from jlr.host.reporting import PrecisionWarning as PrecisionWarning
+    from jlr.host.reporting import SeparationWarning as SeparationWarning
+    from jlr.maths.design import Params as Params
+    from jlr.solvers.status import Status as Status
+
+__version__ = "0.1.0.dev0"
+
+_HOMES = {
+    "ConvergenceWarning": "host.reporting",
+    "Fit": "fitting.results",
+    "LogisticRegression": "frontends.estimator",
+    "Params": "maths.design",
+    "PrecisionWarning": "host.reporting",
+    "SeparationWarning": "host.reporting",
+    "Status": "solvers.status",
+    "analytic_gradient": "frontends.gradient_check",
+    "check_gradient": "frontends.gradient_check",
+    "cross_validate": "frontends.cross_validation",
+    "fit": "frontends.fits",
+    "fit_path": "frontends.fits",
+    "golden_section": "frontends.scalar_search",
+    "gradient": "frontends.functions",
+    "loss": "frontends.functions",
+    "predict_proba": "frontends.functions",
+}
+
+__all__ = [*_HOMES, "metrics"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "metrics":
+        return import_module("jlr.metrics")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'jlr' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"jlr.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,1 @@
+"""Fitting: the solver vmapped over lanes, sigma grids, and the results."""

@@ -1,0 +1,110 @@
+"""What fitting returns."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from jlr.maths.arrays import Array, is_traced
+from jlr.maths.design import Params
+from jlr.solvers.loop import History
+from jlr.solvers.status import Status
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A fitted model, or one per lane along a leading axis: `fit[i]` is lane i. It is a pytree.
+
+    Attributes
+    ----------
+    coef : array of shape (..., d)
+    intercept, sigma, objective : arrays of shape (...)
+    gap : array of shape (...)
+        An estimate of (F - F*) / F* that errs on the high side; inf where no optimum exists.
+    n_iter, status : integer arrays of shape (...)
+        Compare `status` with `jlr.Status`.
+    history : History or None
+        `objective`, `gradient_norm` and `step`, each of shape (..., iterations), if asked for.
+    n_classes : int
+    """
+
+    coef: Array
+    intercept: Array
+    sigma: Array
+    objective: Array
+    gap: Array
+    n_iter: Array
+    status: Array
+    history: History | None = None
+    n_classes: int = field(default=2, metadata={"static": True})
+
+    @property
+    def params(self) -> Params:
+        return Params(self.coef, self.intercept)
+
+    @property
+    def converged(self) -> Array:
+        return self.status == Status.CONVERGED.value
+
+    def __len__(self) -> int:
+        if np.ndim(self.status) == 0:
+            raise TypeError("This Fit is a single model: it has no lanes to count or index.")
+        return len(self.status)
+
+    def __bool__(self) -> bool:
+        return True  # otherwise Python would ask __len__
+
+    def __getitem__(self, lane: Any) -> "Fit":
+        n_lanes = len(self)
+        if isinstance(lane, int) and not -n_lanes <= lane < n_lanes:  # JAX would clamp the index
+            raise IndexError(f"Lane {lane} is out of range: this Fit has {n_lanes} lanes.")
+        return jax.tree.map(lambda leaf: leaf[lane], self)
+
+    def __iter__(self) -> Iterator["Fit"]:
+        return (self[lane] for lane in range(len(self)))
+
+    def __repr__(self) -> str:
+        shown = {
+            name: getattr(self, name) for name in ("coef", "intercept", "sigma", "objective", "gap", "n_iter")
+        }
+        if isinstance(self.status, np.ndarray | np.generic | jax.Array) and not is_traced(self.status):
+            codes = np.asarray(self.status).astype(int)
+            names = np.array([status.name for status in Status])[codes]
+            with np.printoptions(precision=4, threshold=12, edgeitems=2):
+                lines = [
+                    f"    {name}={np.array2string(np.asarray(value), prefix=' ' * (5 + len(name)))},"
+                    for name, value in {**shown, "status": names}.items()
+                ]
+            return "\n".join(["Fit(", *lines, ")"])
+        return f"Fit({', '.join(f'{name}={value}' for name, value in shown.items())}, status={self.status})"
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class CrossValidation:
+    """The scores of a sigma grid, and the models fitted on all rows.
+
+    Attributes
+    ----------
+    sigmas : array of shape (s,)
+    scores : array of shape (folds, s)
+        Higher is better.
+    best_sigma : scalar
+        The sigma with the best mean score; of equals, the largest.
+    sigma_1se : scalar
+        The largest sigma whose mean score is within one standard error of the best.
+    path : Fit
+        One lane per sigma.
+    best : Fit
+        The lane at `best_sigma`.
+    """
+
+    sigmas: Array
+    scores: Array
+    best_sigma: Array
+    sigma_1se: Array
+    path: Fit
+    best: Fit

@@ -1,0 +1,1 @@
+"""What users call: functions, the estimator and the command line."""

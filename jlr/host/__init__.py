@@ -1,0 +1,1 @@
+"""Everything between the caller and a compiled program: checks, precision, transfer, plans, warnings."""

@@ -1,0 +1,96 @@
+"""The precision and device rules. Every JAX setting that jlr needs lasts for one call, in one thread."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import DTypeLike
+
+from jlr.host.reporting import PrecisionWarning, caller_level
+from jlr.maths.arrays import Array, is_traced, namespace
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+@dataclass(frozen=True)
+class Precision:
+    """How a call computes, and what kind of arrays it returns."""
+
+    dtype: np.dtype
+    forced: bool
+    jax_out: bool
+    traced: bool
+
+    @classmethod
+    def of(cls, X: Array, others: object, dtype: DTypeLike | None) -> "Precision":
+        """Apply the rules to X, a pytree of the call's other arrays, and its `dtype=`."""
+        inputs = [
+            X,
+            *jax.tree.leaves(others, is_leaf=lambda node: isinstance(node, list) and len(node) > 1000),
+        ]
+        jax_out, traced = namespace(*inputs) is jnp, is_traced(*inputs)
+        narrow = jnp.issubdtype(X.dtype, jnp.floating) and X.dtype.itemsize <= 4
+        wanted = _checked_dtype(dtype) if dtype is not None else FLOAT32 if narrow else FLOAT64
+        if wanted == FLOAT64 and jax_out and not jax.enable_x64.value:
+            wanted = _without_x64(X, forced=dtype is not None, traced=traced)
+        return cls(wanted, dtype is not None, jax_out, traced)
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            if not self.traced:  # constants inside someone's jit are computed now, not staged into it
+                stack.enter_context(jax.core.eval_context())
+            if self.dtype == FLOAT64 or not self.jax_out:
+                stack.enter_context(jax.enable_x64(True))
+            yield
+
+    def output(self, value: Array) -> Array:
+        """Return a result as the caller gets it. Call it inside `scope`."""
+        xp = jnp if self.jax_out else np
+        array = xp.array(value, self.dtype if value.dtype.kind == "f" else None)
+        return array if self.jax_out else array[()]
+
+
+def _checked_dtype(dtype: DTypeLike) -> np.dtype:
+    if np.dtype(dtype) not in (FLOAT32, FLOAT64):
+        raise ValueError(f"dtype must be float32 or float64, not {np.dtype(dtype)}.")
+    return np.dtype(dtype)
+
+
+def _without_x64(X: Array, forced: bool, traced: bool) -> np.dtype:
+    """Choose a precision where float64 is called for, but the caller's JAX is in 32-bit mode."""
+    remedy = "Call jlr inside `with jax.enable_x64(True):`, or pass dtype='float32'."
+    if forced or (isinstance(X, jax.Array) and X.dtype == FLOAT64):
+        if traced:
+            raise ValueError(f"float64 cannot be used inside a 32-bit JAX transformation. {remedy}")
+        return FLOAT64
+    if X.dtype == FLOAT64:
+        message = (
+            f"X is float64, but another input is a JAX array in 32-bit mode, so jlr uses float32. {remedy}"
+        )
+        warnings.warn(message, PrecisionWarning, stacklevel=caller_level())
+    return FLOAT32
+
+
+def find_device(device: Any) -> Any:
+    """Return the `jax.Device` that a `device=` option names; None stays None."""
+    if isinstance(device, list | tuple):
+        if len(device) != 1:
+            raise ValueError(
+                f"device lists {len(device)} devices, but jlr fits on one. Pass a single device."
+            )
+        return find_device(device[0])
+    if device is None or isinstance(device, jax.Device):
+        return device
+    if not isinstance(device, str):
+        raise ValueError(f"device must be 'cpu', 'gpu' or a jax.Device, not {device!r}.")
+    try:
+        return jax.local_devices(backend=device)[0]
+    except RuntimeError:
+        present = sorted({"cpu", jax.default_backend()})
+        raise ValueError(f"device={device!r} is not available. JAX has: {', '.join(present)}.") from None

@@ -1,0 +1,102 @@
+"""The one copy of X that a fit makes: centred, cast, padded to a bucket of rows, and on the device."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jlr.host.inputs import Data
+from jlr.maths.arrays import SUM_BLOCK, Array, map_row_blocks, namespace
+from jlr.maths.design import DenseDesign
+
+_SAMPLE_ROWS = 63
+_ALIGNMENT = 64  # XLA shares a CPU buffer aligned so, and copies any other at a tenth of the speed
+
+
+def row_bucket(n_rows: int, n_columns: int) -> int:
+    """Round a row count up, so that nearby counts share a compiled program."""
+    power_of_two = max(128, 1 << (n_rows - 1).bit_length())
+    if power_of_two * (n_columns + 20) <= 1 << 19:
+        return power_of_two
+    step = max(power_of_two // 16, SUM_BLOCK if n_rows > 4 * SUM_BLOCK else 16)
+    return -(-n_rows // step) * step
+
+
+def sample_rows(data: Data) -> Array:
+    """Return a few evenly spaced rows of X, with each column sorted."""
+    n_rows = len(data.y)
+    counted = data.weight > 0
+    candidates = np.flatnonzero(counted) if namespace(counted) is np and not counted.all() else None
+    n_candidates = n_rows if candidates is None else len(candidates)
+    rows = np.arange(_SAMPLE_ROWS) * n_candidates // _SAMPLE_ROWS
+    sample = data.X[rows if candidates is None else candidates[rows]]
+    return (
+        jnp.sort(sample, axis=0) if isinstance(sample, jax.Array) else np.sort(sample.astype(float), axis=0)
+    )
+
+
+def column_shift(sample: Array) -> Array:
+    """Return the median of each column that lies far from 0, else 0.
+
+    Without it a timestamp keeps few digits of its variation and is collinear with the intercept. The
+    median, unlike the mean, ignores outliers, and turns a constant column into exact zeros.
+    """
+    lower, median, upper = (sample[len(sample) * quarter // 4] for quarter in (1, 2, 3))
+    with np.errstate(all="ignore"):
+        return namespace(sample).where(abs(median) > upper - lower, median, 0)
+
+
+def pad_rows(values: Array, n_rows: int, dtype: np.dtype) -> Array:
+    """Cast, and pad the last axis with zeros."""
+    length = values.shape[-1]
+    if isinstance(values, jax.Array):
+        return jnp.pad(values.astype(dtype), [(0, 0)] * (values.ndim - 1) + [(0, n_rows - length)])
+    padded = _aligned_empty((*values.shape[:-1], n_rows), dtype)
+    padded[..., :length], padded[..., length:] = values, 0
+    return padded
+
+
+class Staged(NamedTuple):
+    design: DenseDesign
+    y: Array
+    offset: Array | None
+
+    @classmethod
+    def of(cls, data: Data, shift: Array, fit_intercept: bool, dtype: np.dtype, device: Any) -> "Staged":
+        n_rows = row_bucket(*data.X.shape)
+        copy = _device_copy if isinstance(data.X, jax.Array) else _host_copy
+        staged = cls(
+            DenseDesign(copy(data.X, shift, n_rows, dtype), shift.astype(dtype), dtype.type(fit_intercept)),
+            pad_rows(data.y, n_rows, dtype),
+            None if data.offset is None else pad_rows(data.offset, n_rows, dtype),
+        )
+        X = jax.device_put(staged.design.X, device)
+        return staged._replace(design=staged.design._replace(X=X))
+
+
+@partial(jax.jit, static_argnames=("n_rows", "dtype"))
+def _device_copy(X: jax.Array, shift: jax.Array, n_rows: int, dtype: np.dtype) -> jax.Array:
+    return jnp.pad((X.astype(shift.dtype) - shift).astype(dtype), ((0, n_rows - len(X)), (0, 0)))
+
+
+def _host_copy(X: np.ndarray, shift: np.ndarray, n_rows: int, dtype: np.dtype) -> np.ndarray:
+    copy = _aligned_empty((n_rows, X.shape[1]), dtype)
+    copy[len(X) :] = 0
+
+    def fill(rows: slice) -> None:
+        np.copyto(copy[rows], X[rows], casting="unsafe")
+
+    def fill_shifted(rows: slice) -> None:
+        np.subtract(X[rows], shift, out=copy[rows], casting="unsafe")
+
+    map_row_blocks(fill_shifted if shift.any() else fill, *X.shape)
+    return copy
+
+
+def _aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    n_bytes = int(np.prod(shape)) * dtype.itemsize
+    buffer = np.empty(n_bytes + _ALIGNMENT, np.uint8)
+    start = -buffer.ctypes.data % _ALIGNMENT
+    return buffer[start : start + n_bytes].view(dtype).reshape(shape)

@@ -1,0 +1,81 @@
+"""Array helpers that let one formula serve NumPy and JAX, with accurate sums over rows."""
+
+import math
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from types import ModuleType
+from typing import Any, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy or JAX array. The two have no common type that carries their operators."""
+
+Result = TypeVar("Result")
+
+HIGHEST = jax.lax.Precision.HIGHEST  # without it, NVIDIA GPUs multiply float32 as TF32
+
+SUM_BLOCK = 512
+_CACHE_CELLS = 1 << 17
+_MAX_THREADS = 8  # a pass over memory gains nothing from more
+
+
+def namespace(*values: object) -> ModuleType:
+    """Return `jax.numpy` if any value is a JAX array or tracer, else `numpy`."""
+    return jnp if any(isinstance(value, jax.Array) for value in values) else np
+
+
+def is_traced(*values: object) -> bool:
+    return any(isinstance(value, jax.core.Tracer) for value in values)
+
+
+def matmul(a: Array, b: Array) -> Array:
+    return a @ b if namespace(a, b) is np else jnp.matmul(a, b, precision=HIGHEST)
+
+
+def row_sum(weight: jax.Array, values: jax.Array) -> jax.Array:
+    """Return sum_i weight[i] * values[i], for `values` of shape (n,) or (n, d).
+
+    XLA's CPU products add the rows one after another, which in float32 loses four digits on half a
+    million sorted rows. Adding in blocks loses none, and lets the blocks run on several cores.
+    """
+    block = math.gcd(len(weight), SUM_BLOCK)
+    if block < SUM_BLOCK or len(weight) == block:
+        return matmul(weight, values)
+    if values.ndim == 1:
+        # As a product, not a reduction: XLA vectorises the terms only when they feed a product.
+        return matmul((weight * values).reshape(-1, block), jnp.ones(block, values.dtype)).sum()
+    blocks = values.reshape(-1, block, values.shape[1])
+    return jnp.einsum("bn,bnd->bd", weight.reshape(-1, block), blocks, precision=HIGHEST).sum(axis=0)
+
+
+def map_row_blocks(function: Callable[[slice], Result], n_rows: int, row_cells: int) -> list[Result]:
+    """Apply a NumPy function to slices of rows that fit the cache, on all cores, in order."""
+    size = max(1, _CACHE_CELLS // row_cells)
+    blocks = [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
+    n_threads = min(os.cpu_count() or 1, _MAX_THREADS, max(1, len(blocks) // 4))
+
+    def run_share(thread: int) -> list[Result]:
+        share = blocks[thread * len(blocks) // n_threads : (thread + 1) * len(blocks) // n_threads]
+        with np.errstate(all="ignore"):  # bad cells surface as NaN or inf, and are then named
+            return [function(rows) for rows in share]
+
+    if n_threads == 1:
+        return run_share(0)
+    with ThreadPoolExecutor(n_threads - 1) as pool:
+        others = pool.map(run_share, range(1, n_threads))
+        return [result for share in (run_share(0), *others) for result in share]
+
+
+def sum_row_blocks(function: Callable[[slice], Array], X: Array, *others: Array, width: int = 0) -> Array:
+    """Add up `function(rows)` over the rows of X, with no temporary the size of X.
+
+    JAX fuses temporaries away by itself, so if X or any of `others` is a JAX array it gets all rows at
+    once. `width` is the number of cells per row that the function makes besides those of X.
+    """
+    if namespace(X, *others) is jnp:
+        return function(slice(None))
+    return sum(map_row_blocks(function, len(X), X.shape[1] + width))

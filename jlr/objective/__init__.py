@@ -1,0 +1,1 @@
+"""The objective: its value, gradient and curvature at a point, and along a line."""

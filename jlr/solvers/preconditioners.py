@@ -1,0 +1,162 @@
+"""Models P of the Hessian. They give Newton's direction -P^-1 g, and g' P^-1 g / 2 as what is left to gain."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import cho_solve
+
+from jlr.objective.point import Objective, Point
+from jlr.solvers import sampling
+from jlr.solvers.axes import SIGMA, any_lane
+
+_JITTER_EPS = 16  # just above the rounding error of a unit-diagonal Gram matrix
+
+
+class Factored(NamedTuple):
+    """P = diag(1 / scale) L L' diag(1 / scale)."""
+
+    lower: jax.Array
+    scale: jax.Array
+    jitter: jax.Array
+    row_curvature: jax.Array
+    """Times `multiplier`, the curvature that P assumes of each row."""
+    multiplier: jax.Array
+
+    def newton(self, point: Point, gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Return Newton's direction and the decrease that it promises."""
+        direction = -self.scale * cho_solve((self.lower, True), self.scale * gradient)
+        direction = _where_curved(self.scale > 0, direction, point, gradient)
+        return direction, -(gradient * direction).sum() / 2
+
+    def hides_a_direction(self) -> jax.Array:
+        """Tell whether the jitter outweighs the curvature in some direction, by inverse iteration."""
+        probe = jnp.cos(jnp.arange(len(self.scale), dtype=self.scale.dtype) ** 2)
+        once = cho_solve((self.lower, True), probe)
+        twice = cho_solve((self.lower, True), once)
+        return ~(self.jitter * jnp.linalg.norm(twice) < 0.3 * jnp.linalg.norm(once))
+
+
+@dataclass(frozen=True)
+class Cholesky:
+    """The Hessian itself, or that of an importance sample of `n_rows` rows.
+
+    With `shared`, lanes that differ only in sigma share one Gram matrix, and scale and shift it.
+    """
+
+    n_rows: int | None = None
+    shared: bool = False
+
+    def prepare(self, objective: Objective) -> jax.Array | None:
+        """Return what every `build` for this X can reuse."""
+        return None if self.n_rows is None else objective.design.row_sizes()
+
+    def build(
+        self,
+        objective: Objective,
+        point: Point,
+        row_sizes: jax.Array | None,
+        running: jax.Array,
+        n_round: jax.Array,
+    ) -> Factored:
+        curvature, multiplier = objective.curvature(point), jnp.ones_like(point.value)
+        if self.shared:
+            # The least curvature of any lane: a model that errs on the flat side overstates the gap.
+            least = jax.lax.pmin(jnp.where(running, curvature, 1), SIGMA)
+            total = objective.mean(least)
+            curvature, multiplier = least, jnp.where(total > 0, objective.mean(curvature) / total, 1)
+
+        if row_sizes is not None and self.n_rows is not None:
+            # A fit that needs many rounds may be held back by its sample, so the sample grows.
+            n_rows = self.n_rows * 1.5 ** jnp.clip(n_round - 3, 0, 60).astype(curvature.dtype)
+            probability = sampling.inclusion_probability(objective, curvature, row_sizes, n_rows)
+            gram = sampling.sampled_gram(objective, curvature, probability)
+        elif len(curvature) > 4 * sampling.BLOCK_ROWS:  # in blocks, to make no copy of X
+            gram = sampling.sampled_gram(objective, curvature, jnp.sign(objective.weight))
+        else:
+            gram = objective.design.gram(objective.weight * curvature)
+        return Factored(
+            *_factor(multiplier * gram + jnp.diag(objective.ridge), running), curvature, multiplier
+        )
+
+
+def _factor(hessian: jax.Array, running: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Factor at unit diagonal, with the least jitter that makes collinear columns factor."""
+    diagonal = jnp.diagonal(hessian)
+    scale = jnp.where(diagonal == 0, 0, jax.lax.rsqrt(diagonal))
+    scaled, identity = hessian * scale * scale[:, None], jnp.eye(len(scale), dtype=bool)
+
+    def failed(attempt: tuple[jax.Array, jax.Array]) -> jax.Array:
+        lower, jitter = attempt
+        return running & jnp.isnan(lower[-1, -1]) & (jitter < 1)
+
+    def retry(attempt: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        jitter = jnp.where(failed(attempt), 8 * attempt[1], attempt[1])
+        return jax.lax.linalg.cholesky(
+            jnp.where(identity, 1 + jitter, scaled), symmetrize_input=False
+        ), jitter
+
+    untried = (
+        jnp.full_like(hessian, jnp.nan),
+        jnp.full_like(scale[0], _JITTER_EPS / 8 * jnp.finfo(scale.dtype).eps),
+    )
+    lower, jitter = jax.lax.while_loop(lambda attempt: any_lane(failed(attempt)), retry, untried)
+    return lower, scale, jitter
+
+
+class Centred(NamedTuple):
+    """The diagonal of the Hessian, in coordinates that uncouple the columns from the intercept."""
+
+    mean: jax.Array
+    diagonal: jax.Array
+    least_curvature: jax.Array
+    row_curvature: jax.Array
+    multiplier: jax.Array
+
+    def newton(self, point: Point, gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Return the scaled direction, and a bound on the decrease that any direction can give."""
+        centred, curved = gradient - self.mean * gradient[-1], self.diagonal > 0
+        direction = _where_curved(curved, -centred / self.diagonal, point, centred)
+        boldest = _where_curved(curved, -centred / self.least_curvature, point, centred)
+        return direction.at[-1].add(-(self.mean * direction).sum()), -(centred * boldest).sum() / 2
+
+    def hides_a_direction(self) -> jax.Array:
+        return jnp.array(False)
+
+
+@dataclass(frozen=True)
+class Diagonal:
+    """For data too wide for a d x d matrix."""
+
+    def prepare(self, objective: Objective) -> None:
+        return None
+
+    def build(
+        self,
+        objective: Objective,
+        point: Point,
+        row_sizes: jax.Array | None,
+        running: jax.Array,
+        n_round: jax.Array,
+    ) -> Centred:
+        curvature = objective.curvature(point)
+        row_weight = objective.weight * curvature
+        sums, squares = (
+            objective.design.apply_transpose(row_weight),
+            objective.design.gram_diagonal(row_weight),
+        )
+        mean = jnp.where(sums[-1] > 0, sums / sums[-1], 0).at[-1].set(0)
+        diagonal = jnp.maximum(squares - mean * sums, point.eps * squares) + objective.ridge
+        # The ridge is a true lower bound. Without one, columns are taken to be at most 99.99% correlated.
+        least = jnp.where(objective.ridge > 0, objective.ridge, 1e-4 * diagonal).at[-1].set(diagonal[-1])
+        return Centred(mean, diagonal, least, curvature, jnp.ones_like(point.value))
+
+
+def _where_curved(curved: jax.Array, direction: jax.Array, point: Point, gradient: jax.Array) -> jax.Array:
+    """Give coordinates without curvature the step that would bring a straight objective to zero."""
+    return jnp.where(curved, direction, jnp.where(gradient == 0, 0, -point.value / gradient))
+
+
+Preconditioner: TypeAlias = Cholesky | Diagonal
+HessianModel: TypeAlias = Factored | Centred

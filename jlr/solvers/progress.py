@@ -1,0 +1,75 @@
+"""When to stop, and when to pay for a new Hessian model."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import DTypeLike
+
+from jlr.maths.arrays import Array
+from jlr.objective.point import Point
+from jlr.solvers.status import Status
+
+
+def promised_gap(dtype: DTypeLike) -> float:
+    """Return the true gap that `converged` guarantees by default."""
+    return 1e-5 if np.dtype(dtype) == np.float32 else 1e-6
+
+
+def default_tol(dtype: DTypeLike) -> float:
+    return promised_gap(dtype) / 10  # the gap comes from a sample of the rows, so it is no strict bound
+
+
+class Stopping(NamedTuple):
+    """Traced limits: a new value compiles nothing."""
+
+    tol: Array
+    max_iter: Array
+
+    def is_met(self, gap: jax.Array, ending: jax.Array) -> jax.Array:
+        """Tell whether the gap is small enough. At tol=0 that is rounding error, wherever it sets in."""
+        eps = float(jnp.finfo(gap.dtype).eps)
+        polished = (gap <= (16 * eps) ** 2) | ((ending == Status.STALLED) & (gap <= default_tol(gap.dtype)))
+        return jnp.where(self.tol > 0, gap <= self.tol, polished)
+
+
+class Progress(NamedTuple):
+    gap: jax.Array
+    """The gap before the last step, certified where it was small."""
+    estimate: jax.Array
+    """The same from the Hessian model alone."""
+    rate: jax.Array
+    """The factor by which the estimate last shrank."""
+    best: jax.Array
+    n_idle: jax.Array
+
+    @classmethod
+    def unknown(cls, dtype: DTypeLike) -> "Progress":
+        infinity = jnp.full((), jnp.inf, dtype)
+        return cls(infinity, infinity, infinity, infinity, jnp.int32(0))
+
+    def update(
+        self, running: jax.Array, estimate: jax.Array, gap: jax.Array, old: Point, new: Point, step: jax.Array
+    ) -> "Progress":
+        # Below the objective's rounding error, progress shows only in the gradient, or in an outlier's
+        # logit, whose escape is what makes a certified gap infinite.
+        falls = new.value < old.value * (1 - 4 * old.eps)
+        escapes = jnp.isinf(gap) & jnp.isfinite(estimate) & (step > 0)
+        busy = falls | escapes | (estimate < 0.9 * self.best)
+        updated = Progress(
+            gap=gap,
+            estimate=estimate,
+            rate=jnp.where(jnp.isfinite(self.estimate), estimate / self.estimate, 1),
+            best=jnp.where(falls, estimate, jnp.minimum(self.best, estimate)),
+            n_idle=jnp.where(busy, 0, self.n_idle + 1),
+        )
+        return jax.tree.map(lambda new, old: jnp.where(running, new, old), updated, self)
+
+    def wants_new_model(self, age: jax.Array, round_length: int, stopping: Stopping) -> jax.Array:
+        """Tell whether the model has earned its cost, and would not finish the fit within another round.
+
+        A round length of 0 asks for a new model at every step.
+        """
+        finishes = self.gap * self.rate**round_length <= stopping.tol
+        return (age >= round_length) & ((round_length == 0) | ~finishes)

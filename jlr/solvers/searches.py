@@ -1,0 +1,126 @@
+"""Line searches. Each returns a step and the objective there.
+
+A `settled` lane has nothing left to gain above rounding error. A search would chase noise there, without
+bound along collinear columns, so such a lane takes a short Newton step on trust.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+
+from jlr.maths import golden
+from jlr.objective.line import Line
+
+Search: TypeAlias = Callable[[Line, jax.Array], tuple[jax.Array, jax.Array]]
+
+TEXTBOOK_LONGEST_STEP = 10.0
+TEXTBOOK_SHORTEST_STEP = 1e-5
+
+_SUFFICIENT_DECREASE = 1e-4
+_FLAT_ENOUGH = 0.1  # tight, as conjugate gradients need; a trial costs far less than a pass over X
+_GOLDEN_RTOL = 0.05  # a step 2.5% off forgoes under 0.1% of the decrease
+_MAX_TRIALS = 60
+_LONGEST_TRUSTED_STEP = 2.0
+
+
+def unit_step(line: Line, settled: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Take the direction as it comes."""
+    step = jnp.ones_like(line.initial_slope)
+    return step, line.value(step)
+
+
+def textbook_golden(line: Line, settled: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Golden section on [0, 10], down to 1e-5."""
+    zero = jnp.zeros_like(line.initial_slope)
+    step = golden.minimise(line.rise(), zero, zero + TEXTBOOK_LONGEST_STEP, TEXTBOOK_SHORTEST_STEP)
+    return step, line.value(step)
+
+
+def bracketed_golden(line: Line, settled: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Golden section on an interval that starts around Newton's step and grows to hold the minimum."""
+    first = _first_step(line, settled)
+
+    def still_falls(bracket: tuple[jax.Array, jax.Array]) -> jax.Array:
+        # Not "slope < 0": on separable data that holds until the loss underflows.
+        return ~settled & (line.slope(bracket[1]) < 0.01 * line.initial_slope) & jnp.isfinite(bracket[1])
+
+    lower, upper = jax.lax.while_loop(
+        still_falls, lambda bracket: (bracket[1], 2 * bracket[1]), (jnp.zeros_like(first), 1.5 * first)
+    )
+    lower, upper = jnp.where(settled, first, lower), jnp.where(settled, first, upper)
+    step = golden.minimise(line.rise(), lower, upper, line.origin.eps**2 * first, _GOLDEN_RTOL)
+    return step, line.value(step)
+
+
+class _Wolfe(NamedTuple):
+    """An interval that holds an acceptable step. `lower` is the best step found so far."""
+
+    trial: jax.Array
+    lower: jax.Array
+    lower_value: jax.Array
+    lower_slope: jax.Array
+    upper: jax.Array
+    upper_slope: jax.Array
+    n_trials: jax.Array
+    done: jax.Array
+
+
+def wolfe(line: Line, settled: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Find a step that meets the strong Wolfe conditions: Newton's step first, then safeguarded secants."""
+    origin, initial_slope = line.origin, line.initial_slope
+    rounding = 16 * origin.eps * origin.value
+
+    def try_step(state: _Wolfe) -> _Wolfe:
+        step = state.trial
+        value, slope = line.value(step), line.slope(step)
+        decreases = value <= origin.value + _SUFFICIENT_DECREASE * step * initial_slope + rounding
+        accepted = settled | (decreases & (jnp.abs(slope) <= -_FLAT_ENOUGH * initial_slope))
+        keep = accepted | (decreases & (slope < 0))
+        narrowed = _Wolfe(
+            trial=step,
+            lower=jnp.where(keep, step, state.lower),
+            lower_value=jnp.where(keep, value, state.lower_value),
+            lower_slope=jnp.where(keep, slope, state.lower_slope),
+            upper=jnp.where(keep, state.upper, step),
+            upper_slope=jnp.where(keep, state.upper_slope, slope),
+            n_trials=state.n_trials + 1,
+            done=accepted | (state.n_trials >= _MAX_TRIALS),
+        )
+        trial = jnp.where(jnp.isinf(narrowed.upper), _extrapolate(state, slope), _interpolate(narrowed))
+        return narrowed._replace(trial=trial, done=narrowed.done | (trial == step))
+
+    zero = jnp.zeros_like(initial_slope)
+    start = _Wolfe(
+        _first_step(line, settled), zero, origin.value, initial_slope, zero + jnp.inf, zero, zero, zero > 0
+    )
+    end = jax.lax.while_loop(lambda state: ~state.done, try_step, start)
+    return end.lower, end.lower_value
+
+
+def _first_step(line: Line, settled: jax.Array) -> jax.Array:
+    step = line.newton_step()
+    return jnp.where(settled, jnp.minimum(step, _LONGEST_TRUSTED_STEP), step)
+
+
+def _secant(a: jax.Array, slope_a: jax.Array, b: jax.Array, slope_b: jax.Array) -> jax.Array:
+    return a + (b - a) * (slope_a / (slope_a - slope_b))
+
+
+def _extrapolate(state: _Wolfe, slope: jax.Array) -> jax.Array:
+    """Return the next trial when the last fell short. After one secant, steps at least double."""
+    secant = _secant(state.lower, state.lower_slope, state.trial, slope)
+    least = jnp.where(state.n_trials == 0, 1.1, 2) * state.trial
+    return jnp.clip(jnp.where(secant > state.trial, secant, jnp.inf), least, 100 * state.trial)
+
+
+def _interpolate(state: _Wolfe) -> jax.Array:
+    """Return the next trial inside the interval: a secant at first, then bisection of its logarithm.
+
+    An outlier makes a wall in the line, at a step that may be many orders of magnitude below Newton's.
+    """
+    lower, upper = state.lower, state.upper
+    secant = _secant(lower, state.lower_slope, upper, state.upper_slope)
+    bisection = jnp.where(lower > 0, jnp.sqrt(lower) * jnp.sqrt(upper), upper * 0.25**state.n_trials)
+    return jnp.where((state.n_trials <= 3) & (lower < secant) & (secant < upper), secant, bisection)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jlr import metrics as metrics
+    from jlr.fitting.results import CrossValidation as CrossValidation
     from jlr.fitting.results import Fit as Fit
     from jlr.frontends.cross_validation import cross_validate as cross_validate
     from jlr.frontends.estimator import LogisticRegression as LogisticRegression
@@ -29,6 +30,7 @@ __version__ = "0.1.0.dev0"
 
 _HOMES = {
     "ConvergenceWarning": "host.reporting",
+    "CrossValidation": "fitting.results",
     "Fit": "fitting.results",
     "LogisticRegression": "frontends.estimator",
     "Params": "maths.design",

@@ -1,6 +1,8 @@
 """The solver vmapped over folds and sigmas, so that all lanes share each pass over X."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +10,7 @@ import jax.numpy as jnp
 from jlr.maths.arrays import Array
 from jlr.maths.design import DenseDesign
 from jlr.objective.point import Objective
-from jlr.solvers.axes import FOLD, SIGMA
+from jlr.solvers.axes import FOLD, SIGMA, Axes
 from jlr.solvers.loop import Method, Solution, solve
 from jlr.solvers.progress import Stopping
 
@@ -28,16 +30,37 @@ class Lanes(NamedTuple):
     """(f, s)"""
 
 
+_LaneSolver: TypeAlias = Callable[[Lanes], Solution]
+
+
 def solve_lanes(
     design: DenseDesign, y: Array, offset: Array | None, lanes: Lanes, tol: Array, method: Method
 ) -> Solution:
     """Return a solution whose leading axes are (f, s)."""
     offset = jnp.zeros_like(y) if offset is None else offset
 
+    n_folds, n_sigmas = lanes.max_iter.shape
+    names = tuple(name for name, size in ((FOLD, n_folds), (SIGMA, n_sigmas)) if size > 1)
+    method = replace(method, axes=Axes(names))
+
     def solve_lane(lane: Lanes) -> Solution:
         ridge = jnp.pad(lane.sigma * lane.penalty_weight, (0, 1))
         objective = Objective(design, y, lane.weight, offset, ridge)
         return solve(objective, lane.theta, Stopping(tol, lane.max_iter), method)
 
-    over_sigmas = jax.vmap(solve_lane, in_axes=(Lanes(None, None, 0, 0, 0),), axis_name=SIGMA)
-    return jax.vmap(over_sigmas, in_axes=(Lanes(0, 0, None, 0, 0),), axis_name=FOLD)(lanes)
+    over_sigmas = _over(solve_lane, SIGMA, n_sigmas, Lanes(None, None, 0, 0, 0))
+    return _over(over_sigmas, FOLD, n_folds, Lanes(0, 0, None, 0, 0))(lanes)
+
+
+def _over(solver: _LaneSolver, name: str, size: int, in_axes: Lanes) -> _LaneSolver:
+    """Vmap a solver. A lone lane skips vmap, and so traces and runs faster."""
+    if size > 1:
+        return jax.vmap(solver, in_axes=(in_axes,), axis_name=name)
+
+    def solve_alone(lanes: Lanes) -> Solution:
+        lane = Lanes(
+            *(field if axis is None else field[0] for field, axis in zip(lanes, in_axes, strict=True))
+        )
+        return jax.tree.map(lambda leaf: leaf[None], solver(lane))
+
+    return solve_alone

@@ -1,12 +1,18 @@
 """Turning what callers pass into checked arrays."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
+from jlr.fitting.results import Fit
 from jlr.maths.arrays import Array, is_traced, map_row_blocks, namespace
+from jlr.maths.design import Params
+from jlr.objective.plain import Rows
+
+
+_LARGEST = {np.dtype(kind): float(np.finfo(kind).max) for kind in (np.float32, np.float64)}
 
 
 def as_numbers(name: str, value: Any) -> Array:
@@ -95,10 +101,10 @@ class Checks:
             raise ValueError(f"{name} must {wanted}, but its shape is {array.shape}.")
         xp = namespace(array)
         array = xp.asarray(array, np.float64 if xp is np else self.dtype)
-        allowed = xp.isfinite(array) & (array >= least) & (array <= most)
+        least, most = max(least, -_LARGEST[array.dtype]), min(most, _LARGEST[array.dtype])
 
         def first_fault() -> str:
-            position = int(np.argmin(allowed))
+            position = int(np.argmin((array >= least) & (array <= most)))
             found = np.asarray(jax.lax.stop_gradient(array) if is_traced(array) else array).flat[position]
             fault = (
                 f"contains {_describe(found)} at position {position}"
@@ -109,64 +115,59 @@ class Checks:
                 return f"{name} must be finite, but it {fault}."
             rule = (
                 "must not be negative"
-                if (least, most) == (0, np.inf)
+                if most == _LARGEST[array.dtype]
                 else f"must lie in [{least:g}, {most:g}]"
             )
             return f"{name} {rule}, but it {fault}."
 
-        self.require(allowed.all(), first_fault)
+        if array.size:  # NaN fails both comparisons
+            self.require((array.min() >= least) & (array.max() <= most), first_fault)
         return array
 
-    def weights(self, sample_weight: Any, n_rows: int) -> Array:
-        """Return weights that sum to 1."""
+    def raw_weights(self, sample_weight: Any, n_rows: int) -> Array:
         if sample_weight is None:
-            return np.full(n_rows, 1 / n_rows)
+            return np.ones(n_rows)
         weight = self.numbers("sample_weight", sample_weight, (n_rows,), least=0)
         self.require(weight.max() > 0, lambda: "sample_weight is zero for every row.")
-        weight = weight / weight.max()  # so that the sum cannot overflow
-        return weight / weight.sum()
+        return weight
 
+    def rows(self, X: Array, y: Any, sample_weight: Any, offset: Any) -> Rows:
+        """Return the training rows. X stays the caller's own array, and its cells are checked apart."""
+        n_rows = len(X)
+        targets = self._targets(y, n_rows)
+        if sample_weight is None:
+            weight = np.full(n_rows, 1 / n_rows)
+        else:
+            weight = self.raw_weights(sample_weight, n_rows)
+            weight = weight / weight.max()  # so that the sum cannot overflow
+            weight = weight / weight.sum()
+        return Rows(X, targets, weight, None if offset is None else self.numbers("offset", offset, (n_rows,)))
 
-class Data(NamedTuple):
-    """Checked training data. X is the caller's own array, and its cells are checked apart."""
-
-    X: Array
-    y: Array
-    weight: Array
-    offset: Array | None
-    penalty_factor: Array
-
-    @classmethod
-    def checked(
-        cls, checks: Checks, X: Array, y: Any, sample_weight: Any, offset: Any, penalty_factor: Any
-    ) -> "Data":
-        n_rows, n_columns = X.shape
-        return cls(
-            X,
-            _checked_targets(checks, y, n_rows),
-            checks.weights(sample_weight, n_rows),
-            None if offset is None else checks.numbers("offset", offset, (n_rows,)),
-            np.ones(n_columns)
-            if penalty_factor is None
-            else checks.numbers("penalty_factor", penalty_factor, (n_columns,), least=0),
+    def _targets(self, y: Any, n_rows: int) -> Array:
+        try:
+            y = as_numbers("y", y)
+            if y.shape == (n_rows,):
+                return self.numbers("y", y, None, least=0, most=1)
+        except ValueError as error:
+            hint = "y holds 0, 1 or a fraction between; jlr.LogisticRegression takes any two labels."
+            raise ValueError(f"{error} ({hint})") from None
+        raise ValueError(
+            f"y must have shape ({n_rows},), one value for each row of X, but its shape is {y.shape}."
         )
 
-    def require_both_classes(self, checks: Checks) -> None:
-        counted = self.weight > 0
-        checks.require(
-            (counted & (self.y > 0)).any() & (counted & (self.y < 1)).any(),
-            lambda: "y has only one class among the rows with positive weight, and a fit needs two classes.",
-        )
+    def penalty_factor(self, penalty_factor: Any, n_columns: int) -> Array:
+        if penalty_factor is None:
+            return np.ones(n_columns)
+        return self.numbers("penalty_factor", penalty_factor, (n_columns,), least=0)
 
-
-def _checked_targets(checks: Checks, y: Any, n_rows: int) -> Array:
-    try:
-        y = as_numbers("y", y)
-        if y.shape == (n_rows,):
-            return checks.numbers("y", y, None, least=0, most=1)
-    except ValueError as error:
-        hint = "y holds 0, 1 or a fraction between; jlr.LogisticRegression takes any two labels."
-        raise ValueError(f"{error} ({hint})") from None
-    raise ValueError(
-        f"y must have shape ({n_rows},), one value for each row of X, but its shape is {y.shape}."
-    )
+    def params(self, name: str, params: Any, n_columns: int, lanes: bool) -> Params:
+        """Return the `Params` of a `Params`, a `Fit` or a pair. With `lanes`, leading axes are allowed."""
+        pair = params.params if isinstance(params, Fit) else params
+        if not isinstance(pair, tuple) or len(pair) != 2:
+            raise ValueError(
+                f"{name} must be a jlr.Params(coef, intercept) or a Fit, not {type(params).__name__}."
+            )
+        coef = self.numbers(f"{name}.coef", pair[0], None)
+        if coef.shape[-1:] != (n_columns,) or (coef.ndim > 1 and not lanes):
+            raise ValueError(f"X has {n_columns} columns, but {name}.coef has shape {coef.shape}.")
+        return Params(coef, self.numbers(f"{name}.intercept", pair[1], coef.shape[:-1]))

@@ -8,7 +8,7 @@ from jlr.host.options import Options
 from jlr.solvers import directions, searches
 from jlr.solvers.loop import Method
 from jlr.solvers.preconditioners import Cholesky, Diagonal, Preconditioner
-from jlr.solvers.sampling import BLOCK_ROWS
+from jlr.solvers.sampling import BATCH_ROWS
 
 MAX_DENSE_COLUMNS = 4096  # for the solvers that cannot do without a d x d matrix
 _LANE_BYTES = 256 << 20
@@ -38,14 +38,14 @@ class Shape:
 
     @property
     def gram_row_cost(self) -> float:
-        return 0.0045 * self.n_columns**2 + 0.7 * self.n_columns + 20
+        return 0.0045 * self.n_columns**2 + 1.2 * self.n_columns + 50
 
     def iteration_cost(self, n_sigmas: int) -> float:
         return self.n_rows * (self.n_columns * max(0.2, 0.022 * n_sigmas) + 5 * n_sigmas)
 
     def model_cost(self, n_sampled: int, n_sigmas: int) -> float:
-        factoring = 0.006 * self.n_columns**3 + 2 * self.n_columns**2
-        return n_sampled * self.gram_row_cost + 6 * self.n_rows + n_sigmas * factoring
+        factoring = 0.004 * self.n_columns**3 + 6 * self.n_columns**2
+        return n_sampled * self.gram_row_cost + 5 * self.n_rows + n_sigmas * (factoring + 2 * self.n_rows)
 
 
 class Plan(NamedTuple):
@@ -68,7 +68,7 @@ def plan(shape: Shape, options: Options, n_folds: int, n_sigmas: int, provisiona
 
     lane_cells = 8 * shape.n_rows + 80 * shape.n_columns + 6 * history_length
     lane_cells += 0 if too_wide else 4 * shape.n_columns**2
-    lane_cells += min(shape.n_rows, 4 * BLOCK_ROWS) * shape.n_columns if exact else 0
+    lane_cells += min(shape.n_rows, 4 * BATCH_ROWS) * shape.n_columns if exact else 0
     n_lanes = max(1, _LANE_BYTES // (8 * lane_cells))
     n_sigmas = _even_share(n_sigmas, n_lanes if exact else min(n_lanes, _MAX_SHARING_LANES))
     n_folds = _even_share(n_folds, n_lanes // n_sigmas if shape.is_small else 1)
@@ -93,9 +93,9 @@ def _even_share(total: int, most: int) -> int:
 def _sampled_hessian(shape: Shape, n_sigmas: int) -> tuple[Cholesky, int]:
     # A sample of m rows shrinks the gap by about d / m an iteration.
     affordable = 0.25 * shape.iteration_cost(n_sigmas) / shape.gram_row_cost
-    n_blocks = math.ceil(max(10 * shape.n_columns, affordable) / BLOCK_ROWS)
-    n_sampled = min(shape.n_rows, n_blocks * BLOCK_ROWS - 64)  # the count drawn varies a little
-    round_length = math.ceil(shape.model_cost(n_sampled, n_sigmas) / shape.iteration_cost(n_sigmas))
+    n_batches = math.ceil(max(10 * shape.n_columns, affordable) / BATCH_ROWS)
+    n_sampled = min(shape.n_rows, int(0.97 * n_batches * BATCH_ROWS))  # the count drawn varies a little
+    round_length = max(1, int(shape.model_cost(n_sampled, n_sigmas) / shape.iteration_cost(n_sigmas)))
     return Cholesky(n_sampled if n_sampled < shape.n_rows else None, shared=n_sigmas > 1), round_length
 
 

@@ -17,6 +17,11 @@ from jlr.maths.arrays import Array, is_traced, namespace
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
+def callers_float() -> np.dtype:
+    """Return the widest float of the caller's JAX mode."""
+    return FLOAT64 if jax.enable_x64.value else FLOAT32
+
+
 @dataclass(frozen=True)
 class Precision:
     """How a call computes, and what kind of arrays it returns."""
@@ -36,7 +41,7 @@ class Precision:
         jax_out, traced = namespace(*inputs) is jnp, is_traced(*inputs)
         narrow = jnp.issubdtype(X.dtype, jnp.floating) and X.dtype.itemsize <= 4
         wanted = _checked_dtype(dtype) if dtype is not None else FLOAT32 if narrow else FLOAT64
-        if wanted == FLOAT64 and jax_out and not jax.enable_x64.value:
+        if wanted == FLOAT64 and jax_out and callers_float() == FLOAT32:
             wanted = _without_x64(X, forced=dtype is not None, traced=traced)
         return cls(wanted, dtype is not None, jax_out, traced)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from jlr.fitting.grid import sigma_grid
 from jlr.fitting.results import Fit
-from jlr.host.inputs import Checks, Data, as_matrix, refuse_non_finite
+from jlr.host.inputs import Checks, as_matrix, refuse_non_finite
 from jlr.host.options import Options
 from jlr.host.precision import Precision, find_device
 from jlr.host.running import Folds, Runner
@@ -20,25 +20,12 @@ from jlr.maths import sigmoid
 from jlr.maths.arrays import Array, is_traced, namespace
 from jlr.maths.design import Params, pack, unpack
 from jlr.maths.penalty import standardizing_variance
-from jlr.objective.plain import mean_loss
+from jlr.objective.plain import Rows, mean_loss
 from jlr.solvers.loop import Solution
 from jlr.solvers.progress import default_tol
 from jlr.solvers.status import Status
 
 _CHECKED_UP_FRONT = 1 << 18  # cells. In a larger X the solver meets a bad cell, which saves a pass.
-
-
-def checked_params(checks: Checks, name: str, params: Any, n_columns: int, lanes: bool) -> Params:
-    """Return the `Params` of a `Params`, a `Fit` or a pair; with `lanes`, leading axes are allowed."""
-    pair = params.params if isinstance(params, Fit) else params
-    if not isinstance(pair, tuple) or len(pair) != 2:
-        raise ValueError(
-            f"{name} must be a jlr.Params(coef, intercept) or a Fit, not {type(params).__name__}."
-        )
-    coef = checks.numbers(f"{name}.coef", pair[0], None if lanes else (n_columns,))
-    if coef.shape[-1:] != (n_columns,):
-        raise ValueError(f"X has {n_columns} columns, but {name}.coef has shape {coef.shape}.")
-    return Params(coef, checks.numbers(f"{name}.intercept", pair[1], coef.shape[:-1]))
 
 
 class Problem:
@@ -48,13 +35,17 @@ class Problem:
         self.options, self.precision = options, precision
         self.checks = checks = Checks(precision.dtype)
         device = find_device(options.device)
-        data = Data.checked(checks, X, y, options.sample_weight, options.offset, options.penalty_factor)
-        data.require_both_classes(checks)
+        data = checks.rows(X, y, options.sample_weight, options.offset)
+        self.penalty_factor = checks.penalty_factor(options.penalty_factor, X.shape[1])
+        checks.require(
+            data.has_both_classes(),
+            lambda: "y has only one class among the rows with positive weight, and a fit needs two classes.",
+        )
         if isinstance(X, np.ndarray) and (X.size <= _CHECKED_UP_FRONT or precision.traced):
             refuse_non_finite(X)
         if device is not None:
             data = jax.tree.map(lambda a: jax.device_put(a, device) if isinstance(a, jax.Array) else a, data)
-        self.data: Data = data
+        self.data: Rows = data
         tol = default_tol(precision.dtype) if options.tol is None else options.tol
         self.runner = Runner(data, options, precision, checks.numbers("tol", tol, (), least=0), device)
 
@@ -95,49 +86,49 @@ class Problem:
 
     def folds(self, weight: Array) -> Folds:
         """Describe the fits for weights of shape (f, n). Each fold is standardised on its own rows."""
-        data, options = self.data, self.options
-        factor = data.penalty_factor
+        data, options, factor = self.data, self.options, self.penalty_factor
         factors = [
             factor * standardizing_variance(data.X, row) if options.standardize else factor for row in weight
         ]
         return Folds(weight, namespace(*factors).stack(factors))
 
-    def fit(self, sigmas: Array) -> Fit:
+    def solve(self, sigmas: Array) -> Solution:
         """Fit all rows. The leading axis is sigma."""
-        solution = jax.tree.map(
-            lambda leaf: leaf[0], self.runner.solve(self.whole, sigmas, self._start(len(sigmas)))
-        )
-        return self.report(solution, sigmas)
+        solution = self.runner.solve(self.whole, sigmas, self.start(self.whole.weight, len(sigmas)))
+        return jax.tree.map(lambda leaf: leaf[0], solution)
 
-    def null_start(self, weight: Array) -> Array:
-        """Return theta for the best constant model, or zeros where the solver starts as in the textbook."""
-        data = self.data
-        xp = namespace(data.y, data.offset, weight)
-        intercept = xp.zeros(weight.shape[:-1])
-        if self.options.fit_intercept and not self.options.uses_plain_coordinates:
-            intercept = sigmoid.null_logit((weight * data.y).sum(axis=-1))
-            if data.offset is not None:
-                intercept = intercept - (weight * data.offset).sum(axis=-1)
-        return pack(Params(xp.zeros((*weight.shape[:-1], data.X.shape[1])), intercept))
+    def fit(self, sigmas: Array) -> Fit:
+        return self.report(self.solve(sigmas), sigmas)
 
-    def _start(self, n_sigmas: int) -> Array:
+    def start(self, weight: Array, n_sigmas: int) -> Array:
+        """Return where folds with weights (f, n) start: theta of shape (f, 1 or n_sigmas, d + 1)."""
         data, options = self.data, self.options
-        null = self.null_start(data.weight)
+        null = self._null_model(weight)[:, None]
         if options.init is None:
             return null
-        init = checked_params(self.checks, "init", options.init, data.X.shape[1], lanes=True)
+        init = self.checks.params("init", options.init, data.X.shape[1], lanes=True)
         if init.intercept.shape not in ((), (n_sigmas,)):
             raise ValueError(
                 f"init must be one model or one per sigma, but init.coef has shape {init.coef.shape}."
             )
         init = init._replace(intercept=init.intercept * options.fit_intercept)
-        if options.uses_plain_coordinates:
-            return pack(init)
         # Far from the optimum every row is saturated and the Hessian says nothing: the null model is better.
-        init_loss, null_loss = (
-            mean_loss(p, data.X, data.y, data.weight, data.offset) for p in (init, unpack(null))
+        with np.errstate(all="ignore"):
+            sound = mean_loss(init, data) <= 10 * mean_loss(unpack(null[0, 0]), data)
+        return namespace(sound, null).where(
+            (sound | options.uses_plain_coordinates)[..., None], pack(init), null
         )
-        return namespace(init_loss, null).where((init_loss <= 10 * null_loss)[..., None], pack(init), null)
+
+    def _null_model(self, weight: Array) -> Array:
+        """Return theta for the best constant model, or zeros where the solver starts as in the textbook."""
+        data = self.data
+        xp = namespace(data.y, data.offset, weight)
+        intercept = xp.zeros(len(weight))
+        if self.options.fit_intercept and not self.options.uses_plain_coordinates:
+            intercept = sigmoid.null_logit(xp.einsum("fn,n->f", weight, data.y))
+            if data.offset is not None:
+                intercept = intercept - xp.einsum("fn,n->f", weight, data.offset)
+        return pack(Params(xp.zeros((len(weight), data.X.shape[1])), intercept))
 
     def report(self, solution: Solution, sigmas: Array) -> Fit:
         """Return the lanes of a solution in the caller's precision and kind of array."""

@@ -7,15 +7,15 @@ import numpy as np
 
 from jlr.fitting.lanes import Lanes, solve_lanes
 from jlr.host.compiling import compiled
-from jlr.host.inputs import Data, refuse_non_finite
+from jlr.host.inputs import refuse_non_finite
 from jlr.host.options import Options
 from jlr.host.planning import Plan, Shape, plan
 from jlr.host.precision import FLOAT32, FLOAT64, Precision
-from jlr.host.staging import Staged, column_shift, pad_rows, row_bucket, sample_rows
+from jlr.host.staging import Staged, column_shift, padded, row_bucket, sample_rows
 from jlr.maths.arrays import Array, is_traced, namespace
-from jlr.maths.design import Params, pack, unpack
-from jlr.maths.penalty import ridge
-from jlr.objective.plain import mean_loss
+from jlr.maths.design import Params, blocked, pack, unpack
+from jlr.maths.penalty import ElasticNet
+from jlr.objective.plain import Rows, objective
 from jlr.solvers.loop import Solution
 from jlr.solvers.progress import promised_gap
 from jlr.solvers.status import Status
@@ -41,7 +41,7 @@ class Runner:
     against the caller's X in float64. At the first doubt the call goes on in float64.
     """
 
-    def __init__(self, data: Data, options: Options, precision: Precision, tol: Array, device: Any) -> None:
+    def __init__(self, data: Rows, options: Options, precision: Precision, tol: Array, device: Any) -> None:
         self.data, self.options, self.precision, self.tol, self.device = data, options, precision, tol, device
         self.shape = Shape(row_bucket(*data.X.shape), data.X.shape[1])
         sample = sample_rows(data)
@@ -78,7 +78,7 @@ class Runner:
         """
         n_folds, n_sigmas = len(folds.weight), len(sigmas)
         size = self.plan(n_folds, n_sigmas).n_sigmas
-        warm = self.options.is_auto and start.ndim == 1 and self.options.max_iter is None
+        warm = self.options.is_auto and start.shape[-2] == 1 and self.options.max_iter is None
         start = namespace(start).broadcast_to(start, (n_folds, n_sigmas, start.shape[-1]))
         if size == n_sigmas:
             return self._solve_chunk(folds, sigmas, start)
@@ -115,7 +115,7 @@ class Runner:
                 self.data, self.shift, self.options.fit_intercept, self.dtype, self.device
             )
         with np.errstate(all="ignore"):
-            weight = pad_rows(folds.weight, self.shape.n_rows, self.dtype)
+            weight = blocked(padded(folds.weight, self.shape.n_rows, self.dtype))
             floats = (
                 a.astype(self.dtype) for a in (folds.penalty_weight, sigmas, _shifted(start, self.shift))
             )
@@ -138,13 +138,12 @@ class Runner:
         if invalid.any():
             refuse_non_finite(data.X)
         if np.isin(attempt.status, (Status.CONVERGED, Status.MAX_ITER)).all():
-            objective = np.stack([
-                mean_loss(unpack(theta), data.X, data.y, weight, data.offset)
-                + ridge(theta[:, :-1], sigmas[:, None] * penalty_weight)
-                for theta, weight, penalty_weight in zip(attempt.theta, *folds, strict=True)
+            exact = np.stack([
+                objective(unpack(theta), data._replace(weight=weight), ElasticNet(0, np.outer(sigmas, scale)))
+                for theta, weight, scale in zip(attempt.theta, *folds, strict=True)
             ])  # fmt: skip
-            if (abs(objective - attempt.objective) <= _FLOAT32_DISAGREEMENT * objective).all():
-                return attempt._replace(objective=objective)
+            if (abs(exact - attempt.objective) <= _FLOAT32_DISAGREEMENT * exact).all():
+                return attempt._replace(objective=exact)
 
         self._staged, self.provisional, self.dtype = None, False, FLOAT64
         usable = ~invalid & np.isfinite(attempt.theta).all(axis=-1)

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jlr.host.inputs import Data
-from jlr.maths.arrays import SUM_BLOCK, Array, map_row_blocks, namespace
-from jlr.maths.design import DenseDesign
+from jlr.maths.arrays import Array, map_row_blocks, namespace
+from jlr.maths.design import BLOCK_ROWS, DenseDesign, blocked
+from jlr.objective.plain import Rows
 
 _SAMPLE_ROWS = 63
 _ALIGNMENT = 64  # XLA shares a CPU buffer aligned so, and copies any other at a tenth of the speed
@@ -20,11 +20,11 @@ def row_bucket(n_rows: int, n_columns: int) -> int:
     power_of_two = max(128, 1 << (n_rows - 1).bit_length())
     if power_of_two * (n_columns + 20) <= 1 << 19:
         return power_of_two
-    step = max(power_of_two // 16, SUM_BLOCK if n_rows > 4 * SUM_BLOCK else 16)
+    step = max(power_of_two // 16, BLOCK_ROWS if n_rows > BLOCK_ROWS else 32)
     return -(-n_rows // step) * step
 
 
-def sample_rows(data: Data) -> Array:
+def sample_rows(data: Rows) -> Array:
     """Return a few evenly spaced rows of X, with each column sorted."""
     n_rows = len(data.y)
     counted = data.weight > 0
@@ -48,14 +48,19 @@ def column_shift(sample: Array) -> Array:
         return namespace(sample).where(abs(median) > upper - lower, median, 0)
 
 
-def pad_rows(values: Array, n_rows: int, dtype: np.dtype) -> Array:
+def padded(values: Array, n_rows: int, dtype: np.dtype) -> Array:
     """Cast, and pad the last axis with zeros."""
-    length = values.shape[-1]
+    *lanes, length = values.shape
     if isinstance(values, jax.Array):
-        return jnp.pad(values.astype(dtype), [(0, 0)] * (values.ndim - 1) + [(0, n_rows - length)])
-    padded = _aligned_empty((*values.shape[:-1], n_rows), dtype)
-    padded[..., :length], padded[..., length:] = values, 0
-    return padded
+        return jnp.pad(values.astype(dtype), [(0, 0)] * len(lanes) + [(0, n_rows - length)])
+    buffer = _aligned_empty((*lanes, n_rows), dtype)
+    buffer[..., :length], buffer[..., length:] = values, 0
+    return buffer
+
+
+def padded_copy(X: Array, shift: Array, n_rows: int, dtype: np.dtype) -> Array:
+    """Return X - shift, cast only after the subtraction, and padded with rows of zeros."""
+    return (_device_copy if isinstance(X, jax.Array) else _host_copy)(X, shift, n_rows, dtype)
 
 
 class Staged(NamedTuple):
@@ -64,16 +69,11 @@ class Staged(NamedTuple):
     offset: Array | None
 
     @classmethod
-    def of(cls, data: Data, shift: Array, fit_intercept: bool, dtype: np.dtype, device: Any) -> "Staged":
+    def of(cls, data: Rows, shift: Array, fit_intercept: bool, dtype: np.dtype, device: Any) -> "Staged":
         n_rows = row_bucket(*data.X.shape)
-        copy = _device_copy if isinstance(data.X, jax.Array) else _host_copy
-        staged = cls(
-            DenseDesign(copy(data.X, shift, n_rows, dtype), shift.astype(dtype), dtype.type(fit_intercept)),
-            pad_rows(data.y, n_rows, dtype),
-            None if data.offset is None else pad_rows(data.offset, n_rows, dtype),
-        )
-        X = jax.device_put(staged.design.X, device)
-        return staged._replace(design=staged.design._replace(X=X))
+        X = jax.device_put(padded_copy(data.X, shift, n_rows, dtype), device)
+        y, offset = (None if v is None else blocked(padded(v, n_rows, dtype)) for v in (data.y, data.offset))
+        return cls(DenseDesign(X, shift.astype(dtype), dtype.type(fit_intercept)), y, offset)
 
 
 @partial(jax.jit, static_argnames=("n_rows", "dtype"))

@@ -1,6 +1,5 @@
 """Array helpers that let one formula serve NumPy and JAX, with accurate sums over rows."""
 
-import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +17,6 @@ Result = TypeVar("Result")
 
 HIGHEST = jax.lax.Precision.HIGHEST  # without it, NVIDIA GPUs multiply float32 as TF32
 
-SUM_BLOCK = 512
 _CACHE_CELLS = 1 << 17
 _MAX_THREADS = 8  # a pass over memory gains nothing from more
 
@@ -36,20 +34,10 @@ def matmul(a: Array, b: Array) -> Array:
     return a @ b if namespace(a, b) is np else jnp.matmul(a, b, precision=HIGHEST)
 
 
-def row_sum(weight: jax.Array, values: jax.Array) -> jax.Array:
-    """Return sum_i weight[i] * values[i], for `values` of shape (n,) or (n, d).
-
-    XLA's CPU products add the rows one after another, which in float32 loses four digits on half a
-    million sorted rows. Adding in blocks loses none, and lets the blocks run on several cores.
-    """
-    block = math.gcd(len(weight), SUM_BLOCK)
-    if block < SUM_BLOCK or len(weight) == block:
-        return matmul(weight, values)
-    if values.ndim == 1:
-        # As a product, not a reduction: XLA vectorises the terms only when they feed a product.
-        return matmul((weight * values).reshape(-1, block), jnp.ones(block, values.dtype)).sum()
-    blocks = values.reshape(-1, block, values.shape[1])
-    return jnp.einsum("bn,bnd->bd", weight.reshape(-1, block), blocks, precision=HIGHEST).sum(axis=0)
+def row_sum(values: jax.Array) -> jax.Array:
+    """Add up one value per row, given in blocks of shape (b, m)."""
+    # As a product, not a reduction: XLA's CPU backend vectorises the terms only when they feed a product.
+    return matmul(values, jnp.ones(values.shape[-1], values.dtype)).sum()
 
 
 def map_row_blocks(function: Callable[[slice], Result], n_rows: int, row_cells: int) -> list[Result]:

@@ -1,11 +1,15 @@
 """The design matrix [X, 1] as an operator: all that solvers know of how X is stored."""
 
+import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jlr.maths.arrays import Array, matmul, namespace, row_sum
+from jlr.maths.arrays import HIGHEST, Array, matmul, namespace, row_sum
+
+
+BLOCK_ROWS = 512
 
 
 class Params(NamedTuple):
@@ -36,6 +40,23 @@ def linear_logits(params: Params, X: Array) -> Array:
     return matmul(params.coef, X.T) + params.intercept[..., None]
 
 
+def blocked(row_values: Array) -> Array:
+    """Lay the last axis out in blocks, as the solver keeps every array with one value per row.
+
+    XLA's CPU products add terms one after another, which in float32 loses four digits over half a million
+    sorted rows. Adding block by block loses none, and lets the blocks run on several cores.
+    """
+    *lanes, n_rows = row_values.shape
+    return row_values.reshape(*lanes, -1, min(n_rows, BLOCK_ROWS))
+
+
+class Sizes(NamedTuple):
+    columns: jax.Array
+    """Each column's mean square."""
+    rows: jax.Array
+    """Each row's mean square, with the columns scaled to a mean square of 1."""
+
+
 class DenseDesign(NamedTuple):
     """A dense matrix with an implicit last column for the intercept.
 
@@ -54,31 +75,44 @@ class DenseDesign(NamedTuple):
 
     def apply(self, theta: jax.Array) -> jax.Array:
         """Return [X, 1] theta."""
-        return jnp.einsum("d,nd->n", theta[:-1], self.X, precision="highest") + self.ones * theta[-1]
+        return blocked(jnp.einsum("d,nd->n", theta[:-1], self.X, precision=HIGHEST)) + self.ones * theta[-1]
 
     def apply_transpose(self, row_values: jax.Array) -> jax.Array:
         """Return [X, 1]' row_values."""
-        total = row_sum(row_values, jnp.ones_like(row_values))
-        return jnp.append(row_sum(row_values, self.X), self.ones * total)
+        return jnp.append(_transposed_product(row_values, self.X), self.ones * row_sum(row_values))
 
-    def take(self, rows: jax.Array) -> "DenseDesign":
-        return self._replace(X=self.X.at[rows].get(mode="promise_in_bounds"))
-
-    def gram(self, row_weight: jax.Array) -> jax.Array:
-        """Return [X, 1]' diag(row_weight) [X, 1]."""
-        scaled = jnp.pad(self.X, ((0, 0), (0, 1)), constant_values=self.ones) * jnp.sqrt(row_weight)[:, None]
+    def gram(self, row_weight: jax.Array, rows: jax.Array | None = None) -> jax.Array:
+        """Return [X, 1]' diag(row_weight) [X, 1], over all rows or those with the given flat numbers."""
+        X = self.X if rows is None else self.X.at[rows].get(mode="promise_in_bounds")
+        scaled = jnp.pad(X, ((0, 0), (0, 1)), constant_values=self.ones) * jnp.sqrt(row_weight).reshape(-1, 1)
         return matmul(scaled.T, scaled)
 
     def gram_diagonal(self, row_weight: jax.Array) -> jax.Array:
-        squares = (self.X * row_weight[:, None] * self.X).sum(axis=0)
-        return jnp.append(squares, self.ones * row_weight.sum())
+        squares = (self.X * row_weight.reshape(-1, 1) * self.X).sum(axis=0)
+        return jnp.append(squares, self.ones * row_sum(row_weight))
 
-    def row_sizes(self) -> jax.Array:
-        """Return each row's mean square, with the columns scaled to a mean square of 1."""
-        column_size = (self.X * self.X).mean(axis=0)
-        scale = jnp.where(column_size > 0, 1 / column_size, 0)
-        return (self.X * self.X * scale).mean(axis=1)
+    def sizes(self) -> Sizes:
+        columns = (self.X * self.X).mean(axis=0)
+        scale = jnp.where(columns > 0, 1 / columns, 0)
+        # In this order, or XLA would store X * X for reuse.
+        return Sizes(columns, blocked((self.X * scale * self.X).mean(axis=1)))
 
     def unshifted_gradient(self, gradient: jax.Array) -> jax.Array:
         """Return a gradient in the coordinates of the caller's columns."""
         return gradient.at[:-1].add(self.shift * gradient[-1])
+
+
+@jax.custom_batching.custom_vmap
+def _transposed_product(row_values: jax.Array, X: jax.Array) -> jax.Array:
+    size = math.gcd(len(X), 4 * BLOCK_ROWS)  # each block's product has a fixed cost
+    values, blocks = row_values.reshape(-1, size), X.reshape(-1, size, X.shape[1])
+    return jnp.einsum("bm,bmd->bd", values, blocks, precision=HIGHEST).sum(axis=0)
+
+
+@_transposed_product.def_vmap
+def _transposed_products(
+    _size: int, batched: list[bool], row_values: jax.Array, X: jax.Array
+) -> tuple[jax.Array, bool]:
+    """For several lanes XLA calls a matrix kernel, which adds accurately and is faster without blocks."""
+    in_axes = tuple(0 if flag else None for flag in batched)
+    return jax.vmap(lambda values, X: matmul(values.ravel(), X), in_axes)(row_values, X), True

@@ -1,17 +1,26 @@
 """The elastic-net penalty, and standardising as a change of its weights."""
 
+from typing import NamedTuple
+
 from jlr.maths.arrays import Array, matmul, namespace, sum_row_blocks
 
 
-def ridge(coef: Array, strength: Array) -> Array:
-    """Return sum_j strength_j * coef_j^2 / 2 over the last axis."""
-    return (strength * coef * coef).sum(axis=-1) / 2
+class ElasticNet(NamedTuple):
+    """The penalty sum_j l1_j |coef_j| + l2_j coef_j^2 / 2. The weights include sigma."""
+
+    l1: Array
+    l2: Array
+
+    def terms(self, coef: Array) -> Array:
+        # JAX's abs has derivative 1 at 0; sign(c) c has 0.
+        return self.l1 * namespace(coef).sign(coef) * coef + ridge_terms(coef, self.l2)
+
+    def value(self, coef: Array) -> Array:
+        return self.terms(coef).sum(axis=-1)
 
 
-def lasso(coef: Array, strength: Array) -> Array:
-    """Return sum_j strength_j * |coef_j| over the last axis."""
-    # JAX's abs has derivative 1 at 0; this has 0.
-    return (strength * namespace(coef).sign(coef) * coef).sum(axis=-1)
+def ridge_terms(coef: Array, strength: Array) -> Array:
+    return strength * coef * coef / 2
 
 
 def column_variance(X: Array, weight: Array) -> Array:

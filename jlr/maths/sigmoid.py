@@ -3,25 +3,24 @@
 from jlr.maths.arrays import Array, namespace
 
 
-def _distance(logits: Array) -> Array:
-    # |z| by `where`, so that autodiff at 0 follows one smooth branch and every derivative is right.
-    return namespace(logits).where(logits >= 0, logits, -logits)
+def _side_and_odds(logits: Array) -> tuple[Array, Array]:
+    """Return the likelier class as 0 or 1, and the odds against it, exp(-|z|).
+
+    Autodiff holds the side constant, so at 0 it follows one smooth branch and every derivative is right.
+    """
+    side = (logits >= 0).astype(logits.dtype)
+    return side, namespace(logits).exp((1 - 2 * side) * logits)
 
 
 def row_loss(logits: Array, y: Array) -> Array:
-    """Return -y log h - (1 - y) log(1 - h) for h = sigmoid(logits), exact in both tails.
-
-    It is log(1 + exp(-|z|)) + |z| * (the share of y on the wrong side): two terms that never cancel.
-    """
-    xp = namespace(logits, y)
-    distance = _distance(logits)
-    return xp.log1p(xp.exp(-distance)) + distance * xp.where(logits >= 0, 1 - y, y)
+    """Return -y log h - (1 - y) log(1 - h) for h = sigmoid(logits), as two terms that never cancel."""
+    side, odds_against = _side_and_odds(logits)
+    return namespace(logits).log1p(odds_against) + (side - y) * logits
 
 
 def probability(logits: Array) -> Array:
-    xp = namespace(logits)
-    odds_against = xp.exp(-_distance(logits))
-    return xp.where(logits >= 0, 1, odds_against) / (1 + odds_against)
+    side, odds_against = _side_and_odds(logits)
+    return (side + (1 - side) * odds_against) / (1 + odds_against)
 
 
 def null_logit(positive_share: Array) -> Array:

@@ -36,7 +36,7 @@ class Objective(NamedTuple):
 
     Attributes
     ----------
-    y, weight, offset : arrays of shape (n,)
+    y, weight, offset : arrays with one value per row
         `weight` sums to 1, and is 0 for padding and held-out rows.
     ridge : array of shape (d + 1,)
         Sigma times each parameter's penalty weight; 0 for the intercept.
@@ -48,18 +48,20 @@ class Objective(NamedTuple):
     offset: jax.Array
     ridge: jax.Array
 
-    def at(self, theta: jax.Array) -> Point:
-        logits = self.design.apply(theta) + self.offset
+    def at(self, theta: jax.Array, has_coef: jax.Array | bool = True) -> Point:
+        """Evaluate theta. Where its coefficients are known to be zero, that needs no pass over X."""
+        constant = jnp.full_like(self.offset, self.design.ones * theta[-1])
+        logits = jax.lax.cond(has_coef, self.design.apply, lambda _: constant, theta) + self.offset
         return Point(theta, logits, self.mean(self.row_loss(logits)) + self.penalty(theta))
 
     def mean(self, row_values: jax.Array) -> jax.Array:
-        return row_sum(self.weight, row_values)
+        return row_sum(self.weight * row_values)
 
     def row_loss(self, logits: jax.Array) -> jax.Array:
         return sigmoid.row_loss(logits, self.y)
 
     def penalty(self, theta: jax.Array) -> jax.Array:
-        return penalty.ridge(theta, self.ridge)
+        return penalty.ridge_terms(theta, self.ridge).sum()
 
     def residual(self, logits: jax.Array, negligible: jax.Array) -> jax.Array:
         """Return each row's first derivative in its logit, h - y."""

@@ -1,5 +1,7 @@
 """The vmap axes that the solver, written for one lane, runs under."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 
@@ -7,13 +9,17 @@ FOLD = "jlr_fold"  # lanes that weigh the rows differently
 SIGMA = "jlr_sigma"  # lanes that differ only in the penalty
 
 
-def largest_of_lanes(value: jax.Array) -> jax.Array:
-    return jax.lax.pmax(value, (FOLD, SIGMA))
+class Axes(NamedTuple):
+    """The axes in use; none for a lone fit."""
 
+    names: tuple[str, ...]
 
-def any_lane(flag: jax.Array) -> jax.Array:
-    """Return one flag for all lanes.
+    def largest(self, value: jax.Array) -> jax.Array:
+        return jax.lax.pmax(value, self.names) if self.names else value
 
-    On such a flag a `cond` runs one branch, not both, and a `while_loop` does not copy its state.
-    """
-    return largest_of_lanes(flag.astype(jnp.int32)) > 0
+    def any(self, flag: jax.Array) -> jax.Array:
+        """Return one flag for all lanes.
+
+        On such a flag a `cond` runs one branch, not both, and a `while_loop` does not copy its state.
+        """
+        return self.largest(flag.astype(jnp.int32)) > 0 if self.names else flag

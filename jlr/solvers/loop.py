@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from jlr.maths.arrays import Array
 from jlr.objective.line import Line
 from jlr.objective.point import Objective, Point
-from jlr.solvers.axes import any_lane
+from jlr.solvers.axes import Axes
 from jlr.solvers.certificate import certified_decrease
 from jlr.solvers.directions import Direction, Iterate
-from jlr.solvers.preconditioners import HessianModel, Preconditioner
+from jlr.solvers.preconditioners import HessianModel, Preconditioner, Round
 from jlr.solvers.progress import Progress, Stopping
 from jlr.solvers.searches import Search
 from jlr.solvers.status import RUNNING, Status
@@ -35,6 +35,7 @@ class Method:
     provisional: bool = False
     """The caller checks the result, and can go on in a higher precision: give up early if in doubt."""
     history_length: int = 0
+    axes: Axes = Axes(())
 
 
 class History(NamedTuple):
@@ -77,8 +78,8 @@ class _State(NamedTuple):
 
 
 def solve(objective: Objective, theta: jax.Array, stopping: Stopping, method: Method) -> Solution:
-    """Minimise one lane's objective from theta. Must run under the vmap axes of `jlr.solvers.axes`."""
-    row_sizes = method.preconditioner.prepare(objective)
+    """Minimise one lane's objective from theta. It must run under the vmap axes that `method` names."""
+    sizes = method.preconditioner.prepare(objective)
     # Below this, no single row can be misclassified, so separation is worth a look.
     separable_below = math.log(2) * jnp.where(objective.weight > 0, objective.weight, 1).min()
 
@@ -89,15 +90,17 @@ def solve(objective: Objective, theta: jax.Array, stopping: Stopping, method: Me
         if method.direction.preconditioned:
             state = state._replace(memory=method.direction.initial_memory(state.point.theta))
         state = _look_for_separation(objective, state, separable_below, method)
-        model = method.preconditioner.build(objective, state.point, row_sizes, state.running, n_round)
+        model = method.preconditioner.build(
+            objective, state.point, sizes, Round(n_round, state.running, method.axes)
+        )
         if method.provisional:
             state = state.finish((model.hides_a_direction(), Status.STALLED))
 
         def goes_on(carry: tuple[_State, jax.Array]) -> jax.Array:
             state, age = carry
             worn = state.progress.wants_new_model(age, method.round_length, stopping)
-            over = any_lane(state.running & (worn | (state.ending != RUNNING)))
-            return any_lane(state.running) & ((age == 0) | ~over)
+            over = method.axes.any(state.running & (worn | (state.ending != RUNNING)))
+            return method.axes.any(state.running) & ((age == 0) | ~over)
 
         def advance(carry: tuple[_State, jax.Array]) -> tuple[_State, jax.Array]:
             return _iterate(objective, model, carry[0], stopping, method), carry[1] + 1
@@ -106,16 +109,21 @@ def solve(objective: Objective, theta: jax.Array, stopping: Stopping, method: Me
         return state, n_round + 1
 
     start = _start(objective, theta, stopping, method)
-    state, _ = jax.lax.while_loop(lambda carry: any_lane(carry[0].running), run_round, (start, jnp.int32(0)))
+    state, _ = jax.lax.while_loop(
+        lambda carry: method.axes.any(carry[0].running), run_round, (start, jnp.int32(0))
+    )
     gap = jnp.where(state.status == Status.SEPARATED, jnp.inf, state.progress.gap)
     return Solution(state.point.theta, state.point.value, gap, state.n_iter, state.status, state.history)
 
 
 def _start(objective: Objective, theta: jax.Array, stopping: Stopping, method: Method) -> _State:
+    if method.provisional:
+        point = objective.at(theta, has_coef=method.axes.any(theta[:-1].any()))
+    else:  # the first round evaluates it
+        point = Point(theta, objective.offset, theta[0])
     blank = jnp.full(method.history_length, jnp.nan, theta.dtype)
     return _State(
-        # Otherwise the first round evaluates it.
-        point=objective.at(theta) if method.provisional else Point(theta, objective.offset, theta[0]),
+        point=point,
         memory=method.direction.initial_memory(theta),
         progress=Progress.unknown(theta.dtype),
         n_iter=jnp.int32(0),
@@ -133,7 +141,7 @@ def _look_for_separation(
         suspect |= state.point.value < separable_below
     suspect &= state.running
     separated = jax.lax.cond(
-        any_lane(suspect), objective.is_separated_by, lambda _: jnp.array(False), state.point.theta
+        method.axes.any(suspect), objective.is_separated_by, lambda _: jnp.array(False), state.point.theta
     )
     return state.finish((suspect & separated, Status.SEPARATED))
 
@@ -151,12 +159,12 @@ def _iterate(
 
     def certify() -> jax.Array:
         probe = line if method.direction.preconditioned else Line.through(objective, point, gradient, newton)
-        return jnp.maximum(decrease, certified_decrease(probe, model))
+        return jnp.maximum(decrease, certified_decrease(probe, model.rows))
 
     last_look = state.ending != RUNNING
     may_stop = last_look | (method.shortest_step is None)
     near = last_look | (may_stop & (decrease <= jnp.maximum(stopping.tol, point.eps) * point.value))
-    certified = jax.lax.cond(any_lane(was_running & near), certify, lambda: decrease)
+    certified = jax.lax.cond(method.axes.any(was_running & near), certify, lambda: decrease)
     estimate, gap = (
         _relative(decrease, point.value),
         _relative(jnp.where(near, certified, decrease), point.value),

@@ -7,11 +7,35 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve
 
+from jlr.maths.design import Sizes
 from jlr.objective.point import Objective, Point
 from jlr.solvers import sampling
-from jlr.solvers.axes import SIGMA, any_lane
+from jlr.solvers.axes import SIGMA, Axes
 
 _JITTER_EPS = 16  # just above the rounding error of a unit-diagonal Gram matrix
+
+
+class Round(NamedTuple):
+    """What a preconditioner needs to know of the loop."""
+
+    number: jax.Array
+    running: jax.Array
+    axes: Axes
+
+
+class RowModel(NamedTuple):
+    """What P assumes of each row."""
+
+    curvature: jax.Array
+    size: jax.Array
+    """With `size_to_leverage`, a bound on the row's share of P's diagonal."""
+    size_to_leverage: jax.Array
+    multiplier: jax.Array
+    """The lane's own factor on a `curvature` that lanes may share."""
+
+    @classmethod
+    def unsized(cls, curvature: jax.Array, multiplier: jax.Array) -> "RowModel":
+        return cls(curvature, jnp.ones_like(multiplier), jnp.full_like(multiplier, jnp.inf), multiplier)
 
 
 class Factored(NamedTuple):
@@ -20,9 +44,7 @@ class Factored(NamedTuple):
     lower: jax.Array
     scale: jax.Array
     jitter: jax.Array
-    row_curvature: jax.Array
-    """Times `multiplier`, the curvature that P assumes of each row."""
-    multiplier: jax.Array
+    rows: RowModel
 
     def newton(self, point: Point, gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Return Newton's direction and the decrease that it promises."""
@@ -48,40 +70,39 @@ class Cholesky:
     n_rows: int | None = None
     shared: bool = False
 
-    def prepare(self, objective: Objective) -> jax.Array | None:
+    def prepare(self, objective: Objective) -> Sizes | None:
         """Return what every `build` for this X can reuse."""
-        return None if self.n_rows is None else objective.design.row_sizes()
+        return None if self.n_rows is None else objective.design.sizes()
 
-    def build(
-        self,
-        objective: Objective,
-        point: Point,
-        row_sizes: jax.Array | None,
-        running: jax.Array,
-        n_round: jax.Array,
-    ) -> Factored:
+    def build(self, objective: Objective, point: Point, sizes: Sizes | None, round_: Round) -> Factored:
         curvature, multiplier = objective.curvature(point), jnp.ones_like(point.value)
         if self.shared:
             # The least curvature of any lane: a model that errs on the flat side overstates the gap.
-            least = jax.lax.pmin(jnp.where(running, curvature, 1), SIGMA)
+            least = jax.lax.pmin(jnp.where(round_.running, curvature, 1), SIGMA)
             total = objective.mean(least)
             curvature, multiplier = least, jnp.where(total > 0, objective.mean(curvature) / total, 1)
 
-        if row_sizes is not None and self.n_rows is not None:
+        gram = self._gram(objective, curvature, sizes, round_)
+        lower, scale, jitter = _factor(multiplier * gram + jnp.diag(objective.ridge), round_)
+        if sizes is None:
+            return Factored(lower, scale, jitter, RowModel.unsized(curvature, multiplier))
+        size_to_leverage = len(sizes.columns) * (sizes.columns * scale[:-1] * scale[:-1]).max()
+        return Factored(lower, scale, jitter, RowModel(curvature, sizes.rows, size_to_leverage, multiplier))
+
+    def _gram(
+        self, objective: Objective, curvature: jax.Array, sizes: Sizes | None, round_: Round
+    ) -> jax.Array:
+        if sizes is not None and self.n_rows is not None:
             # A fit that needs many rounds may be held back by its sample, so the sample grows.
-            n_rows = self.n_rows * 1.5 ** jnp.clip(n_round - 3, 0, 60).astype(curvature.dtype)
-            probability = sampling.inclusion_probability(objective, curvature, row_sizes, n_rows)
-            gram = sampling.sampled_gram(objective, curvature, probability)
-        elif len(curvature) > 4 * sampling.BLOCK_ROWS:  # in blocks, to make no copy of X
-            gram = sampling.sampled_gram(objective, curvature, jnp.sign(objective.weight))
-        else:
-            gram = objective.design.gram(objective.weight * curvature)
-        return Factored(
-            *_factor(multiplier * gram + jnp.diag(objective.ridge), running), curvature, multiplier
-        )
+            n_rows = self.n_rows * 1.5 ** jnp.clip(round_.number - 3, 0, 60).astype(curvature.dtype)
+            probability = sampling.inclusion_probability(objective, curvature, sizes.rows, n_rows)
+            return sampling.sampled_gram(objective, curvature, probability, round_.axes)
+        if curvature.size > 4 * sampling.BATCH_ROWS:  # every row, but in batches, to make no copy of X
+            return sampling.sampled_gram(objective, curvature, jnp.sign(objective.weight), round_.axes)
+        return objective.design.gram(objective.weight * curvature)
 
 
-def _factor(hessian: jax.Array, running: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+def _factor(hessian: jax.Array, round_: Round) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Factor at unit diagonal, with the least jitter that makes collinear columns factor."""
     diagonal = jnp.diagonal(hessian)
     scale = jnp.where(diagonal == 0, 0, jax.lax.rsqrt(diagonal))
@@ -89,19 +110,19 @@ def _factor(hessian: jax.Array, running: jax.Array) -> tuple[jax.Array, jax.Arra
 
     def failed(attempt: tuple[jax.Array, jax.Array]) -> jax.Array:
         lower, jitter = attempt
-        return running & jnp.isnan(lower[-1, -1]) & (jitter < 1)
+        return round_.running & jnp.isnan(lower[-1, -1]) & (jitter < 1)
 
     def retry(attempt: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         jitter = jnp.where(failed(attempt), 8 * attempt[1], attempt[1])
         return jax.lax.linalg.cholesky(
-            jnp.where(identity, 1 + jitter, scaled), symmetrize_input=False
+            jnp.where(identity, 1 + jitter, scaled).T, symmetrize_input=False
         ), jitter
 
     untried = (
         jnp.full_like(hessian, jnp.nan),
         jnp.full_like(scale[0], _JITTER_EPS / 8 * jnp.finfo(scale.dtype).eps),
     )
-    lower, jitter = jax.lax.while_loop(lambda attempt: any_lane(failed(attempt)), retry, untried)
+    lower, jitter = jax.lax.while_loop(lambda attempt: round_.axes.any(failed(attempt)), retry, untried)
     return lower, scale, jitter
 
 
@@ -111,8 +132,7 @@ class Centred(NamedTuple):
     mean: jax.Array
     diagonal: jax.Array
     least_curvature: jax.Array
-    row_curvature: jax.Array
-    multiplier: jax.Array
+    rows: RowModel
 
     def newton(self, point: Point, gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Return the scaled direction, and a bound on the decrease that any direction can give."""
@@ -132,14 +152,7 @@ class Diagonal:
     def prepare(self, objective: Objective) -> None:
         return None
 
-    def build(
-        self,
-        objective: Objective,
-        point: Point,
-        row_sizes: jax.Array | None,
-        running: jax.Array,
-        n_round: jax.Array,
-    ) -> Centred:
+    def build(self, objective: Objective, point: Point, sizes: Sizes | None, round_: Round) -> Centred:
         curvature = objective.curvature(point)
         row_weight = objective.weight * curvature
         sums, squares = (
@@ -150,7 +163,7 @@ class Diagonal:
         diagonal = jnp.maximum(squares - mean * sums, point.eps * squares) + objective.ridge
         # The ridge is a true lower bound. Without one, columns are taken to be at most 99.99% correlated.
         least = jnp.where(objective.ridge > 0, objective.ridge, 1e-4 * diagonal).at[-1].set(diagonal[-1])
-        return Centred(mean, diagonal, least, curvature, jnp.ones_like(point.value))
+        return Centred(mean, diagonal, least, RowModel.unsized(curvature, jnp.ones_like(point.value)))
 
 
 def _where_curved(curved: jax.Array, direction: jax.Array, point: Point, gradient: jax.Array) -> jax.Array:

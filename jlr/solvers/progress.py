@@ -18,7 +18,8 @@ def promised_gap(dtype: DTypeLike) -> float:
 
 
 def default_tol(dtype: DTypeLike) -> float:
-    return promised_gap(dtype) / 10  # the gap comes from a sample of the rows, so it is no strict bound
+    # A sampled Hessian may understate the gap twofold. The step taken after the test adds to this margin.
+    return promised_gap(dtype) / 4
 
 
 class Stopping(NamedTuple):

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 
 from jlr.maths.arrays import row_sum
 from jlr.objective.point import Objective
-from jlr.solvers.axes import largest_of_lanes
+from jlr.solvers.axes import Axes
 
-BLOCK_ROWS = 2048
+BATCH_ROWS = 2048
 
 
 def inclusion_probability(
@@ -18,24 +18,31 @@ def inclusion_probability(
     Size brings in outliers and the few rows of a rare indicator. Each factor has a floor, so that neither
     a handful of outliers nor the rows at the decision boundary can take the whole sample.
     """
-    importance = (curvature + objective.mean(curvature) / 4) * (1 + row_sizes)
-    return jnp.minimum(1, objective.weight * importance * (n_rows / row_sum(objective.weight, importance)))
+    importance = objective.weight * (curvature + objective.mean(curvature) / 4) * (1 + row_sizes)
+    return jnp.minimum(1, importance * (n_rows / row_sum(importance)))
 
 
-def sampled_gram(objective: Objective, curvature: jax.Array, probability: jax.Array) -> jax.Array:
-    """Return an unbiased estimate of the loss's Hessian, gathering one block of rows at a time."""
-    n = len(curvature)
-    rank = jnp.cumsum(_even_uniforms(n, curvature.dtype) < probability, dtype=jnp.int32)
+def sampled_gram(objective: Objective, curvature: jax.Array, probability: jax.Array, axes: Axes) -> jax.Array:
+    """Return an unbiased estimate of the loss's Hessian, gathering one batch of rows at a time."""
+    n = curvature.size
+    row_weight = (objective.weight / probability * curvature).ravel()
+    chosen = _even_uniforms(n, curvature.dtype) < probability.ravel()
+    rank = jnp.cumsum(chosen, dtype=jnp.int32)
+    # The chosen rows' numbers, then n for "none". One more slot takes the rows that were not chosen.
+    spare = n + BATCH_ROWS
+    sample = jnp.full(spare + 1, n, jnp.int32)
+    sample = sample.at[jnp.where(chosen, rank - 1, spare)].set(
+        jnp.arange(n, dtype=jnp.int32), mode="promise_in_bounds"
+    )
 
-    def add_block(block: jax.Array, gram: jax.Array) -> jax.Array:
-        wanted = block * BLOCK_ROWS + jnp.arange(1, BLOCK_ROWS + 1, dtype=jnp.int32)
-        rows = jnp.minimum(jnp.searchsorted(rank, wanted), n - 1)
-        row_weight = objective.weight[rows] / probability[rows] * curvature[rows]
-        return gram + objective.design.take(rows).gram(jnp.where(wanted <= rank[-1], row_weight, 0))
+    def add_batch(batch: jax.Array, gram: jax.Array) -> jax.Array:
+        rows = jax.lax.dynamic_slice_in_dim(sample, batch * BATCH_ROWS, BATCH_ROWS)
+        real_rows = jnp.minimum(rows, n - 1)
+        return gram + objective.design.gram(jnp.where(rows < n, row_weight[real_rows], 0), real_rows)
 
-    n_blocks = -(-largest_of_lanes(rank[-1]) // BLOCK_ROWS)
+    n_batches = -(-axes.largest(rank[-1]) // BATCH_ROWS)
     empty = jnp.zeros((len(objective.ridge),) * 2, curvature.dtype)
-    return jax.lax.fori_loop(jnp.int32(0), n_blocks, add_block, empty)
+    return jax.lax.fori_loop(jnp.int32(0), n_batches, add_batch, empty)
 
 
 def _even_uniforms(n: int, dtype: jnp.dtype) -> jax.Array:

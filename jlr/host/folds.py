@@ -1,0 +1,85 @@
+"""Splitting rows into folds."""
+
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jlr.maths.arrays import Array, is_traced
+
+
+class Split(NamedTuple):
+    test: np.ndarray
+    train: np.ndarray | None
+    """None for all other rows, which keeps leave-one-out at O(n) memory."""
+
+    def train_counts(self, n_rows: int) -> np.ndarray:
+        """Return how often each row is in the training set."""
+        if self.train is None:
+            return 1 - np.bincount(self.test, minlength=n_rows)
+        return np.bincount(self.train, minlength=n_rows)
+
+
+def make_splits(cv: Any, X: Array, y: Array, groups: Any, seed: int) -> list[Split]:
+    """Return the folds of a count, a scikit-learn splitter, one fold id per row, or (train, test) pairs."""
+    n_rows = len(y)
+    if groups is not None and len(groups) != n_rows:
+        raise ValueError(
+            f"groups must have one entry for each of the {n_rows} rows, but it has {len(groups)}."
+        )
+    if isinstance(cv, Integral):
+        cv = _stratified(int(cv), n_rows, groups is not None, seed)
+    if hasattr(cv, "split") and not isinstance(cv, str):
+        if is_traced(y):
+            raise ValueError("Folds cannot be drawn from a traced y. Pass cv as one fold id per row.")
+        pairs = cv.split(
+            np.empty((n_rows, 0)) if is_traced(X) else X, (np.asarray(y) >= 0.5).astype(int), groups
+        )
+    elif isinstance(cv, Iterable) and not isinstance(cv, str):
+        if groups is not None:
+            raise ValueError("groups has no effect when cv already names the folds. Pass only one of them.")
+        pairs = cv if hasattr(cv, "__array__") else list(cv)
+        if (
+            len(pairs)
+            and np.ndim(next(iter(pairs))[0] if isinstance(next(iter(pairs)), tuple | list) else 0) == 0
+        ):
+            return _by_id(np.asarray(pairs), n_rows)
+    else:
+        raise ValueError(
+            f"cv must be a number of folds, a splitter, fold ids or (train, test) pairs, not {cv!r}."
+        )
+    splits = [_from_pair(train, test, n_rows) for train, test in pairs]
+    if not splits:
+        raise ValueError("cv gave no folds.")
+    return splits
+
+
+def _stratified(n_folds: int, n_rows: int, grouped: bool, seed: int) -> Any:
+    from sklearn.model_selection import KFold, StratifiedGroupKFold, StratifiedKFold  # slow to import
+
+    if not 2 <= n_folds <= n_rows:
+        raise ValueError(f"cv must be between 2 and the number of rows, {n_rows}, but it is {n_folds}.")
+    splitter = StratifiedGroupKFold if grouped else KFold if n_folds == n_rows else StratifiedKFold
+    return splitter(n_folds, shuffle=True, random_state=seed)
+
+
+def _by_id(ids: np.ndarray, n_rows: int) -> list[Split]:
+    if ids.shape != (n_rows,):
+        raise ValueError(
+            f"cv must hold one fold id for each of the {n_rows} rows, but its shape is {ids.shape}."
+        )
+    if (ids != ids).any():
+        raise ValueError("cv has a missing fold id.")
+    folds = np.unique(ids)
+    if len(folds) < 2:
+        raise ValueError("cv must name at least two folds.")
+    return [Split(np.flatnonzero(ids == fold), None) for fold in folds]
+
+
+def _from_pair(train: Any, test: Any, n_rows: int) -> Split:
+    if np.size(train) == 0 or np.size(test) == 0:
+        raise ValueError("cv gave a fold with no training rows or no test rows.")
+    split = Split(*(np.arange(n_rows)[rows] for rows in (test, train)))  # masks and lists become row numbers
+    the_rest = split._replace(train=None)
+    return the_rest if np.array_equal(split.train_counts(n_rows), the_rest.train_counts(n_rows)) else split

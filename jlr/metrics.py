@@ -1,0 +1,214 @@
+"""Classification metrics, each called as `(y, prediction, *, sample_weight=None)`.
+
+Labels may be of any kind. They sort as in `np.unique`, a categorical keeps its order, and of two the last is
+positive. Under `jit` or `vmap`, labels must be 0 to k - 1, with `n_classes=k` where k is above 2.
+
+`average` is "auto" (the positive class of two, else "macro"), "macro", "weighted", "micro", or None for
+one value per class.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jlr.host.inputs import Checks, as_numbers
+from jlr.host.labels import as_labels, encode
+from jlr.host.precision import callers_float
+from jlr.maths import scores
+from jlr.maths.arrays import Array, is_traced, namespace
+
+__all__ = [
+    "accuracy",
+    "average_precision",
+    "brier",
+    "confusion_matrix",
+    "error_rate",
+    "f1",
+    "log_loss",
+    "precision",
+    "recall",
+    "roc_auc",
+]
+
+
+def accuracy(y: ArrayLike, prediction: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Array:
+    """Return the share of rows whose predicted label is right."""
+    (truth, predicted), _ = encode({"y": y, "prediction": prediction}, None)
+    return _result(
+        scores.mean(truth == predicted, _weights(sample_weight, len(truth))), y, prediction, sample_weight
+    )
+
+
+def error_rate(y: ArrayLike, prediction: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Array:
+    """Return 1 - accuracy."""
+    return 1 - accuracy(y, prediction, sample_weight=sample_weight)
+
+
+def confusion_matrix(
+    y: ArrayLike,
+    prediction: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    n_classes: int | None = None,
+) -> Array:
+    """Return the count, or total weight, of each true class (rows) and predicted class (columns).
+
+    Examples
+    --------
+    >>> confusion_matrix(["no", "yes", "yes"], ["no", "no", "yes"])
+    array([[1, 0],
+           [1, 1]])
+    """
+    totals = _confusion(y, prediction, sample_weight, n_classes)
+    if sample_weight is None:
+        totals = namespace(totals).nan_to_num(totals, nan=-1).astype(int)
+    return _result(totals, y, prediction, sample_weight)
+
+
+def _per_class_metric(formula: Callable[[Array], Array], meaning: str) -> Callable[..., Array]:
+    def metric(
+        y: ArrayLike,
+        prediction: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        average: str | None = "auto",
+        n_classes: int | None = None,
+    ) -> Array:
+        confusion = _confusion(y, prediction, sample_weight, n_classes)
+        if average == "micro":  # with one label a row, all three pool to the accuracy
+            value = scores.accuracy(confusion)
+        else:
+            value = _averaged(formula(confusion), confusion.sum(axis=-1), average)
+        return _result(value, y, prediction, sample_weight)
+
+    metric.__name__ = metric.__qualname__ = formula.__name__
+    metric.__doc__ = f"Return {meaning}, or 0 where that is undefined."
+    return metric
+
+
+precision = _per_class_metric(scores.precision, "the share of a class's predictions that are right")
+recall = _per_class_metric(scores.recall, "the share of a class's rows that are found")
+f1 = _per_class_metric(scores.f1, "the harmonic mean of precision and recall")
+
+
+def log_loss(y: ArrayLike, prediction: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Array:
+    """Return the mean of -log(the true class's probability), for probabilities of shape (n,) or (n, k)."""
+    truth, probability, weight = _probabilities(y, prediction, sample_weight, least=0, most=1)
+    if truth.ndim == 1:
+        return _result(scores.log_loss(truth, probability, weight), y, prediction, sample_weight)
+    return _result(
+        scores.mean((truth * scores.surprise(probability)).sum(axis=0), weight), y, prediction, sample_weight
+    )
+
+
+def brier(y: ArrayLike, prediction: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Array:
+    """Return the mean squared error of the probabilities, summed over the classes if more than two."""
+    truth, probability, weight = _probabilities(y, prediction, sample_weight, least=0, most=1)
+    errors = scores.brier(truth, probability, weight)
+    return _result(errors.mean() if errors.size <= 2 else errors.sum(), y, prediction, sample_weight)
+
+
+def _ranking_metric(formula: Callable[[Array, Array, Array], Array]) -> Callable[..., Array]:
+    def metric(
+        y: ArrayLike,
+        prediction: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        average: str | None = "auto",
+    ) -> Array:
+        truth, score, weight = _probabilities(y, prediction, sample_weight)
+        if truth.ndim == 1:
+            value = formula(truth, score, weight)
+        elif average == "micro":
+            value = formula(truth.ravel(), score.ravel(), namespace(weight).tile(weight, len(truth)))
+        else:
+            value = _averaged(formula(truth, score, weight), (truth * weight).sum(axis=-1), average)
+        if not is_traced(value) and np.isnan(value).any():
+            raise ValueError(f"{formula.__name__} is undefined, because a class is missing from y.")
+        return _result(value, y, prediction, sample_weight)
+
+    metric.__name__ = metric.__qualname__ = formula.__name__
+    metric.__doc__ = (
+        f"{formula.__doc__}\n\nScores have shape (n,), or (n, k) for each class against the rest."
+    )
+    return metric
+
+
+roc_auc = _ranking_metric(scores.roc_auc)
+average_precision = _ranking_metric(scores.average_precision)
+
+
+def _result(value: Array, *inputs: Any) -> Array:
+    return namespace(value, *inputs).asarray(value)[()]
+
+
+def _weights(sample_weight: Any, n_rows: int) -> Array:
+    return Checks(callers_float()).raw_weights(sample_weight, n_rows)
+
+
+def _confusion(y: Any, prediction: Any, sample_weight: Any, n_classes: int | None) -> Array:
+    """Return the matrix in floats, all NaN if a traced label is out of range."""
+    (truth, predicted), k = encode({"y": y, "prediction": prediction}, n_classes)
+    weight = _weights(sample_weight, len(truth))
+    xp = namespace(truth, predicted, weight)
+    cells = truth.astype(int) * k + predicted.astype(int)
+    if xp is np:
+        return np.bincount(cells, weight, minlength=k * k).reshape(k, k)
+    in_range = xp.isin(xp.stack([truth, predicted]), xp.arange(k)).all()
+    return xp.where(in_range, xp.bincount(cells, xp.asarray(weight), length=k * k).reshape(k, k), xp.nan)
+
+
+def _averaged(per_class: Array, support: Array, average: str | None) -> Array:
+    if average not in ("auto", "binary", "macro", "weighted", None):
+        raise ValueError(
+            f"average must be 'auto', 'binary', 'macro', 'weighted', 'micro' or None, not {average!r}."
+        )
+    if average == "binary" and len(per_class) > 2:
+        raise ValueError(f"average='binary' needs two classes, but there are {len(per_class)}.")
+    if average in ("auto", "binary") and len(per_class) <= 2:
+        return per_class[-1]
+    return (
+        per_class
+        if average is None
+        else scores.mean(per_class, support)
+        if average == "weighted"
+        else per_class.mean()
+    )
+
+
+def _probabilities(
+    y: Any, prediction: Any, sample_weight: Any, **limits: float
+) -> tuple[Array, Array, Array]:
+    """Return the truth, the predictions and the weights: (n,) for the positive class, or else (k, n)."""
+    checks = Checks(callers_float())
+    predicted, labels = checks.numbers("prediction", prediction, None, **limits), as_labels("y", y)
+    if predicted.shape[:1] != labels.shape or predicted.ndim > 2 or predicted.shape[1:] in ((0,), (1,)):
+        raise ValueError(
+            f"prediction must have shape ({len(labels)},) or ({len(labels)}, classes), not {predicted.shape}."
+        )
+    k = predicted.shape[1] if predicted.ndim == 2 else 2
+    weight = _weights(sample_weight, len(labels))
+    is_plain = labels.dtype.kind in "biuf" and not hasattr(getattr(y, "dtype", None), "categories")
+    if is_traced(labels) or (is_plain and _are_class_numbers(labels, k)):
+        codes = as_numbers("y", labels)
+    else:
+        (codes,), n_found = encode({"y": y}, None)
+        if n_found != k:
+            raise ValueError(f"y has {n_found} distinct labels, but prediction is for {k} classes.")
+    xp = namespace(codes)
+    if is_traced(codes):
+        predicted = xp.where((codes.min() >= 0) & (codes.max() <= k - 1), predicted, xp.nan)
+    if predicted.ndim == 1:
+        return codes * 1.0, predicted, weight
+    return (
+        (xp.stack([1.0 - codes, 1.0 * codes]) if k == 2 else 1.0 * (codes == xp.arange(k)[:, None])),
+        predicted.T,
+        weight,
+    )
+
+
+def _are_class_numbers(labels: np.ndarray, k: int) -> bool:
+    """Tell whether labels are 0 to k - 1, or for two classes any fractions between."""
+    return bool(labels.min() >= 0 and labels.max() <= k - 1 and (k == 2 or (labels % 1 == 0).all()))

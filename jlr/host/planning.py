@@ -55,7 +55,12 @@ class Plan(NamedTuple):
     n_sigmas: int
 
 
-def plan(shape: Shape, options: Options, n_folds: int, n_sigmas: int, provisional: bool) -> Plan:
+def plan(
+    shape: Shape,
+    options: Options,
+    n_folds: int,
+    n_sigmas: int,
+) -> Plan:
     needs_matrix = options.is_named and options.solver in ("newton", "bfgs")
     if needs_matrix and shape.n_columns > MAX_DENSE_COLUMNS:
         raise ValueError(
@@ -80,9 +85,7 @@ def plan(shape: Shape, options: Options, n_folds: int, n_sigmas: int, provisiona
         preconditioner, round_length = Cholesky(), 0
     else:
         preconditioner, round_length = _sampled_hessian(shape, n_sigmas)
-    return Plan(
-        _method(options, preconditioner, round_length, provisional, history_length), n_folds, n_sigmas
-    )
+    return Plan(_method(options, preconditioner, round_length, history_length), n_folds, n_sigmas)
 
 
 def _even_share(total: int, most: int) -> int:
@@ -103,7 +106,6 @@ def _method(
     options: Options,
     preconditioner: Preconditioner,
     round_length: int,
-    provisional: bool,
     history_length: int,
 ) -> Method:
     direction = _DIRECTIONS[options.solver] if options.is_named else directions.Optax(options.solver)
@@ -120,5 +122,11 @@ def _method(
     elif round_length == 0:
         direction = directions.Newton()
     return Method(
-        direction, search, preconditioner, round_length, patience, shortest_step, provisional, history_length
+        direction,
+        search,
+        preconditioner,
+        round_length,
+        patience,
+        shortest_step,
+        history_length=history_length,
     )

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,12 +47,11 @@ class Precision:
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            if not self.traced:  # constants inside someone's jit are computed now, not staged into it
-                stack.enter_context(jax.core.eval_context())
-            if self.dtype == FLOAT64 or not self.jax_out:
-                stack.enter_context(jax.enable_x64(True))
+        if self.traced:
             yield
+        else:  # constants inside someone's jit are computed now, not staged into it
+            with jax.core.eval_context(), jax.enable_x64(True):
+                yield
 
     def output(self, value: Array) -> Array:
         """Return a result as the caller gets it. Call it inside `scope`."""

@@ -49,7 +49,7 @@ def warn_of(status: Array, gap: Array, category: type[Warning] = ConvergenceWarn
             Status.MAX_ITER: f"The solver reached max_iter{where}. {distance} "
             "Raise max_iter, or use solver='auto'.",
             Status.STALLED: f"The solver stalled short of tol{where}. {distance} "
-            "Use solver='auto' and float64, or a larger tol.",
+            "Nearly collinear columns can cause this: add a penalty, or use float64 and solver='auto'.",
         }[outcome]
         kind = SeparationWarning if outcome == Status.SEPARATED else category
         warnings.warn(message, kind, stacklevel=caller_level())

@@ -1,5 +1,6 @@
 """Running the compiled solver: a bounded chunk of lanes at a time, in the cheapest precision that is safe."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple, NoReturn
 
 import jax
@@ -11,8 +12,9 @@ from jlr.host.inputs import refuse_non_finite
 from jlr.host.options import Options
 from jlr.host.planning import Plan, Shape, plan
 from jlr.host.precision import FLOAT32, FLOAT64, Precision
+from jlr.host.separation import FAR_LOGIT, is_quasi_separated
 from jlr.host.staging import Staged, column_shift, padded, row_bucket, sample_rows
-from jlr.maths.arrays import Array, is_traced, namespace
+from jlr.maths.arrays import Array, namespace
 from jlr.maths.design import Params, blocked, pack, unpack
 from jlr.maths.penalty import ElasticNet
 from jlr.objective.plain import Rows, objective
@@ -50,9 +52,11 @@ class Runner:
         centres = options.fit_intercept and not options.uses_plain_coordinates
         self.shift = column_shift(sample) if centres else namespace(sample).zeros_like(sample[0])
 
-        free_choice = not (precision.forced or precision.jax_out)
-        self.provisional = free_choice and self._suits_float32(sample)
-        self.dtype = FLOAT32 if self.provisional else FLOAT64 if free_choice else precision.dtype
+        self.reach = abs(sample[len(sample) // 4]) + abs(sample[-len(sample) // 4])
+
+        on_host = not (precision.forced or precision.jax_out)
+        self.provisional = on_host and self._suits_float32(sample)
+        self.dtype = FLOAT32 if self.provisional else FLOAT64 if on_host else precision.dtype
         self._staged: Staged | None = None
 
     def _suits_float32(self, sample: np.ndarray) -> bool:
@@ -69,7 +73,11 @@ class Runner:
         return bool(((size == 0) | ((size > _FLOAT32_MAGNITUDES[0]) & (size < _FLOAT32_MAGNITUDES[1]))).all())
 
     def plan(self, n_folds: int, n_sigmas: int) -> Plan:
-        return plan(self.shape, self.options, n_folds, n_sigmas, self.provisional)
+        chosen = plan(self.shape, self.options, n_folds, n_sigmas)
+        data_eps = (
+            float(np.finfo(FLOAT32).eps) if self.precision.dtype.itemsize < self.dtype.itemsize else 0.0
+        )
+        return chosen._replace(method=replace(chosen.method, provisional=self.provisional, data_eps=data_eps))
 
     def solve(self, folds: Folds, sigmas: Array, start: Array) -> Solution:
         """Return lanes (f, s) for one chunk of folds. `start` broadcasts to (f, s, d + 1).
@@ -103,11 +111,15 @@ class Runner:
     def _solve_chunk(self, folds: Folds, sigmas: Array, start: Array) -> Solution:
         limit = np.full(start.shape[:2], self.options.iteration_limit, np.int32)
         solution = self._run(folds, sigmas, start, limit)
-        if self.provisional:
-            solution = self._confirm(solution, folds, sigmas, start, limit)
-        if not is_traced(solution.status) and (solution.status == Status.INVALID_INPUT).any():
+        if self.precision.traced:
+            return self._allow_for_rounding(solution)
+        if self.dtype == FLOAT32 and not self.precision.forced:
+            solution = self._confirmed(solution, folds, sigmas) or self._in_float64(
+                solution, folds, sigmas, start, limit
+            )
+        if (solution.status == Status.INVALID_INPUT).any():
             self.refuse_cells()
-        return self._allow_for_rounding(solution)
+        return self._mark_quasi_separation(self._allow_for_rounding(solution), folds, sigmas)
 
     def _run(self, folds: Folds, sigmas: Array, start: Array, limit: Array) -> Solution:
         if self._staged is None:
@@ -116,10 +128,10 @@ class Runner:
             )
         with np.errstate(all="ignore"):
             weight = blocked(padded(folds.weight, self.shape.n_rows, self.dtype))
-            floats = (
-                a.astype(self.dtype) for a in (folds.penalty_weight, sigmas, _shifted(start, self.shift))
+            theta = _shifted(start, self.shift).astype(self.dtype)
+            lanes = Lanes(
+                weight, folds.penalty_weight.astype(self.dtype), sigmas.astype(self.dtype), theta, limit
             )
-            lanes = Lanes(weight, *floats, limit)
             # A positive tol must stay positive, since 0 means "to rounding error".
             tol = (self.tol + (self.tol > 0) * float(np.finfo(self.dtype).tiny)).astype(self.dtype)
             if self.device is not None:
@@ -129,45 +141,67 @@ class Runner:
                 solution = jax.tree.map(np.asarray, solution)
             return solution._replace(theta=_shifted(solution.theta, -self.shift))
 
-    def _confirm(
+    def _confirmed(self, attempt: Solution, folds: Folds, sigmas: Array) -> Solution | None:
+        """Return a float32 solution if it holds. A provisional one is checked against the caller's X."""
+        sound = [Status.CONVERGED, Status.MAX_ITER] + [Status.SEPARATED] * (not self.provisional)
+        if not np.isin(attempt.status, sound).all():
+            return (
+                None
+                if self.options.is_named and self.options.solver != "gd" and not self.options.history
+                else attempt
+            )
+        if not self.provisional:
+            return attempt
+        exact = np.stack([
+            objective(unpack(theta), self.data._replace(weight=weight), ElasticNet(0, np.outer(sigmas, scale)))
+            for theta, weight, scale in zip(attempt.theta, *folds, strict=True)
+        ])  # fmt: skip
+        agrees = abs(exact - attempt.objective) <= _FLOAT32_DISAGREEMENT * exact
+        return attempt._replace(objective=exact) if agrees.all() else None
+
+    def _in_float64(
         self, attempt: Solution, folds: Folds, sigmas: Array, start: Array, limit: Array
     ) -> Solution:
-        """Check a float32 attempt against the caller's X, and redo it in float64 if it does not hold."""
-        data = self.data
-        invalid = attempt.status == Status.INVALID_INPUT
-        if invalid.any():
-            refuse_non_finite(data.X)
-        if np.isin(attempt.status, (Status.CONVERGED, Status.MAX_ITER)).all():
-            exact = np.stack([
-                objective(unpack(theta), data._replace(weight=weight), ElasticNet(0, np.outer(sigmas, scale)))
-                for theta, weight, scale in zip(attempt.theta, *folds, strict=True)
-            ])  # fmt: skip
-            if (abs(exact - attempt.objective) <= _FLOAT32_DISAGREEMENT * exact).all():
-                return attempt._replace(objective=exact)
-
+        """Go on from where a float32 attempt ended."""
+        if (attempt.status == Status.INVALID_INPUT).any():
+            refuse_non_finite(self.data.X)
         self._staged, self.provisional, self.dtype = None, False, FLOAT64
-        usable = ~invalid & np.isfinite(attempt.theta).all(axis=-1)
-        solution = self._run(
-            folds, sigmas, np.where(usable[..., None], attempt.theta, start), limit - attempt.n_iter
-        )
+        xp = namespace(attempt.theta)
+        start = xp.where((attempt.n_iter > 0)[..., None], attempt.theta, start)
+        solution = self._run(folds, sigmas, start, limit - attempt.n_iter)
         return solution._replace(n_iter=attempt.n_iter + solution.n_iter)
 
     def _allow_for_rounding(self, solution: Solution) -> Solution:
-        """Add what the returned precision costs: columns far from 0 need a huge, so coarse, intercept."""
-        xp = namespace(solution.theta)
+        """Add what the returned precision costs, where large terms of the logits cancel."""
+        dtype, xp = self.precision.dtype, namespace(solution.theta)
         with np.errstate(all="ignore"):
-            logit_error = np.finfo(self.precision.dtype).eps * (
-                1 + abs(solution.theta[..., :-1] * self.shift).sum(-1)
+            logit_error = np.finfo(dtype).eps * (
+                1 + abs(solution.theta[..., :-1] * self.reach).sum(axis=-1) / 2
             )
             rounding = logit_error**2 / 32
-        allowed = promised_gap(self.precision.dtype) if self.options.tol is None else self.tol
-        too_coarse = (solution.status == Status.CONVERGED) & (
-            rounding > xp.where(allowed > 0, allowed, promised_gap(self.precision.dtype))
-        )
-        return solution._replace(
-            gap=xp.maximum(solution.gap, rounding),
-            status=xp.where(too_coarse, np.int32(Status.STALLED), solution.status),
-        )
+        allowed = xp.where(self.options.tol is not None and self.tol > 0, self.tol, promised_gap(dtype))
+        too_coarse = (solution.status == Status.CONVERGED) & (rounding > allowed)
+        status = xp.where(too_coarse, np.int32(Status.STALLED), solution.status)
+        return solution._replace(gap=xp.maximum(solution.gap, rounding), status=status)
+
+    def _mark_quasi_separation(self, solution: Solution, folds: Folds, sigmas: Array) -> Solution:
+        free = np.asarray(folds.penalty_weight == 0)[:, None] | np.asarray(sigmas == 0)[:, None]
+        suspect = np.asarray(
+            (solution.largest_logit > FAR_LOGIT) & (solution.status != Status.SEPARATED)
+        ) & free.any(axis=-1)
+        if not suspect.any():
+            return solution
+        for fold, lane in np.argwhere(suspect):
+            suspect[fold, lane] = is_quasi_separated(
+                unpack(solution.theta[fold, lane]),
+                self.data._replace(weight=folds.weight[fold]),
+                np.flatnonzero(free[fold, lane]),
+                self.options.fit_intercept,
+                np.asarray(self.shift),
+            )
+        xp = namespace(solution.theta)
+        status = xp.where(suspect, np.int32(Status.SEPARATED), solution.status)
+        return solution._replace(gap=xp.where(suspect, np.inf, solution.gap), status=status)
 
     def refuse_cells(self) -> NoReturn:
         """Name the reason why the objective or its derivatives are not finite at the start."""

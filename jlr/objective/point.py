@@ -23,12 +23,12 @@ class Point(NamedTuple):
 
     @property
     def negligible(self) -> jax.Array:
-        """The size below which a row's derivatives count as zero.
+        """The size below which a row's weighted derivatives count as zero.
 
         An outlier 1e40 times the size of its column has no loss left long before it stops dominating
         the Hessian, and until it stops, the other rows cannot move that coefficient.
         """
-        return self.eps**2 * self.value
+        return 16 * self.eps**2 * self.value
 
 
 class Objective(NamedTuple):
@@ -65,12 +65,12 @@ class Objective(NamedTuple):
 
     def residual(self, logits: jax.Array, negligible: jax.Array) -> jax.Array:
         """Return each row's first derivative in its logit, h - y."""
-        return _flush(self._row_gradient(logits), negligible)
+        return self._flush(self._row_gradient(logits), negligible)
 
     def curvature(self, point: Point) -> jax.Array:
         """Return each row's second derivative in its logit, h (1 - h)."""
         _, curvature = jax.jvp(self._row_gradient, (point.logits,), (jnp.ones_like(point.logits),))
-        return _flush(curvature, point.negligible)
+        return self._flush(curvature, point.negligible)
 
     def gradient(self, point: Point) -> jax.Array:
         residual = self.residual(point.logits, point.negligible)
@@ -84,6 +84,5 @@ class Objective(NamedTuple):
     def _row_gradient(self, logits: jax.Array) -> jax.Array:
         return jax.grad(lambda z: self.row_loss(z).sum())(logits)
 
-
-def _flush(values: jax.Array, negligible: jax.Array) -> jax.Array:
-    return jnp.where(jnp.abs(values) < negligible, 0, values)
+    def _flush(self, values: jax.Array, negligible: jax.Array) -> jax.Array:
+        return jnp.where(self.weight * jnp.abs(values) < negligible, 0, values)

@@ -12,7 +12,7 @@ SIGMA = "jlr_sigma"  # lanes that differ only in the penalty
 class Axes(NamedTuple):
     """The axes in use; none for a lone fit."""
 
-    names: tuple[str, ...]
+    names: tuple[str, ...] = ()
 
     def largest(self, value: jax.Array) -> jax.Array:
         return jax.lax.pmax(value, self.names) if self.names else value

@@ -9,22 +9,41 @@ import jax.numpy as jnp
 
 from jlr.maths.arrays import row_sum
 from jlr.objective.line import Line
-from jlr.solvers.preconditioners import RowModel
+from jlr.objective.point import Objective, Point
+from jlr.solvers.preconditioners import HessianModel, Round, RowModel
 
 
 def certified_decrease(line: Line, rows: RowModel) -> jax.Array:
-    """Bound what is left to gain, given the line along a Newton-like direction.
+    """Bound what is left to gain, given the line along the model's Newton direction.
 
     The bound grows where the model is stale. It is infinite while rows that are losing their curvature hold
     up much of the model, as an outlier does that dominates the Hessian and hides the other rows.
     """
-    objective, origin = line.objective, line.origin
+    objective = line.objective
     move = jnp.abs(line.logit_direction)
-    assumed = rows.multiplier * rows.curvature
-    share_of_room = assumed * move / (objective.curvature(origin) + origin.negligible)
+    assumed = objective.weight * rows.multiplier * rows.curvature
+    room = objective.weight * objective.curvature(line.origin)
+    share_of_room = jnp.where(room > 0, assumed * move / room, jnp.inf)
     row_gap = assumed * move * jnp.minimum(share_of_room, 1) / 2
 
-    leverage = objective.weight * assumed * rows.size * rows.size_to_leverage
-    doubt = jnp.where(move > 0.5, 1, jnp.where(share_of_room > 0.5, jnp.minimum(leverage, 1), 0))
-    in_doubt = row_sum(jnp.where((objective.weight > 0) & (assumed > 0), doubt, 0)) > 0.5
-    return jnp.where(in_doubt, jnp.inf, objective.mean(row_gap) + objective.penalty(line.direction))
+    leverage = assumed * rows.size * rows.size_to_leverage
+    # One row suffices if it moves far, or if the sample made it a pillar of P. Stale ones count by leverage.
+    pillar = (share_of_room * rows.copies > 0.5) & (leverage * rows.copies > 0.3)
+    doubt = jnp.where((move > 0.5) | pillar, 1, jnp.where(share_of_room > 0.5, jnp.minimum(leverage, 1), 0))
+    in_doubt = row_sum(jnp.where(assumed > 0, doubt, 0)) > 0.5
+    return jnp.where(in_doubt, jnp.inf, row_sum(row_gap) + objective.penalty(line.direction))
+
+
+def is_blind(objective: Objective, point: Point, model: HessianModel, round_: Round) -> jax.Array:
+    """Tell whether columns are so nearly collinear that the model cannot see what their difference offers.
+
+    Exactly collinear columns offer nothing. X itself tells the two apart, with twice the Hessian's digits.
+    """
+    direction, hidden = model.flattest_direction()
+
+    def is_real() -> jax.Array:
+        move = objective.design.apply(direction)
+        curvature = objective.mean(objective.curvature(point) * move * move)
+        return hidden & (curvature > max(point.eps, round_.data_eps) ** 1.5)
+
+    return jax.lax.cond(round_.axes.any(hidden), is_real, lambda: hidden)

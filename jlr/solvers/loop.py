@@ -1,7 +1,7 @@
 """The one loop behind every solver: rounds of iterations, with a new Hessian model for each round."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -11,12 +11,15 @@ from jlr.maths.arrays import Array
 from jlr.objective.line import Line
 from jlr.objective.point import Objective, Point
 from jlr.solvers.axes import Axes
-from jlr.solvers.certificate import certified_decrease
+from jlr.solvers.certificate import certified_decrease, is_blind
 from jlr.solvers.directions import Direction, Iterate
 from jlr.solvers.preconditioners import HessianModel, Preconditioner, Round
 from jlr.solvers.progress import Progress, Stopping
-from jlr.solvers.searches import Search
+from jlr.solvers.searches import Outlook, Search
 from jlr.solvers.status import RUNNING, Status
+
+
+_CRAWL_ROUNDS = 60
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,9 @@ class Method:
     provisional: bool = False
     """The caller checks the result, and can go on in a higher precision: give up early if in doubt."""
     history_length: int = 0
-    axes: Axes = Axes(())
+    data_eps: float = 0.0
+    """The precision of the caller's X, where that is coarser than the solver's."""
+    axes: Axes = field(default_factory=Axes)
 
 
 class History(NamedTuple):
@@ -53,6 +58,7 @@ class Solution(NamedTuple):
     n_iter: Array
     status: Array
     history: History | None
+    largest_logit: Array
 
 
 class _State(NamedTuple):
@@ -90,11 +96,11 @@ def solve(objective: Objective, theta: jax.Array, stopping: Stopping, method: Me
         if method.direction.preconditioned:
             state = state._replace(memory=method.direction.initial_memory(state.point.theta))
         state = _look_for_separation(objective, state, separable_below, method)
-        model = method.preconditioner.build(
-            objective, state.point, sizes, Round(n_round, state.running, method.axes)
-        )
+        round_ = Round(n_round, state.running, method.axes, method.data_eps)
+        model = method.preconditioner.build(objective, state.point, sizes, round_)
         if method.provisional:
-            state = state.finish((model.hides_a_direction(), Status.STALLED))
+            _, hidden = model.flattest_direction()
+            state = state.finish((hidden, Status.STALLED))
 
         def goes_on(carry: tuple[_State, jax.Array]) -> jax.Array:
             state, age = carry
@@ -106,14 +112,19 @@ def solve(objective: Objective, theta: jax.Array, stopping: Stopping, method: Me
             return _iterate(objective, model, carry[0], stopping, method), carry[1] + 1
 
         state, _ = jax.lax.while_loop(goes_on, advance, (state, jnp.int32(0)))
+        if not method.provisional:
+            state = _doubt_if_blind(objective, model, state, round_)
         return state, n_round + 1
 
     start = _start(objective, theta, stopping, method)
     state, _ = jax.lax.while_loop(
         lambda carry: method.axes.any(carry[0].running), run_round, (start, jnp.int32(0))
     )
+    largest_logit = jnp.where(objective.weight > 0, jnp.abs(state.point.logits), 0).max()
     gap = jnp.where(state.status == Status.SEPARATED, jnp.inf, state.progress.gap)
-    return Solution(state.point.theta, state.point.value, gap, state.n_iter, state.status, state.history)
+    return Solution(
+        state.point.theta, state.point.value, gap, state.n_iter, state.status, state.history, largest_logit
+    )
 
 
 def _start(objective: Objective, theta: jax.Array, stopping: Stopping, method: Method) -> _State:
@@ -146,6 +157,19 @@ def _look_for_separation(
     return state.finish((suspect & separated, Status.SEPARATED))
 
 
+def _doubt_if_blind(objective: Objective, model: HessianModel, state: _State, round_: Round) -> _State:
+    """Withdraw a claim of convergence, or end a long crawl, where the model cannot see every direction."""
+    crawls = state.running & (round_.number >= _CRAWL_ROUNDS)
+    suspect = crawls | (round_.running & (state.status == Status.CONVERGED))
+    blind = suspect & jax.lax.cond(
+        round_.axes.any(suspect),
+        lambda: is_blind(objective, state.point, model, round_),
+        lambda: jnp.array(False),
+    )
+    progress = state.progress._replace(gap=jnp.where(blind, jnp.inf, state.progress.gap))
+    return state._replace(progress=progress, status=jnp.where(blind, jnp.int32(Status.STALLED), state.status))
+
+
 def _iterate(
     objective: Objective, model: HessianModel, state: _State, stopping: Stopping, method: Method
 ) -> _State:
@@ -155,15 +179,19 @@ def _iterate(
     newton, decrease = model.newton(point, gradient)
     here = Iterate(point.theta, point.value, gradient, newton)
     direction, memory = method.direction.propose(state.memory, here, objective)
+    last_look = state.ending != RUNNING
+    may_stop = last_look | (method.shortest_step is None)
+    near = last_look | (may_stop & (decrease <= jnp.maximum(stopping.goal, point.eps) * point.value))
+    if (
+        method.direction.preconditioned
+    ):  # the last step is Newton's, so that the certificate can share its line
+        direction = jnp.where(last_look | (decrease <= stopping.goal * point.value), newton, direction)
     line = Line.through(objective, point, gradient, direction)
 
     def certify() -> jax.Array:
         probe = line if method.direction.preconditioned else Line.through(objective, point, gradient, newton)
         return jnp.maximum(decrease, certified_decrease(probe, model.rows))
 
-    last_look = state.ending != RUNNING
-    may_stop = last_look | (method.shortest_step is None)
-    near = last_look | (may_stop & (decrease <= jnp.maximum(stopping.tol, point.eps) * point.value))
     certified = jax.lax.cond(method.axes.any(was_running & near), certify, lambda: decrease)
     estimate, gap = (
         _relative(decrease, point.value),
@@ -180,7 +208,8 @@ def _iterate(
     )
     descends = method.patience is not None
     steps = state.running | (descends & was_running & ~last_look & (state.status == Status.CONVERGED))
-    step, value = method.search(line, ~steps | (gap <= point.eps))
+    outlook = Outlook.of(~steps | (gap <= point.eps), near & jnp.isinf(gap), state.n_iter)
+    step, value = method.search(line, outlook)
     moves = steps & jnp.isfinite(value)
     moved = jax.tree.map(
         lambda new, old: jnp.where(moves, new, old), Point(line.theta(step), line.logits(step), value), point

@@ -1,5 +1,6 @@
-"""Models P of the Hessian. They give Newton's direction -P^-1 g, and g' P^-1 g / 2 as what is left to gain."""
+"""Models P of the Hessian. Each gives Newton's direction -P^-1 g, and what is left to gain."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -21,21 +22,20 @@ class Round(NamedTuple):
     number: jax.Array
     running: jax.Array
     axes: Axes
+    data_eps: float
 
 
 class RowModel(NamedTuple):
-    """What P assumes of each row."""
+    """What P assumes of each row. Lanes that share a Gram matrix share the arrays, but not the scalars."""
 
     curvature: jax.Array
-    size: jax.Array
-    """With `size_to_leverage`, a bound on the row's share of P's diagonal."""
-    size_to_leverage: jax.Array
-    multiplier: jax.Array
-    """The lane's own factor on a `curvature` that lanes may share."""
-
-    @classmethod
-    def unsized(cls, curvature: jax.Array, multiplier: jax.Array) -> "RowModel":
-        return cls(curvature, jnp.ones_like(multiplier), jnp.full_like(multiplier, jnp.inf), multiplier)
+    multiplier: jax.Array | float = 1.0
+    """The lane's own factor on the curvature."""
+    copies: jax.Array | float = 1.0
+    """How many times the row is counted, if P comes from a sample."""
+    size: jax.Array | float = 1.0
+    size_to_leverage: jax.Array | float = math.inf
+    """Times a row's size and weighted curvature, a bound on its share of P's diagonal."""
 
 
 class Factored(NamedTuple):
@@ -52,12 +52,15 @@ class Factored(NamedTuple):
         direction = _where_curved(self.scale > 0, direction, point, gradient)
         return direction, -(gradient * direction).sum() / 2
 
-    def hides_a_direction(self) -> jax.Array:
-        """Tell whether the jitter outweighs the curvature in some direction, by inverse iteration."""
-        probe = jnp.cos(jnp.arange(len(self.scale), dtype=self.scale.dtype) ** 2)
-        once = cho_solve((self.lower, True), probe)
-        twice = cho_solve((self.lower, True), once)
-        return ~(self.jitter * jnp.linalg.norm(twice) < 0.3 * jnp.linalg.norm(once))
+    def flattest_direction(self) -> tuple[jax.Array, jax.Array]:
+        """Return a flattest direction, by inverse iteration, and whether the jitter outweighs its curvature."""
+        direction = jnp.where(
+            self.scale > 0, jnp.cos(jnp.arange(len(self.scale), dtype=self.scale.dtype) ** 2), 0
+        )
+        for _ in range(3):
+            direction = cho_solve((self.lower, True), direction / jnp.linalg.norm(direction))
+        growth = jnp.linalg.norm(direction)
+        return self.scale * direction / growth, self.jitter * growth > 0.3
 
 
 @dataclass(frozen=True)
@@ -82,24 +85,23 @@ class Cholesky:
             total = objective.mean(least)
             curvature, multiplier = least, jnp.where(total > 0, objective.mean(curvature) / total, 1)
 
-        gram = self._gram(objective, curvature, sizes, round_)
-        lower, scale, jitter = _factor(multiplier * gram + jnp.diag(objective.ridge), round_)
-        if sizes is None:
-            return Factored(lower, scale, jitter, RowModel.unsized(curvature, multiplier))
-        size_to_leverage = len(sizes.columns) * (sizes.columns * scale[:-1] * scale[:-1]).max()
-        return Factored(lower, scale, jitter, RowModel(curvature, sizes.rows, size_to_leverage, multiplier))
-
-    def _gram(
-        self, objective: Objective, curvature: jax.Array, sizes: Sizes | None, round_: Round
-    ) -> jax.Array:
+        rows = RowModel(curvature, multiplier)
         if sizes is not None and self.n_rows is not None:
             # A fit that needs many rounds may be held back by its sample, so the sample grows.
             n_rows = self.n_rows * 1.5 ** jnp.clip(round_.number - 3, 0, 60).astype(curvature.dtype)
-            probability = sampling.inclusion_probability(objective, curvature, sizes.rows, n_rows)
-            return sampling.sampled_gram(objective, curvature, probability, round_.axes)
-        if curvature.size > 4 * sampling.BATCH_ROWS:  # every row, but in batches, to make no copy of X
-            return sampling.sampled_gram(objective, curvature, jnp.sign(objective.weight), round_.axes)
-        return objective.design.gram(objective.weight * curvature)
+            copies = sampling.row_copies(objective, curvature, sizes.rows, n_rows)
+            gram = sampling.sampled_gram(objective, curvature, copies, round_.axes)
+            rows = rows._replace(copies=copies, size=sizes.rows)
+        elif curvature.size > 4 * sampling.BATCH_ROWS:  # every row, but in batches, to make no copy of X
+            gram = sampling.sampled_gram(objective, curvature, jnp.sign(objective.weight), round_.axes)
+        else:
+            gram = objective.design.gram(objective.weight * curvature)
+
+        lower, scale, jitter = _factor(multiplier * gram + jnp.diag(objective.ridge), round_)
+        if sizes is not None:
+            largest_share = (sizes.columns * scale[:-1] * scale[:-1]).max()
+            rows = rows._replace(size_to_leverage=len(sizes.columns) * largest_share)
+        return Factored(lower, scale, jitter, rows)
 
 
 def _factor(hessian: jax.Array, round_: Round) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -118,10 +120,9 @@ def _factor(hessian: jax.Array, round_: Round) -> tuple[jax.Array, jax.Array, ja
             jnp.where(identity, 1 + jitter, scaled).T, symmetrize_input=False
         ), jitter
 
-    untried = (
-        jnp.full_like(hessian, jnp.nan),
-        jnp.full_like(scale[0], _JITTER_EPS / 8 * jnp.finfo(scale.dtype).eps),
-    )
+    # In float32 data collinear columns differ by rounding, which float64 must not fit as a feature.
+    first_jitter = max(round_.data_eps / 10, _JITTER_EPS * float(jnp.finfo(scale.dtype).eps))
+    untried = jnp.full_like(hessian, jnp.nan), jnp.full((), first_jitter / 8, scale.dtype)
     lower, jitter = jax.lax.while_loop(lambda attempt: round_.axes.any(failed(attempt)), retry, untried)
     return lower, scale, jitter
 
@@ -141,8 +142,8 @@ class Centred(NamedTuple):
         boldest = _where_curved(curved, -centred / self.least_curvature, point, centred)
         return direction.at[-1].add(-(self.mean * direction).sum()), -(centred * boldest).sum() / 2
 
-    def hides_a_direction(self) -> jax.Array:
-        return jnp.array(False)
+    def flattest_direction(self) -> tuple[jax.Array, jax.Array]:
+        return jnp.zeros_like(self.mean), jnp.array(False)
 
 
 @dataclass(frozen=True)
@@ -163,7 +164,7 @@ class Diagonal:
         diagonal = jnp.maximum(squares - mean * sums, point.eps * squares) + objective.ridge
         # The ridge is a true lower bound. Without one, columns are taken to be at most 99.99% correlated.
         least = jnp.where(objective.ridge > 0, objective.ridge, 1e-4 * diagonal).at[-1].set(diagonal[-1])
-        return Centred(mean, diagonal, least, RowModel.unsized(curvature, jnp.ones_like(point.value)))
+        return Centred(mean, diagonal, least, RowModel(curvature))
 
 
 def _where_curved(curved: jax.Array, direction: jax.Array, point: Point, gradient: jax.Array) -> jax.Array:

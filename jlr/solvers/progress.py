@@ -28,11 +28,14 @@ class Stopping(NamedTuple):
     tol: Array
     max_iter: Array
 
+    @property
+    def goal(self) -> jax.Array:
+        return jnp.where(self.tol > 0, self.tol, (16 * jnp.finfo(self.tol.dtype).eps) ** 2)
+
     def is_met(self, gap: jax.Array, ending: jax.Array) -> jax.Array:
         """Tell whether the gap is small enough. At tol=0 that is rounding error, wherever it sets in."""
-        eps = float(jnp.finfo(gap.dtype).eps)
-        polished = (gap <= (16 * eps) ** 2) | ((ending == Status.STALLED) & (gap <= default_tol(gap.dtype)))
-        return jnp.where(self.tol > 0, gap <= self.tol, polished)
+        polished = (self.tol == 0) & (ending == Status.STALLED) & (gap <= default_tol(gap.dtype))
+        return (gap <= self.goal) | polished
 
 
 class Progress(NamedTuple):
@@ -46,24 +49,24 @@ class Progress(NamedTuple):
     n_idle: jax.Array
 
     @classmethod
-    def unknown(cls, dtype: DTypeLike) -> "Progress":
+    def unknown(cls, dtype: np.dtype) -> "Progress":
         infinity = jnp.full((), jnp.inf, dtype)
-        return cls(infinity, infinity, infinity, infinity, jnp.int32(0))
+        return cls(infinity, infinity, infinity, infinity, jnp.zeros((), dtype))
 
     def update(
         self, running: jax.Array, estimate: jax.Array, gap: jax.Array, old: Point, new: Point, step: jax.Array
     ) -> "Progress":
         # Below the objective's rounding error, progress shows only in the gradient, or in an outlier's
-        # logit, whose escape is what makes a certified gap infinite.
+        # logit. Its escape makes the certified gap infinite, and is given ten times as long.
         falls = new.value < old.value * (1 - 4 * old.eps)
         escapes = jnp.isinf(gap) & jnp.isfinite(estimate) & (step > 0)
-        busy = falls | escapes | (estimate < 0.9 * self.best)
+        busy = falls | (estimate < 0.9 * self.best)
         updated = Progress(
             gap=gap,
             estimate=estimate,
             rate=jnp.where(jnp.isfinite(self.estimate), estimate / self.estimate, 1),
             best=jnp.where(falls, estimate, jnp.minimum(self.best, estimate)),
-            n_idle=jnp.where(busy, 0, self.n_idle + 1),
+            n_idle=jnp.where(busy, 0, self.n_idle + jnp.where(escapes, 0.1, 1)),
         )
         return jax.tree.map(lambda new, old: jnp.where(running, new, old), updated, self)
 

@@ -10,23 +10,26 @@ from jlr.solvers.axes import Axes
 BATCH_ROWS = 2048
 
 
-def inclusion_probability(
+def row_copies(
     objective: Objective, curvature: jax.Array, row_sizes: jax.Array, n_rows: jax.Array
 ) -> jax.Array:
-    """Return probabilities that favour the rows that add most to the Hessian, about `n_rows` in all.
+    """Draw about `n_rows` rows. Return how many rows each stands for: 1 / its probability, or 0 if left out.
 
-    Size brings in outliers and the few rows of a rare indicator. Each factor has a floor, so that neither
-    a handful of outliers nor the rows at the decision boundary can take the whole sample.
+    The draw favours rows that add most to the Hessian. Size brings in outliers and the few rows of a
+    rare indicator. Each factor has a floor, so that neither a handful of outliers nor the rows at the
+    decision boundary can take the whole sample.
     """
     importance = objective.weight * (curvature + objective.mean(curvature) / 4) * (1 + row_sizes)
-    return jnp.minimum(1, importance * (n_rows / row_sum(importance)))
+    probability = jnp.minimum(1, importance * (n_rows / row_sum(importance)))
+    uniform = _even_uniforms(probability.size, probability.dtype).reshape(probability.shape)
+    return jnp.where(uniform < probability, 1 / probability, 0)
 
 
-def sampled_gram(objective: Objective, curvature: jax.Array, probability: jax.Array, axes: Axes) -> jax.Array:
-    """Return an unbiased estimate of the loss's Hessian, gathering one batch of rows at a time."""
+def sampled_gram(objective: Objective, curvature: jax.Array, copies: jax.Array, axes: Axes) -> jax.Array:
+    """Return the loss's Hessian with each row counted `copies` times, gathering a batch of rows at a time."""
     n = curvature.size
-    row_weight = (objective.weight / probability * curvature).ravel()
-    chosen = _even_uniforms(n, curvature.dtype) < probability.ravel()
+    row_weight = (objective.weight * copies * curvature).ravel()
+    chosen = copies.ravel() > 0
     rank = jnp.cumsum(chosen, dtype=jnp.int32)
     # The chosen rows' numbers, then n for "none". One more slot takes the rows that were not chosen.
     spare = n + BATCH_ROWS
@@ -48,4 +51,4 @@ def sampled_gram(objective: Objective, curvature: jax.Array, probability: jax.Ar
 def _even_uniforms(n: int, dtype: jnp.dtype) -> jax.Array:
     """Return i / phi mod 1: spread evenly over any run or stride of rows, so sorted data does no harm."""
     fraction = jnp.arange(n, dtype=jnp.uint32) * jnp.uint32(2654435769)
-    return (fraction >> 8).astype(dtype) / 2**24
+    return ((fraction >> 9).astype(dtype) + 0.5) / 2**23

@@ -1,8 +1,4 @@
-"""Line searches. Each returns a step and the objective there.
-
-A `settled` lane has nothing left to gain above rounding error. A search would chase noise there, without
-bound along collinear columns, so such a lane takes a short Newton step on trust.
-"""
+"""Line searches. Each returns a step and the objective there."""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
@@ -13,7 +9,26 @@ import jax.numpy as jnp
 from jlr.maths import golden
 from jlr.objective.line import Line
 
-Search: TypeAlias = Callable[[Line, jax.Array], tuple[jax.Array, jax.Array]]
+
+class Outlook(NamedTuple):
+    """What the loop knows of a lane's line."""
+
+    settled: jax.Array
+    """Nothing is left to gain above rounding error. A search would chase noise, without bound along
+    collinear columns, so the lane takes a short Newton step on trust."""
+    flatness: jax.Array
+    """The share of the initial slope that is flat enough to stop at."""
+
+    @classmethod
+    def of(cls, settled: jax.Array, escaping: jax.Array, n_iter: jax.Array) -> "Outlook":
+        """`escaping` means that only rows on their way out still move, by 1 logit for each Newton step.
+
+        Long steps speed them up, but overshoot all other directions, so they alternate with plain ones.
+        """
+        return cls(settled, jnp.where(escaping, jnp.where(n_iter % 2 == 0, 1e-6, 0.9), _FLAT_ENOUGH))
+
+
+Search: TypeAlias = Callable[[Line, Outlook], tuple[jax.Array, jax.Array]]
 
 TEXTBOOK_LONGEST_STEP = 10.0
 TEXTBOOK_SHORTEST_STEP = 1e-5
@@ -25,26 +40,27 @@ _MAX_TRIALS = 60
 _LONGEST_TRUSTED_STEP = 2.0
 
 
-def unit_step(line: Line, settled: jax.Array) -> tuple[jax.Array, jax.Array]:
+def unit_step(line: Line, outlook: Outlook) -> tuple[jax.Array, jax.Array]:
     """Take the direction as it comes."""
     step = jnp.ones_like(line.initial_slope)
     return step, line.value(step)
 
 
-def textbook_golden(line: Line, settled: jax.Array) -> tuple[jax.Array, jax.Array]:
+def textbook_golden(line: Line, outlook: Outlook) -> tuple[jax.Array, jax.Array]:
     """Golden section on [0, 10], down to 1e-5."""
     zero = jnp.zeros_like(line.initial_slope)
     step = golden.minimise(line.rise(), zero, zero + TEXTBOOK_LONGEST_STEP, TEXTBOOK_SHORTEST_STEP)
     return step, line.value(step)
 
 
-def bracketed_golden(line: Line, settled: jax.Array) -> tuple[jax.Array, jax.Array]:
+def bracketed_golden(line: Line, outlook: Outlook) -> tuple[jax.Array, jax.Array]:
     """Golden section on an interval that starts around Newton's step and grows to hold the minimum."""
-    first = _first_step(line, settled)
+    settled, first = outlook.settled, _first_step(line, outlook)
+    flat = outlook.flatness * line.initial_slope / 10
 
     def still_falls(bracket: tuple[jax.Array, jax.Array]) -> jax.Array:
         # Not "slope < 0": on separable data that holds until the loss underflows.
-        return ~settled & (line.slope(bracket[1]) < 0.01 * line.initial_slope) & jnp.isfinite(bracket[1])
+        return ~settled & (line.slope(bracket[1]) < flat) & jnp.isfinite(bracket[1])
 
     lower, upper = jax.lax.while_loop(
         still_falls, lambda bracket: (bracket[1], 2 * bracket[1]), (jnp.zeros_like(first), 1.5 * first)
@@ -67,7 +83,7 @@ class _Wolfe(NamedTuple):
     done: jax.Array
 
 
-def wolfe(line: Line, settled: jax.Array) -> tuple[jax.Array, jax.Array]:
+def wolfe(line: Line, outlook: Outlook) -> tuple[jax.Array, jax.Array]:
     """Find a step that meets the strong Wolfe conditions: Newton's step first, then safeguarded secants."""
     origin, initial_slope = line.origin, line.initial_slope
     rounding = 16 * origin.eps * origin.value
@@ -76,7 +92,7 @@ def wolfe(line: Line, settled: jax.Array) -> tuple[jax.Array, jax.Array]:
         step = state.trial
         value, slope = line.value(step), line.slope(step)
         decreases = value <= origin.value + _SUFFICIENT_DECREASE * step * initial_slope + rounding
-        accepted = settled | (decreases & (jnp.abs(slope) <= -_FLAT_ENOUGH * initial_slope))
+        accepted = outlook.settled | (decreases & (jnp.abs(slope) <= -outlook.flatness * initial_slope))
         keep = accepted | (decreases & (slope < 0))
         narrowed = _Wolfe(
             trial=step,
@@ -93,15 +109,15 @@ def wolfe(line: Line, settled: jax.Array) -> tuple[jax.Array, jax.Array]:
 
     zero = jnp.zeros_like(initial_slope)
     start = _Wolfe(
-        _first_step(line, settled), zero, origin.value, initial_slope, zero + jnp.inf, zero, zero, zero > 0
+        _first_step(line, outlook), zero, origin.value, initial_slope, zero + jnp.inf, zero, zero, zero > 0
     )
     end = jax.lax.while_loop(lambda state: ~state.done, try_step, start)
     return end.lower, end.lower_value
 
 
-def _first_step(line: Line, settled: jax.Array) -> jax.Array:
+def _first_step(line: Line, outlook: Outlook) -> jax.Array:
     step = line.newton_step()
-    return jnp.where(settled, jnp.minimum(step, _LONGEST_TRUSTED_STEP), step)
+    return jnp.where(outlook.settled, jnp.minimum(step, _LONGEST_TRUSTED_STEP), step)
 
 
 def _secant(a: jax.Array, slope_a: jax.Array, b: jax.Array, slope_b: jax.Array) -> jax.Array:

@@ -1,0 +1,54 @@
+"""Independent answers, in plain NumPy and SciPy: nothing here imports jlr."""
+
+import numpy as np
+from scipy.special import expit, log_expit
+
+
+def objective(coef, intercept, X, y, sigma=0.0, sample_weight=None, offset=0.0, penalty_factor=1.0):
+    coef = np.asarray(coef, float)
+    logits = np.asarray(X, float) @ coef + float(intercept) + offset
+    losses = -(y * log_expit(logits) + (1 - y) * log_expit(-logits))
+    return np.average(losses, weights=sample_weight) + sigma / 2 * np.sum(penalty_factor * coef**2)
+
+
+def minimum(X, y, sigma=0.0, sample_weight=None, offset=0.0, penalty_factor=1.0, fit_intercept=True):
+    """Return the least objective, by a slow and stubborn Newton's method.
+
+    It solves each step by least squares on the Hessian's square root, and doubles or halves the step for as
+    long as that helps. It goes on long after the objective stops moving, which gets it past outliers.
+    """
+    X = np.asarray(X, float)
+    n, d = X.shape
+    weight = np.full(n, 1 / n) if sample_weight is None else sample_weight / np.sum(sample_weight)
+    A = np.column_stack([X - np.median(X, axis=0), np.ones(n)]) if fit_intercept else X
+    ridge = np.pad(np.broadcast_to(sigma * np.asarray(penalty_factor, float), d), (0, A.shape[1] - d))
+
+    def value(theta):
+        return objective(theta, 0, A, y, 1.0, weight, offset, ridge)
+
+    theta, n_idle = np.zeros(A.shape[1]), 0
+    for _ in range(300):
+        logits = A @ theta + offset
+        gradient = A.T @ (weight * ((1 - y) * expit(logits) - y * expit(-logits))) + ridge * theta
+        root = np.vstack([A * np.sqrt(weight * expit(logits) * expit(-logits))[:, None], np.diag(ridge**0.5)])
+        scale = np.maximum(np.abs(root).max(axis=0), 1e-150)
+        inverse = np.linalg.pinv(np.linalg.qr(root / scale, mode="r"), rtol=1e-9)
+        step = -(inverse @ (inverse.T @ (gradient / scale))) / scale
+        before = value(theta)
+        for _ in range(200):
+            if value(theta + step) <= before * (1 + 1e-14):
+                break
+            step /= 2
+        while value(theta + 2 * step) < value(theta + step) * (1 - 1e-14):
+            step *= 2
+        theta += step
+        n_idle = n_idle + 1 if value(theta) > before * (1 - 1e-13) else 0
+        if n_idle > (2 if np.abs(A @ step).max() < 0.01 else 60):
+            break
+    return value(theta)
+
+
+def gap(fit, X, y, **problem):
+    """Return a fit's true relative gap, (F - F*) / F*."""
+    terms = {name: value for name, value in problem.items() if name != "fit_intercept"}
+    return objective(fit.coef, fit.intercept, X, y, **terms) / minimum(X, y, **problem) - 1

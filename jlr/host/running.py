@@ -11,7 +11,7 @@ from jlr.host.compiling import compiled
 from jlr.host.inputs import refuse_non_finite
 from jlr.host.options import Options
 from jlr.host.planning import Plan, Shape, plan
-from jlr.host.precision import FLOAT32, FLOAT64, Precision
+from jlr.host.precision import FLOAT32, FLOAT64, Precision, callers_float
 from jlr.host.separation import FAR_LOGIT, is_quasi_separated
 from jlr.host.staging import Staged, column_shift, padded, row_bucket, sample_rows
 from jlr.maths.arrays import Array, namespace
@@ -48,7 +48,7 @@ class Runner:
         self.shape = Shape(row_bucket(*data.X.shape), data.X.shape[1])
         sample = sample_rows(data)
         if isinstance(sample, jax.Array):
-            sample = sample.astype(jax.numpy.promote_types(sample.dtype, precision.dtype))
+            sample = sample.astype(callers_float())  # float64, unless inside a 32-bit trace
         centres = options.fit_intercept and not options.uses_plain_coordinates
         self.shift = column_shift(sample) if centres else namespace(sample).zeros_like(sample[0])
 

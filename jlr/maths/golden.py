@@ -22,7 +22,7 @@ class _Bracket(NamedTuple):
 def minimise(
     f: Callable[[Array], Array], lower: Array, upper: Array, atol: Array, rtol: float = 0.0
 ) -> Array:
-    """Shrink [lower, upper] until it is narrower than atol + rtol * |x|, and return its middle.
+    """Shrink [lower, upper] until it is narrower than atol + rtol * |x|, and return the best point tried.
 
     JAX bounds run as a `while_loop`; NumPy bounds run in Python, so that f need not be traceable.
     """
@@ -56,4 +56,4 @@ def minimise(
             bracket = shrink(bracket)
     else:
         bracket = jax.lax.while_loop(is_wide, shrink, bracket)
-    return (bracket.lower + bracket.upper) / 2
+    return bracket.best

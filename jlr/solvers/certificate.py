@@ -44,6 +44,6 @@ def is_blind(objective: Objective, point: Point, model: HessianModel, round_: Ro
     def is_real() -> jax.Array:
         move = objective.design.apply(direction)
         curvature = objective.mean(objective.curvature(point) * move * move)
-        return hidden & (curvature > max(point.eps, round_.data_eps) ** 1.5)
+        return hidden & (curvature > max(15 * point.eps, 15 * round_.data_eps, 1e-12) ** 2)
 
     return jax.lax.cond(round_.axes.any(hidden), is_real, lambda: hidden)

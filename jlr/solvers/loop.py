@@ -96,7 +96,8 @@ def solve(objective: Objective, theta: jax.Array, stopping: Stopping, method: Me
         if method.direction.preconditioned:
             state = state._replace(memory=method.direction.initial_memory(state.point.theta))
         state = _look_for_separation(objective, state, separable_below, method)
-        round_ = Round(n_round, state.running, method.axes, method.data_eps)
+        n_blocked = method.axes.largest(jnp.where(state.running, state.progress.n_blocked, 0))
+        round_ = Round(n_round, n_blocked, state.running, method.axes, method.data_eps)
         model = method.preconditioner.build(objective, state.point, sizes, round_)
         if method.provisional:
             _, hidden = model.flattest_direction()

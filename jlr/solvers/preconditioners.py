@@ -20,6 +20,7 @@ class Round(NamedTuple):
     """What a preconditioner needs to know of the loop."""
 
     number: jax.Array
+    n_blocked: jax.Array
     running: jax.Array
     axes: Axes
     data_eps: float
@@ -87,8 +88,9 @@ class Cholesky:
 
         rows = RowModel(curvature, multiplier)
         if sizes is not None and self.n_rows is not None:
-            # A fit that needs many rounds may be held back by its sample, so the sample grows.
-            n_rows = self.n_rows * 1.5 ** jnp.clip(round_.number - 3, 0, 60).astype(curvature.dtype)
+            # Many rounds or blocked steps suggest that the sample misses something, so it grows.
+            growth = jnp.maximum(round_.number - 3, 0).astype(curvature.dtype) + 3 * round_.n_blocked
+            n_rows = self.n_rows * 1.5 ** jnp.minimum(growth, 60)
             copies = sampling.row_copies(objective, curvature, sizes.rows, n_rows)
             gram = sampling.sampled_gram(objective, curvature, copies, round_.axes)
             rows = rows._replace(copies=copies, size=sizes.rows)

@@ -47,26 +47,30 @@ class Progress(NamedTuple):
     """The factor by which the estimate last shrank."""
     best: jax.Array
     n_idle: jax.Array
+    n_blocked: jax.Array
+    """How many steps fell far short of the model's, as they do when it misses an outlier in the way."""
 
     @classmethod
     def unknown(cls, dtype: np.dtype) -> "Progress":
-        infinity = jnp.full((), jnp.inf, dtype)
-        return cls(infinity, infinity, infinity, infinity, jnp.zeros((), dtype))
+        infinity, zero = jnp.full((), jnp.inf, dtype), jnp.zeros((), dtype)
+        return cls(infinity, infinity, infinity, infinity, zero, zero)
 
     def update(
         self, running: jax.Array, estimate: jax.Array, gap: jax.Array, old: Point, new: Point, step: jax.Array
     ) -> "Progress":
         # Below the objective's rounding error, progress shows only in the gradient, or in an outlier's
-        # logit. Its escape makes the certified gap infinite, and is given ten times as long.
+        # logit as it escapes or comes to block the way. Outliers are given ten times as long.
         falls = new.value < old.value * (1 - 4 * old.eps)
         escapes = jnp.isinf(gap) & jnp.isfinite(estimate) & (step > 0)
+        blocked = (step > 0) & (step < 0.02)
         busy = falls | (estimate < 0.9 * self.best)
         updated = Progress(
             gap=gap,
             estimate=estimate,
             rate=jnp.where(jnp.isfinite(self.estimate), estimate / self.estimate, 1),
             best=jnp.where(falls, estimate, jnp.minimum(self.best, estimate)),
-            n_idle=jnp.where(busy, 0, self.n_idle + jnp.where(escapes, 0.1, 1)),
+            n_idle=jnp.where(busy, 0, self.n_idle + jnp.where(escapes | blocked, 0.1, 1)),
+            n_blocked=self.n_blocked + blocked.astype(step.dtype),
         )
         return jax.tree.map(lambda new, old: jnp.where(running, new, old), updated, self)
 

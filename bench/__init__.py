@@ -1,0 +1,1 @@
+"""jlr raced against its peers. Run `python -m bench --help`."""

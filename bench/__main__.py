@@ -1,0 +1,67 @@
+"""Race jlr against its peers at equal accuracy, print a table, and write the figures as JSON."""
+
+import argparse
+import json
+import os
+from pathlib import Path
+
+from bench import limits, report
+from bench.contestants import CONTESTANTS
+from bench.race import race
+from bench.workloads import WORKLOADS
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("work", nargs="*", help=f"by default all of: {', '.join(WORKLOADS)}, limits")
+    parser.add_argument("--peers", default="", help="only the peers whose names contain this text")
+    parser.add_argument("--device", help="cpu or gpu, for jlr; by default JAX's choice")
+    parser.add_argument("--scale", type=float, default=1.0, help="a factor on the number of rows")
+    parser.add_argument("--repeats", type=int, default=15, help="timed runs; after 3, for at most 10 seconds")
+    parser.add_argument(
+        "--patience", type=float, default=1.5, help="stop a peer at this multiple of the best time"
+    )
+    parser.add_argument("--json", type=Path, default=Path("bench-results.json"))
+    arguments = parser.parse_args()
+    work = arguments.work or [*WORKLOADS, "limits"]
+    for unknown in set(work) - {*WORKLOADS, "limits"}:
+        parser.error(f"there is no workload {unknown!r}")
+    os.environ.setdefault(
+        "XLA_PYTHON_CLIENT_PREALLOCATE", "false"
+    )  # this process shares a GPU with its workers
+
+    names = [name for name in CONTESTANTS if name.startswith("jlr") or arguments.peers in name]
+    figures = {
+        "machine": report.machine(arguments.device),
+        "scale": arguments.scale,
+        "workloads": {},
+        "limits": {},
+    }
+    for key in work:
+        if key == "limits":
+            figures["limits"] = limits.measure(arguments.scale, arguments.device)
+        else:
+            try:
+                result = race(
+                    WORKLOADS[key],
+                    names,
+                    arguments.scale,
+                    arguments.repeats,
+                    arguments.device,
+                    arguments.patience,
+                )
+            except FileNotFoundError as error:
+                print(f"{key}: skipped, {error}")
+                continue
+            figures["workloads"][key] = {**result, "ratio": report.ratio(result)}
+            print(report.details(result), flush=True)
+        arguments.json.write_text(json.dumps(figures, indent=1))
+
+    print("\n" + report.table(figures["workloads"]))
+    for name, value in figures["limits"].items():
+        print(f"{name}: {'not measured' if value is None else f'{value:.3g}'}")
+    print("{cpu}, {cores} cores; jlr on {device}".format(**figures["machine"]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,217 @@
+"""Who races. A new peer is one function from (job, tol) to models, and one line of `CONTESTANTS`.
+
+Each function imports its own library, so that a missing one is reported and a process loads only one.
+"""
+
+import math
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from bench.job import N_FOLDS, TEXTBOOK_STEPS, Job, stack_models
+
+MAX_ITER = 10_000
+
+
+@dataclass(frozen=True)
+class Contestant:
+    run: Callable
+    """Returns models, or (models, seconds) if it must leave its own start-up out of the time."""
+    tasks: tuple[str, ...] = ("fit", "path", "cv")
+    has_tol: bool = True
+    makes_folds: bool = False
+    """Whether it cross-validates by itself. Otherwise it is run on each fold in turn."""
+    python: str | None = sys.executable
+
+
+def jlr_function(job: Job, tol: None) -> np.ndarray:
+    import jlr
+
+    options = {"line_search": job.line_search, "device": job.device}
+    if job.task == "textbook":
+        fit = jlr.fit(job.X, job.y, solver="gd", fit_intercept=False, max_iter=TEXTBOOK_STEPS, **options)
+        assert fit.n_iter == TEXTBOOK_STEPS
+    elif job.task == "path":
+        fit = jlr.fit_path(job.X, job.y, job.sigmas, **options)
+    elif job.task == "cv":
+        fit = jlr.cross_validate(job.X, job.y, job.sigmas, cv=job.fold_ids, **options).path
+    else:
+        fit = jlr.fit(job.X, job.y, sigma=job.sigmas[0], **options)
+    if job.task == "predict":
+        jlr.predict_proba(fit, job.X)
+    return stack_models(fit.coef, fit.intercept)
+
+
+def jlr_estimator(job: Job, tol: None) -> np.ndarray:
+    from jlr import LogisticRegression
+
+    return _warm_started(LogisticRegression(device=job.device), job, lambda sigma: {"sigma": sigma})
+
+
+def scikit_learn(solver: str, job: Job, tol: float) -> np.ndarray:
+    from sklearn.linear_model import LogisticRegression
+
+    # liblinear penalises the intercept, unless its column is made huge.
+    model = LogisticRegression(solver=solver, tol=tol, max_iter=MAX_ITER, intercept_scaling=1e3)
+    return _warm_started(model, job, lambda sigma: {"C": 1 / (sigma * len(job.y))})
+
+
+def scikit_learn_cv(solver: str, job: Job, tol: float) -> np.ndarray:
+    from sklearn.linear_model import LogisticRegressionCV
+    from sklearn.model_selection import PredefinedSplit
+
+    model = LogisticRegressionCV(
+        Cs=1 / (job.sigmas * np.sum(job.fold_ids != 0)),
+        l1_ratios=(0,),
+        cv=PredefinedSplit(job.fold_ids),
+        scoring="neg_log_loss",
+        solver=solver,
+        tol=tol,
+        max_iter=MAX_ITER,
+        use_legacy_attributes=False,
+    )
+    return model.fit(job.X, job.y).coefs_paths_.reshape(N_FOLDS, len(job.sigmas), -1)
+
+
+def glum(job: Job, tol: float) -> np.ndarray:
+    from glum import GeneralizedLinearRegressor
+
+    model = GeneralizedLinearRegressor(family="binomial", l1_ratio=0, gradient_tol=tol, max_iter=MAX_ITER)
+    if len(job.sigmas) == 1:
+        return _warm_started(model, job, lambda sigma: {"alpha": sigma})
+    model.set_params(alpha=job.sigmas, alpha_search=True).fit(job.X, job.y)
+    return stack_models(model.coef_path_, model.intercept_path_)
+
+
+def skglm(job: Job, tol: float) -> np.ndarray:
+    from skglm.datafits import Logistic
+    from skglm.penalties import L1_plus_L2
+    from skglm.solvers import ProxNewton
+
+    X, signs, models = np.asfortranarray(job.X), 2 * job.y - 1, [np.zeros(job.X.shape[1] + 1)]
+    solver = ProxNewton(p0=X.shape[1], tol=tol, max_iter=100, fit_intercept=True)
+    for sigma in job.sigmas:
+        start = models[-1].copy()
+        models.append(
+            solver.solve(X, signs, Logistic(), L1_plus_L2(sigma, 0), start, X @ start[:-1] + start[-1])[0]
+        )
+    return np.array(models[1:])
+
+
+def statsmodels(job: Job, tol: float) -> np.ndarray:
+    from statsmodels.genmod.families import Binomial
+    from statsmodels.genmod.generalized_linear_model import GLM
+
+    model = GLM(job.y, np.column_stack([job.X, np.ones(len(job.y))]), family=Binomial())
+    models = [np.zeros(job.X.shape[1] + 1)]
+    for sigma in job.sigmas:  # L1_wt=0 takes a route that has no tolerance to pass
+        alpha = np.append(np.full(job.X.shape[1], sigma), 0)
+        models.append(model.fit_regularized(alpha=alpha, L1_wt=0, start_params=models[-1]).params)
+    return np.array(models[1:])
+
+
+def glmnet(job: Job, tol: float) -> tuple[np.ndarray, float]:
+    if not shutil.which("Rscript"):
+        raise ImportError("Rscript")
+    problem, answer = job.folder / "glmnet-problem", job.folder / "glmnet-answer"
+    np.concatenate([[*job.X.shape, len(job.sigmas), tol**2], job.sigmas, job.y, job.X.ravel("F")]).tofile(
+        problem
+    )
+    script = Path(__file__).with_name("glmnet.R")
+    finished = subprocess.run(
+        ["Rscript", script, problem, answer], capture_output=True, text=True, check=False
+    )
+    if finished.returncode:
+        raise (ImportError if "no package" in finished.stderr else RuntimeError)(finished.stderr)
+    numbers = np.fromfile(answer)
+    return numbers[1:].reshape(len(job.sigmas), -1), numbers[0]
+
+
+def adelie(job: Job, tol: float) -> np.ndarray:
+    import adelie as ad
+
+    state = ad.grpnet(
+        np.asfortranarray(job.X),
+        ad.glm.binomial(job.y),
+        alpha=0,
+        lmda_path=job.sigmas,
+        tol=tol**2,
+        irls_tol=tol**2,
+        early_exit=False,
+        progress_bar=False,
+        n_threads=os.cpu_count(),
+    )
+    return stack_models(state.betas.toarray(), state.intercepts)
+
+
+def python_loop(job: Job, tol: None) -> np.ndarray:
+    """The textbook method as it is usually first written: one sample at a time."""
+
+    def loss(w):
+        return sum(
+            math.log1p(math.exp((1 - 2 * y) * np.dot(w, x))) for x, y in zip(job.X, job.y, strict=True)
+        )
+
+    w, section = np.zeros(job.X.shape[1]), (math.sqrt(5) - 1) / 2
+    for _ in range(TEXTBOOK_STEPS):
+        uphill = np.zeros_like(w)
+        for x, y in zip(job.X, job.y, strict=True):
+            uphill += (1 - 2 * y) / (1 + math.exp((2 * y - 1) * np.dot(w, x))) * x
+        direction = -uphill / np.linalg.norm(uphill)
+        a, b = 0.0, 10.0
+        c, d = b - section * (b - a), a + section * (b - a)
+        at_c, at_d = loss(w + c * direction), loss(w + d * direction)
+        while b - a > 1e-5:
+            if at_c < at_d:
+                b, d, at_d, c = d, c, at_c, d - section * (d - a)
+                at_c = loss(w + c * direction)
+            else:
+                a, c, at_c, d = c, d, at_d, c + section * (b - c)
+                at_d = loss(w + d * direction)
+        w = w + (a + b) / 2 * direction
+    return stack_models(w, 0.0)
+
+
+def _warm_started(model, job: Job, penalty: Callable[[float], dict]) -> np.ndarray:
+    """Fit an estimator for each sigma in turn."""
+    models = []
+    for sigma in job.sigmas:
+        for name, value in {**penalty(sigma), "warm_start": True}.items():
+            setattr(model, name, value)
+        model.fit(job.X, job.y)
+        models.append(np.append(model.coef_, model.intercept_))
+    if job.task == "predict":
+        model.predict_proba(job.X)
+    return np.array(models)
+
+
+_EVERY_FIT = ("fit", "path", "cv", "predict", "process")
+
+# The likely fastest peers come first, since their time is the limit for the others.
+CONTESTANTS = {
+    "jlr": Contestant(jlr_function, (*_EVERY_FIT, "textbook"), has_tol=False, makes_folds=True),
+    "jlr estimator": Contestant(jlr_estimator, ("fit", "predict", "process"), has_tol=False),
+    **{
+        f"scikit-learn {solver}": Contestant(partial(scikit_learn, solver), _EVERY_FIT)
+        for solver in ("newton-cholesky", "lbfgs", "newton-cg", "liblinear", "sag", "saga")
+    },
+    **{
+        f"LogisticRegressionCV {solver}": Contestant(
+            partial(scikit_learn_cv, solver), ("cv",), makes_folds=True
+        )
+        for solver in ("newton-cholesky", "lbfgs")
+    },
+    "glum": Contestant(glum),
+    "glmnet": Contestant(glmnet),
+    "adelie": Contestant(adelie, python=os.environ.get("JLR_ADELIE_PYTHON")),
+    "skglm": Contestant(skglm),
+    "statsmodels": Contestant(statsmodels, has_tol=False),
+    "Python loop": Contestant(python_loop, ("textbook",), has_tol=False),
+}

@@ -1,0 +1,52 @@
+"""jlr's memory, and how its time grows with the rows."""
+
+import re
+import statistics
+import timeit
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from bench.workloads import synthetic
+
+_PROC = Path("/proc/self")
+
+
+def measure(scale: float, device: str | None) -> dict[str, float | None]:
+    import jlr
+
+    small, large = (synthetic(n_rows, 100, raw=True)(scale) for n_rows in (100_000, 1_000_000))
+    fit_small, fit_large = (partial(jlr.fit, *data, sigma=1e-5, device=device) for data in (small, large))
+
+    def path(n_sigmas: int) -> Callable:
+        return partial(jlr.fit_path, *small, np.geomspace(1, 1e-5, n_sigmas), device=device)
+
+    return {
+        "time for 1,000,000 rows over time for 100,000 (limit 12)": _seconds(fit_large) / _seconds(fit_small),
+        "peak memory of a fit, in copies of its 1,000,000 x 100 X (limit 1)": _peak(
+            fit_large, large[0].nbytes
+        ),
+        "peak memory of 32 sigmas on 100,000 x 100, in MB": _peak(path(32), 1e6),
+        "peak memory of 1,024 sigmas on the same, in MB": _peak(path(1024), 1e6),
+    }
+
+
+def _seconds(call: Callable) -> float:
+    return statistics.median(timeit.repeat(call, number=1, repeat=8)[1:])
+
+
+def _peak(call: Callable, unit: float) -> float | None:
+    """Return how far a warm call raises the resident memory. Only Linux can reset the peak."""
+    if not (_PROC / "clear_refs").exists():
+        return None
+
+    def read(field: str) -> int:
+        return 1024 * int(re.search(rf"{field}:\s*(\d+)", (_PROC / "status").read_text())[1])
+
+    call()
+    (_PROC / "clear_refs").write_text("5")
+    before = read("VmRSS")
+    call()
+    return (read("VmHWM") - before) / unit

@@ -1,0 +1,104 @@
+"""Races every contestant on one workload."""
+
+import json
+import math
+import os
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from bench.contestants import CONTESTANTS, scikit_learn
+from bench.job import N_FOLDS, Job, stack_models
+from bench.workloads import Workload
+
+ROOT = Path(__file__).parent.parent
+
+
+def race(
+    workload: Workload, names: list[str], scale: float, repeats: int, device: str | None, patience: float
+) -> dict:
+    """Return each contestant's report. A peer is stopped once it takes `patience` times the fastest one's time."""
+    X, y = workload.make(scale)
+    sigmas = np.array(workload.sigmas or [1 / len(y)])
+    reports: dict[str, dict] = {}
+    with tempfile.TemporaryDirectory() as temporary:
+        job = Job(X, y, sigmas, workload.task, workload.line_search, device, Path(temporary))
+        for name, array in {"X": X, "y": y, "sigmas": sigmas, **_best_objectives(job)}.items():
+            np.save(job.folder / f"{name}.npy", array)
+        for name in names:
+            if job.task in CONTESTANTS[name].tasks:
+                limit = patience * fastest_peer(reports)[1]
+                settings = {"task": job.task, "line_search": job.line_search, "device": device}
+                (job.folder / "settings.json").write_text(
+                    json.dumps({**settings, "repeats": repeats, "limit": limit})
+                )
+                reports[name] = _run_worker(name, job.folder, deadline=min(900, 20 + 8 * limit))
+    return {"title": workload.title, "shape": X.shape, "target": workload.target, "contestants": reports}
+
+
+def fastest_peer(reports: dict[str, dict]) -> tuple[str | None, float]:
+    times = {name: report["seconds"] for name, report in reports.items() if report["outcome"] == "ok"}
+    peers = [(name, seconds) for name, seconds in times.items() if not name.startswith("jlr")]
+    return min(peers, key=lambda peer: peer[1], default=(None, math.inf))
+
+
+def _best_objectives(job: Job) -> dict[str, np.ndarray]:
+    import jlr
+
+    def best(part: Job) -> np.ndarray:
+        polished = jlr.fit_path(part.X, part.y, part.sigmas, tol=1e-14, device="cpu")
+        candidates = [
+            scikit_learn("newton-cholesky", part, 1e-9),
+            stack_models(polished.coef, polished.intercept),
+        ]
+        return np.min([part.objectives(models) for models in candidates], axis=0)
+
+    if job.task == "textbook":
+        return {}
+    if job.task == "cv":
+        return {
+            "best": best(job),
+            "best-of-folds": np.stack([best(job.training_part(k)) for k in range(N_FOLDS)]),
+        }
+    return {"best": best(job)}
+
+
+def _run_worker(name: str, folder: Path, deadline: float) -> dict:
+    python = CONTESTANTS[name].python
+    if python is None:
+        return {"outcome": "missing", "detail": "it needs an environment of its own"}
+    # These pin OpenBLAS to older kernels, which would slow the peers.
+    environment = {k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
+    with subprocess.Popen(
+        [python, "-m", "bench.worker", folder, name],
+        cwd=ROOT,
+        env=environment,
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        start_new_session=True,  # so that a deadline also ends the R that it may have started
+    ) as worker:
+        try:
+            output, errors = worker.communicate(timeout=deadline)
+        except (subprocess.TimeoutExpired, KeyboardInterrupt) as stop:
+            os.killpg(worker.pid, signal.SIGKILL)
+            if isinstance(stop, KeyboardInterrupt):
+                raise
+            output, errors = worker.communicate()
+            last = _last_report(output)
+            return (
+                last
+                if last.get("outcome") == "ok"
+                else {**last, "outcome": "timed out", "deadline": deadline}
+            )
+    if worker.returncode:
+        return {**_last_report(output), "outcome": "failed", "detail": errors.strip()[-300:]}
+    return _last_report(output)
+
+
+def _last_report(output: str) -> dict:
+    lines = [line for line in output.splitlines() if line.startswith("{")]
+    return json.loads(lines[-1]) if lines else {}

@@ -1,0 +1,93 @@
+"""Times one contestant on one job, in a process of its own. It prints a line of JSON after every run."""
+
+import json
+import statistics
+import subprocess
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from bench.contestants import CONTESTANTS
+from bench.job import N_FOLDS, REQUIRED_GAP, Job
+
+TOLERANCES = [10 ** (-step / 2) for step in range(2, 25)]  # loosest first, in half decades
+
+
+def load(folder: Path) -> tuple[Job, dict]:
+    settings = json.loads((folder / "settings.json").read_text())
+    X, y, sigmas = (np.load(folder / f"{name}.npy") for name in ("X", "y", "sigmas"))
+    return Job(X, y, sigmas, settings["task"], settings["line_search"], settings["device"], folder), settings
+
+
+def timed(name: str, job: Job, tol: float | None) -> tuple[np.ndarray, float]:
+    contestant = CONTESTANTS[name]
+    if job.task == "cv" and not contestant.makes_folds:
+        # Neither slicing the folds nor scoring them nor a refit is counted, which favours the peer.
+        models, seconds = zip(
+            *(timed(name, job.training_part(fold), tol) for fold in range(N_FOLDS)), strict=True
+        )
+        return np.stack(models), sum(seconds)
+    start = time.perf_counter()
+    result = contestant.run(job, tol)
+    return result if isinstance(result, tuple) else (result, time.perf_counter() - start)
+
+
+def timed_process(name: str, job: Job, tol: float | None) -> float:
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "bench.worker", job.folder, name, json.dumps(tol)], check=True)
+    return time.perf_counter() - start
+
+
+def gap(job: Job, models: np.ndarray) -> float:
+    if job.task == "textbook":  # there is no optimum: equal step counts are compared
+        return 0.0
+    best = np.load(job.folder / ("best-of-folds.npy" if models.ndim == 3 else "best.npy"))
+    return float(np.nan_to_num(np.max(job.objectives(models) / best - 1), nan=np.inf))
+
+
+def race(name: str, folder: Path) -> None:
+    job, settings = load(folder)
+    report: dict = {}
+
+    def say(**news: object) -> None:
+        report.update(news)
+        print(json.dumps(report), flush=True)
+
+    for tol in TOLERANCES if CONTESTANTS[name].has_tol else [None]:
+        models, seconds = timed(name, job, tol)
+        is_first = not report
+        say(
+            outcome="slower",
+            tol=tol,
+            gap=gap(job, models),
+            first=report.get("first", seconds),
+            at_least=seconds,
+        )
+        if report["gap"] <= REQUIRED_GAP:
+            break
+        if not is_first and seconds > settings["limit"]:
+            return
+    else:
+        return say(outcome="failed")
+
+    times = []
+    while len(times) < settings["repeats"] and (len(times) < 3 or sum(times) < 10):
+        times.append(timed_process(name, job, tol) if job.task == "process" else timed(name, job, tol)[1])
+        say(outcome="ok", seconds=statistics.median(times), repeats=len(times))
+        if min(times) > settings["limit"]:
+            return
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    folder, name, *tol = sys.argv[1:]
+    try:
+        if tol:
+            timed(name, load(Path(folder))[0], json.loads(tol[0]))
+        else:
+            race(name, Path(folder))
+    except ImportError as error:
+        print(json.dumps({"outcome": "missing", "detail": str(error)}))

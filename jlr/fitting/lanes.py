@@ -11,8 +11,9 @@ from jlr.maths.arrays import Array
 from jlr.maths.design import DenseDesign
 from jlr.objective.point import Objective
 from jlr.solvers.axes import FOLD, SIGMA, Axes
-from jlr.solvers.loop import Method, Solution, solve
+from jlr.solvers.loop import Solution, solve
 from jlr.solvers.progress import Stopping
+from jlr.solvers.state import Method
 
 
 class Lanes(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 
 from jlr.maths.arrays import Array, is_traced
 from jlr.maths.design import Params
-from jlr.solvers.loop import History
+from jlr.solvers.state import History
 from jlr.solvers.status import Status
 
 

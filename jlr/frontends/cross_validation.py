@@ -70,9 +70,9 @@ def cross_validate(
 
         # Each fold's optimum is close to that of all rows. Where it is unique, the start leaves no trace.
         reusable = (whole.status == Status.CONVERGED) & (grid > 0) & (problem.penalty_factor > 0).all()
-        reusable &= settings.is_auto and settings.max_iter is None
+        reusable &= problem.may_start_warm
         statuses, gaps, scores = [path.status], [path.gap], []
-        size = problem.runner.plan(len(splits), len(grid)).n_folds
+        size, _ = problem.chunk_size(len(splits), len(grid))
         for first in range(0, len(splits), size):
             chunk = splits[first : first + size]
             weights = [_training_weight(problem, split) for split in chunk]
@@ -80,7 +80,7 @@ def cross_validate(
             start = namespace(reusable, weight).where(
                 reusable[:, None], whole.theta, problem.start(weight, len(grid))
             )
-            solution = problem.runner.solve(problem.folds(weight), grid, start)
+            solution = problem.solve_folds(problem.folds(weight), grid, start)
             for fold, split in enumerate(chunk):
                 statuses.append(solution.status[fold])
                 gaps.append(solution.gap[fold])

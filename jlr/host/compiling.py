@@ -7,9 +7,10 @@ import jax
 
 from jlr.maths.arrays import is_traced
 
-# JAX 0.10's newer CPU emitters take twice as long to compile the solver, and run it no faster.
-# Later versions have only those, and reject the option.
-_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # a preference: AVX-512 where it exists
+if jax.__version_info__ < (0, 11):
+    # The newer CPU emitters take twice as long to compile the solver. Later versions have no others.
+    _OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
 
 def compiled(function: Callable[..., Any], static: str) -> Callable[..., Any]:

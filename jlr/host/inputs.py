@@ -11,7 +11,6 @@ from jlr.maths.arrays import Array, is_traced, map_row_blocks, namespace
 from jlr.maths.design import Params
 from jlr.objective.plain import Rows
 
-
 _LARGEST = {np.dtype(kind): float(np.finfo(kind).max) for kind in (np.float32, np.float64)}
 
 

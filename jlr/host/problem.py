@@ -1,8 +1,8 @@
 """One call's data and options, checked, and fitted for any folds and sigmas."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from contextlib import contextmanager, nullcontext
+from functools import cached_property, partial
 from numbers import Integral
 from typing import Any
 
@@ -12,17 +12,21 @@ import numpy as np
 
 from jlr.fitting.grid import sigma_grid
 from jlr.fitting.results import Fit
+from jlr.fitting.schedule import solve_in_chunks
+from jlr.host.blas import single_threaded_blas
 from jlr.host.inputs import Checks, as_matrix, refuse_non_finite
 from jlr.host.options import Options
+from jlr.host.planning import chunk_size
 from jlr.host.precision import Precision, find_device
 from jlr.host.running import Folds, Runner
+from jlr.host.separation import FAR_LOGIT, is_quasi_separated
 from jlr.maths import sigmoid
 from jlr.maths.arrays import Array, is_traced, namespace
 from jlr.maths.design import Params, pack, unpack
 from jlr.maths.penalty import standardizing_variance
 from jlr.objective.plain import Rows, mean_loss
 from jlr.solvers.loop import Solution
-from jlr.solvers.progress import default_tol
+from jlr.solvers.progress import default_tol, promised_gap
 from jlr.solvers.status import Status
 
 _CHECKED_UP_FRONT = 1 << 18  # cells. In a larger X the solver meets a bad cell, which saves a pass.
@@ -54,7 +58,8 @@ class Problem:
     def open(cls, X: Any, y: Any, sigmas: Any, options: Options) -> Iterator["Problem"]:
         X = as_matrix(X)
         precision = Precision.of(X, (y, sigmas, options.arrays), options.dtype)
-        with precision.scope():
+        is_large = X.size > _CHECKED_UP_FRONT and not precision.traced
+        with precision.scope(), single_threaded_blas() if is_large else nullcontext():
             yield cls(X, y, options, precision)
 
     def sigmas(self, sigmas: Any) -> Array:
@@ -94,8 +99,56 @@ class Problem:
 
     def solve(self, sigmas: Array) -> Solution:
         """Fit all rows. The leading axis is sigma."""
-        solution = self.runner.solve(self.whole, sigmas, self.start(self.whole.weight, len(sigmas)))
+        solution = self.solve_folds(self.whole, sigmas, self.start(self.whole.weight, len(sigmas)))
         return jax.tree.map(lambda leaf: leaf[0], solution)
+
+    def solve_folds(self, folds: Folds, sigmas: Array, start: Array) -> Solution:
+        """Return lanes (f, s) for one chunk of folds. `start` broadcasts to (f, s, d + 1)."""
+        n_folds, n_sigmas = len(folds.weight), len(sigmas)
+        start = namespace(start).broadcast_to(start, (n_folds, n_sigmas, start.shape[-1]))
+        _, size = self.chunk_size(n_folds, n_sigmas)
+        solution = solve_in_chunks(
+            partial(self.runner.solve, folds), sigmas, start, size, self.may_start_warm
+        )
+        solution = self._allow_for_rounding(solution)
+        return solution if self.precision.traced else self._mark_quasi_separation(solution, folds, sigmas)
+
+    def chunk_size(self, n_folds: int, n_sigmas: int) -> tuple[int, int]:
+        return chunk_size(self.runner.shape, self.options, n_folds, n_sigmas)
+
+    @property
+    def may_start_warm(self) -> bool:
+        """Whether lanes may start from others. Someone who watches the iterations wants a lone fit's."""
+        options = self.options
+        return options.is_auto and options.max_iter is None and not (options.history or self.precision.traced)
+
+    def _allow_for_rounding(self, solution: Solution) -> Solution:
+        """Add to the gap what the returned precision costs, where large terms of the logits cancel."""
+        dtype, tol, xp = self.precision.dtype, self.runner.tol, namespace(solution.theta)
+        with np.errstate(all="ignore"):
+            terms = abs(solution.theta[..., :-1] * self.runner.columns.magnitude).sum(axis=-1)
+            rounding = (float(np.finfo(dtype).eps) * (1 + terms)) ** 2 / 32
+        allowed = xp.where(self.options.tol is not None and tol > 0, tol, promised_gap(dtype))
+        too_coarse = (solution.status == Status.CONVERGED.value) & (rounding > allowed)
+        status = xp.where(too_coarse, np.int32(Status.STALLED), solution.status)
+        return solution._replace(gap=xp.maximum(solution.gap, rounding), status=status)
+
+    def _mark_quasi_separation(self, solution: Solution, folds: Folds, sigmas: Array) -> Solution:
+        suspect = np.array((solution.largest_logit > FAR_LOGIT) & (solution.status != Status.SEPARATED.value))
+        if not suspect.any():
+            return solution
+        sigmas, factor = np.asarray(sigmas), np.asarray(self.penalty_factor)
+        for fold, lane in np.argwhere(suspect):
+            suspect[fold, lane] = is_quasi_separated(
+                unpack(solution.theta[fold, lane]),
+                self.data._replace(weight=folds.weight[fold]),
+                np.flatnonzero((sigmas[lane] == 0) | (factor == 0)),
+                self.options.fit_intercept,
+                np.asarray(self.runner.columns.shift),
+            )
+        xp = namespace(solution.theta)
+        status = xp.where(suspect, np.int32(Status.SEPARATED), solution.status)
+        return solution._replace(gap=xp.where(suspect, np.inf, solution.gap), status=status)
 
     def fit(self, sigmas: Array) -> Fit:
         return self.report(self.solve(sigmas), sigmas)

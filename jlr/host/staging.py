@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jlr.host.precision import callers_float
 from jlr.maths.arrays import Array, map_row_blocks, namespace
 from jlr.maths.design import BLOCK_ROWS, DenseDesign, blocked
 from jlr.objective.plain import Rows
@@ -20,32 +21,43 @@ def row_bucket(n_rows: int, n_columns: int) -> int:
     power_of_two = max(128, 1 << (n_rows - 1).bit_length())
     if power_of_two * (n_columns + 20) <= 1 << 19:
         return power_of_two
-    step = max(power_of_two // 16, BLOCK_ROWS if n_rows > BLOCK_ROWS else 32)
+    n_steps = 16 if n_rows * n_columns < 1 << 23 else 32  # on large data, padding costs as much as compiling
+    step = max(power_of_two // n_steps, BLOCK_ROWS if n_rows > BLOCK_ROWS else 32)
     return -(-n_rows // step) * step
 
 
-def sample_rows(data: Rows) -> Array:
-    """Return a few evenly spaced rows of X, with each column sorted."""
-    n_rows = len(data.y)
-    counted = data.weight > 0
-    candidates = np.flatnonzero(counted) if namespace(counted) is np and not counted.all() else None
-    n_candidates = n_rows if candidates is None else len(candidates)
-    rows = np.arange(_SAMPLE_ROWS) * n_candidates // _SAMPLE_ROWS
-    sample = data.X[rows if candidates is None else candidates[rows]]
-    return (
-        jnp.sort(sample, axis=0) if isinstance(sample, jax.Array) else np.sort(sample.astype(float), axis=0)
-    )
+class Columns(NamedTuple):
+    """What a few evenly spaced rows tell of the columns."""
 
-
-def column_shift(sample: Array) -> Array:
-    """Return the median of each column that lies far from 0, else 0.
+    shift: Array
+    """The median of each column that lies far from 0, else 0.
 
     Without it a timestamp keeps few digits of its variation and is collinear with the intercept. The
     median, unlike the mean, ignores outliers, and turns a constant column into exact zeros.
     """
-    lower, median, upper = (sample[len(sample) * quarter // 4] for quarter in (1, 2, 3))
-    with np.errstate(all="ignore"):
-        return namespace(sample).where(abs(median) > upper - lower, median, 0)
+    magnitude: Array
+    """The size of a typical cell."""
+    reach: Array
+    """The size of the largest cell, after the shift."""
+
+    @classmethod
+    def of(cls, data: Rows, centre: bool) -> "Columns":
+        n_rows, xp = len(data.y), namespace(data.X)
+        rows = np.arange(_SAMPLE_ROWS) * n_rows // _SAMPLE_ROWS
+        if namespace(data.weight) is np and data.weight.min() == 0:
+            counted = np.flatnonzero(data.weight)
+            rows = counted[rows * len(counted) // n_rows]
+        sample = xp.sort(data.X[rows].astype(np.float64 if xp is np else callers_float()), axis=0)
+        lower, median, upper = (sample[_SAMPLE_ROWS * quarter // 4] for quarter in (1, 2, 3))
+        with np.errstate(all="ignore"):
+            shift = xp.where(centre & (abs(median) > upper - lower), median, 0)
+            return cls(
+                shift, (abs(lower) + abs(upper)) / 2, xp.maximum(sample[-1] - shift, shift - sample[0])
+            )
+
+    def suit_float32(self) -> bool:
+        """Tell whether float32 holds the cells' squares, times a weight."""
+        return bool(((self.reach == 0) | ((self.reach > 1e-12) & (self.reach < 1e12))).all())
 
 
 def padded(values: Array, n_rows: int, dtype: np.dtype) -> Array:

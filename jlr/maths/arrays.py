@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 
 HIGHEST = jax.lax.Precision.HIGHEST  # without it, NVIDIA GPUs multiply float32 as TF32
 
-_CACHE_CELLS = 1 << 17
+_CACHE_CELLS = 1 << 19
 _MAX_THREADS = 8  # a pass over memory gains nothing from more
 
 
@@ -44,7 +44,7 @@ def map_row_blocks(function: Callable[[slice], Result], n_rows: int, row_cells: 
     """Apply a NumPy function to slices of rows that fit the cache, on all cores, in order."""
     size = max(1, _CACHE_CELLS // row_cells)
     blocks = [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
-    n_threads = min(os.cpu_count() or 1, _MAX_THREADS, max(1, len(blocks) // 4))
+    n_threads = min(os.cpu_count() or 1, _MAX_THREADS, max(1, len(blocks) // 2))
 
     def run_share(thread: int) -> list[Result]:
         share = blocks[thread * len(blocks) // n_threads : (thread + 1) * len(blocks) // n_threads]

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 
 from jlr.maths.arrays import HIGHEST, Array, matmul, namespace, row_sum
 
-
 BLOCK_ROWS = 512
 
 

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+import jax
+import numpy as np
+
 from jlr.maths.arrays import Array, matmul, namespace, sum_row_blocks
 
 
@@ -25,18 +28,27 @@ def ridge_terms(coef: Array, strength: Array) -> Array:
 
 def column_variance(X: Array, weight: Array) -> Array:
     """Return the weighted population variances, exactly 0 for constant columns. `weight` sums to 1."""
+    return _variance(X, weight) if namespace(X, weight) is np else _compiled_variance(X, weight)
+
+
+def _variance(X: Array, weight: Array) -> Array:
     xp = namespace(X, weight)
     mean = sum_row_blocks(lambda rows: matmul(weight[rows], X[rows]), X, weight)
 
     def moments(rows: slice) -> Array:
         deviation = X[rows] - mean
-        weighted = deviation * weight[rows, None]
+        if xp is np:
+            return np.stack([weight[rows] @ deviation, weight[rows] @ np.square(deviation, out=deviation)])
+        weighted = deviation * weight[:, None]  # XLA fuses these sums, but would store a product's operand
         return xp.stack([weighted.sum(axis=0), (weighted * deviation).sum(axis=0)])
 
     error_of_mean, mean_square = sum_row_blocks(moments, X, weight)
     variance = mean_square - error_of_mean**2
     # In a constant column, the rounding error of the mean is all the deviation there is.
     return xp.where(variance <= 0.01 * mean_square, 0, variance)
+
+
+_compiled_variance = jax.jit(_variance)
 
 
 def standardizing_variance(X: Array, weight: Array) -> Array:

@@ -1,6 +1,29 @@
 """The two-class row loss. Solvers know a model only through this module and its autodiff derivatives."""
 
+import jax
+import numpy as np
+
 from jlr.maths.arrays import Array, namespace
+
+
+@jax.custom_jvp
+def _series_log1p(x: jax.Array) -> jax.Array:
+    """Return log(1 + x) for x in [0, 1], to rounding error, as 2 atanh(s) with s = x / (2 + x) <= 1/3.
+
+    It is a few times faster than XLA's general log1p, which line searches would spend most of their time in.
+    """
+    s = x / (2 + x)
+    square, series = s * s, 0 * s
+    for power in range(33 if x.dtype == np.float64 else 15, 0, -2):
+        series = series * square + 2 / power
+    return s * series
+
+
+_series_log1p.defjvps(lambda tangent, _, x: tangent / (1 + x))
+
+
+def _log1p(x: Array) -> Array:
+    return _series_log1p(x) if isinstance(x, jax.Array) else np.log1p(x)
 
 
 def _side_and_odds(logits: Array) -> tuple[Array, Array]:
@@ -15,7 +38,7 @@ def _side_and_odds(logits: Array) -> tuple[Array, Array]:
 def row_loss(logits: Array, y: Array) -> Array:
     """Return -y log h - (1 - y) log(1 - h) for h = sigmoid(logits), as two terms that never cancel."""
     side, odds_against = _side_and_odds(logits)
-    return namespace(logits).log1p(odds_against) + (side - y) * logits
+    return _log1p(odds_against) + (side - y) * logits
 
 
 def probability(logits: Array) -> Array:

@@ -31,7 +31,8 @@ def certified_decrease(line: Line, rows: RowModel) -> jax.Array:
     pillar = (share_of_room * rows.copies > 0.5) & (leverage * rows.copies > 0.3)
     doubt = jnp.where((move > 0.5) | pillar, 1, jnp.where(share_of_room > 0.5, jnp.minimum(leverage, 1), 0))
     in_doubt = row_sum(jnp.where(assumed > 0, doubt, 0)) > 0.5
-    return jnp.where(in_doubt, jnp.inf, row_sum(row_gap) + objective.penalty(line.direction))
+    # A stale model's bound is loose by at least its staleness, so half of it still leaves the gap a margin.
+    return jnp.where(in_doubt, jnp.inf, (row_sum(row_gap) + objective.penalty(line.direction)) / 2)
 
 
 def is_blind(objective: Objective, point: Point, model: HessianModel, round_: Round) -> jax.Array:

@@ -31,6 +31,8 @@ class Direction:
 
     preconditioned: ClassVar[bool] = True
     """If so, the memory is cleared with each new preconditioner, and the columns' scales do not matter."""
+    is_scaled: ClassVar[bool] = False
+    """Whether a step of 1 is as good a first try as measuring the curvature along the line."""
 
     def initial_memory(self, theta: jax.Array) -> Any:
         return ()
@@ -53,6 +55,8 @@ class UnitGradient(Direction):
 
 @dataclass(frozen=True)
 class Newton(Direction):
+    is_scaled = True
+
     def propose(self, memory: Any, here: Iterate, objective: Objective) -> tuple[jax.Array, Any]:
         return here.newton, memory
 

@@ -38,11 +38,22 @@ class Stopping(NamedTuple):
         return (gap <= self.goal) | polished
 
 
-class Progress(NamedTuple):
-    gap: jax.Array
-    """The gap before the last step, certified where it was small."""
+class Reading(NamedTuple):
+    """How far a point is from the optimum, relatively."""
+
     estimate: jax.Array
-    """The same from the Hessian model alone."""
+    """By the Hessian model alone; NaN if the objective or its derivatives overflow."""
+    gap: jax.Array
+    """The same, but certified where it is small."""
+    escaping: jax.Array
+    """Whether the certificate failed on rows that are still on their way out."""
+
+
+class Progress(NamedTuple):
+    """The last reading, taken before the last step, and the trend."""
+
+    gap: jax.Array
+    estimate: jax.Array
     rate: jax.Array
     """The factor by which the estimate last shrank."""
     best: jax.Array
@@ -56,16 +67,16 @@ class Progress(NamedTuple):
         return cls(infinity, infinity, infinity, infinity, zero, zero)
 
     def update(
-        self, running: jax.Array, estimate: jax.Array, gap: jax.Array, old: Point, new: Point, step: jax.Array
+        self, running: jax.Array, reading: Reading, old: Point, new: Point, step: jax.Array
     ) -> "Progress":
         # Below the objective's rounding error, progress shows only in the gradient, or in an outlier's
         # logit as it escapes or comes to block the way. Outliers are given ten times as long.
         falls = new.value < old.value * (1 - 4 * old.eps)
-        escapes = jnp.isinf(gap) & jnp.isfinite(estimate) & (step > 0)
+        estimate, escapes = reading.estimate, reading.escaping & (step > 0)
         blocked = (step > 0) & (step < 0.02)
         busy = falls | (estimate < 0.9 * self.best)
         updated = Progress(
-            gap=gap,
+            gap=reading.gap,
             estimate=estimate,
             rate=jnp.where(jnp.isfinite(self.estimate), estimate / self.estimate, 1),
             best=jnp.where(falls, estimate, jnp.minimum(self.best, estimate)),

@@ -16,16 +16,22 @@ class Outlook(NamedTuple):
     settled: jax.Array
     """Nothing is left to gain above rounding error. A search would chase noise, without bound along
     collinear columns, so the lane takes a short Newton step on trust."""
+    first_step: jax.Array
     flatness: jax.Array
     """The share of the initial slope that is flat enough to stop at."""
 
     @classmethod
-    def of(cls, settled: jax.Array, escaping: jax.Array, n_iter: jax.Array) -> "Outlook":
+    def of(
+        cls, settled: jax.Array, first_step: jax.Array, escaping: jax.Array, n_iter: jax.Array
+    ) -> "Outlook":
         """`escaping` means that only rows on their way out still move, by 1 logit for each Newton step.
 
         Long steps speed them up, but overshoot all other directions, so they alternate with plain ones.
         """
-        return cls(settled, jnp.where(escaping, jnp.where(n_iter % 2 == 0, 1e-6, 0.9), _FLAT_ENOUGH))
+        first_step = jnp.where(settled, jnp.minimum(first_step, _LONGEST_TRUSTED_STEP), first_step)
+        return cls(
+            settled, first_step, jnp.where(escaping, jnp.where(n_iter % 2 == 0, 1e-6, 0.9), _FLAT_ENOUGH)
+        )
 
 
 Search: TypeAlias = Callable[[Line, Outlook], tuple[jax.Array, jax.Array]]
@@ -55,7 +61,7 @@ def textbook_golden(line: Line, outlook: Outlook) -> tuple[jax.Array, jax.Array]
 
 def bracketed_golden(line: Line, outlook: Outlook) -> tuple[jax.Array, jax.Array]:
     """Golden section on an interval that starts around Newton's step and grows to hold the minimum."""
-    settled, first = outlook.settled, _first_step(line, outlook)
+    settled, first = outlook.settled, outlook.first_step
     flat = outlook.flatness * line.initial_slope / 10
 
     def still_falls(bracket: tuple[jax.Array, jax.Array]) -> jax.Array:
@@ -109,15 +115,10 @@ def wolfe(line: Line, outlook: Outlook) -> tuple[jax.Array, jax.Array]:
 
     zero = jnp.zeros_like(initial_slope)
     start = _Wolfe(
-        _first_step(line, outlook), zero, origin.value, initial_slope, zero + jnp.inf, zero, zero, zero > 0
+        outlook.first_step, zero, origin.value, initial_slope, zero + jnp.inf, zero, zero, zero > 0
     )
     end = jax.lax.while_loop(lambda state: ~state.done, try_step, start)
     return end.lower, end.lower_value
-
-
-def _first_step(line: Line, outlook: Outlook) -> jax.Array:
-    step = line.newton_step()
-    return jnp.where(outlook.settled, jnp.minimum(step, _LONGEST_TRUSTED_STEP), step)
 
 
 def _secant(a: jax.Array, slope_a: jax.Array, b: jax.Array, slope_b: jax.Array) -> jax.Array:

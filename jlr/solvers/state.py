@@ -1,0 +1,72 @@
+"""What the loop is told, and what it carries."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jlr.maths.arrays import Array
+from jlr.objective.point import Point
+from jlr.solvers.axes import Axes
+from jlr.solvers.directions import Direction
+from jlr.solvers.preconditioners import Preconditioner
+from jlr.solvers.progress import Progress
+from jlr.solvers.searches import Search
+from jlr.solvers.status import RUNNING
+
+
+@dataclass(frozen=True)
+class Method:
+    """The static choices of a solver. Each distinct value compiles its own program."""
+
+    direction: Direction
+    search: Search
+    preconditioner: Preconditioner
+    round_length: int
+    """The fewest iterations that a Hessian model must serve to be worth its cost."""
+    patience: int | None
+    """How many iterations without progress make a stall; None for a method that may go uphill."""
+    shortest_step: float | None = None
+    """If set, the method ends on a step this short, and not on its gap or on separation."""
+    history_length: int = 0
+    provisional: bool = False
+    """The caller checks the result, and can go on in a higher precision: give up early if in doubt."""
+    data_eps: float = 0.0
+    """The precision of the caller's X, where that is coarser than the solver's."""
+    axes: Axes = field(default_factory=Axes)
+
+    @property
+    def stops_on_gap(self) -> bool:
+        return self.shortest_step is None
+
+
+class History(NamedTuple):
+    """One entry per iteration, taken after its step. A lane that ended early is padded with NaN."""
+
+    objective: Array
+    gradient_norm: Array
+    step: Array
+
+
+class State(NamedTuple):
+    point: Point
+    memory: Any
+    progress: Progress
+    n_iter: jax.Array
+    status: jax.Array
+    ending: jax.Array
+    """Why the lane takes no more steps. It becomes the status unless a last look finds a better one."""
+    history: History | None
+
+    @property
+    def running(self) -> jax.Array:
+        return self.status == RUNNING
+
+    @property
+    def last_look(self) -> jax.Array:
+        return self.ending != RUNNING
+
+    def finish(self, when: jax.Array, status: jax.Array | int) -> "State":
+        """Give a lane its status, unless it has one."""
+        return self._replace(status=jnp.where(self.running & when, jnp.int32(status), self.status))

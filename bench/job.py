@@ -38,7 +38,7 @@ class Job:
         return np.mean(np.logaddexp(0, logits) - self.y[rows] * logits, axis=1)
 
     def objectives(self, models: np.ndarray) -> np.ndarray:
-        """Return the objective of each model. Models of shape (folds, sigmas, d + 1) are those of the folds."""
+        """Return the objective of each model; with a leading axis over folds, on that fold's rows."""
         if models.ndim == 3:
             return np.stack([self.training_part(fold).objectives(part) for fold, part in enumerate(models)])
         return self.log_loss(models) + self.sigmas / 2 * np.sum(models[:, :-1] ** 2, axis=1)

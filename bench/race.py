@@ -20,7 +20,7 @@ ROOT = Path(__file__).parent.parent
 def race(
     workload: Workload, names: list[str], scale: float, repeats: int, device: str | None, patience: float
 ) -> dict:
-    """Return each contestant's report. A peer is stopped once it takes `patience` times the fastest one's time."""
+    """Return each contestant's report. A peer is stopped at `patience` times the fastest peer's time."""
     X, y = workload.make(scale)
     sigmas = np.array(workload.sigmas or [1 / len(y)])
     reports: dict[str, dict] = {}

@@ -21,7 +21,7 @@ class Workload:
     make: Maker
     target: float
     task: str = "fit"
-    """One of "fit", "path", "cv", "textbook", "predict" (fit, then predict) and "process" (import, then fit)."""
+    """One of "fit", "path", "cv", "textbook", "predict" (after a fit) and "process" (import and fit)."""
     sigmas: tuple[float, ...] | None = None
     """None for scikit-learn's default, C = 1."""
     line_search: str = "auto"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, NoReturn, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -50,7 +50,7 @@ def solve_lanes(
         return solve(objective, lane.theta, Stopping(tol, lane.max_iter), method)
 
     over_sigmas = _over(solve_lane, SIGMA, n_sigmas, Lanes(None, None, 0, 0, 0))
-    return _over(over_sigmas, FOLD, n_folds, Lanes(0, 0, None, 0, 0))(lanes)
+    return _without_derivative(_over(over_sigmas, FOLD, n_folds, Lanes(0, 0, None, 0, 0))(lanes))
 
 
 def _over(solver: _LaneSolver, name: str, size: int, in_axes: Lanes) -> _LaneSolver:
@@ -65,3 +65,16 @@ def _over(solver: _LaneSolver, name: str, size: int, in_axes: Lanes) -> _LaneSol
         return jax.tree.map(lambda leaf: leaf[None], solver(lane))
 
     return solve_alone
+
+
+@jax.custom_jvp
+def _without_derivative(solution: Solution) -> Solution:
+    return solution
+
+
+@_without_derivative.defjvp
+def _refuse_derivative(primals: object, tangents: object) -> NoReturn:
+    # Forward mode would run, and return the derivative of the iterations in place of the optimum's.
+    raise NotImplementedError(
+        "jlr cannot differentiate through a fit. Wrap its inputs in jax.lax.stop_gradient."
+    )

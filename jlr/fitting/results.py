@@ -23,7 +23,7 @@ class Fit:
     coef : array of shape (..., d)
     intercept, sigma, objective : arrays of shape (...)
     gap : array of shape (...)
-        An estimate of (F - F*) / F* that errs on the high side; inf where no optimum exists.
+        An estimate of (F - F*) / F*; inf where no optimum exists, or nothing bounds the gap.
     n_iter, status : integer arrays of shape (...)
         Compare `status` with `jlr.Status`.
     history : History or None

@@ -16,7 +16,7 @@ _LARGEST_GAIN = 20  # on the nodes' errors, beyond which the nearest node is the
 def solve_in_chunks(
     solve_chunk: Callable[[Array, Array], Solution], sigmas: Array, start: Array, size: int, warm: bool
 ) -> Solution:
-    """Call `solve_chunk(sigmas, start)` on `size` lanes at a time, and return lanes (f, s) in the given order.
+    """Call `solve_chunk(sigmas, start)` on `size` lanes at a time, and return all lanes in order.
 
     With `warm`, the first chunk is spread over the whole grid. The path is smooth in log sigma, so the other
     lanes start from an interpolation of how far those had to move, and need one or two iterations.

@@ -149,5 +149,6 @@ def _warn_of_undefined(scores: np.ndarray) -> None:
     if undefined.all():
         raise ValueError(f"The score is undefined in all folds: {cause}.")
     if undefined.any():
-        message = f"The score is undefined in {undefined.any(axis=1).sum()} of the folds, which are left out: {cause}."
+        count = undefined.any(axis=1).sum()
+        message = f"The score is undefined in {count} of the folds, which are left out: {cause}."
         warnings.warn(message, stacklevel=caller_level())

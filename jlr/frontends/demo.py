@@ -18,9 +18,7 @@ def show() -> None:
     held_out = np.arange(len(y)) % 5 == 0
     say = Console(highlight=False, soft_wrap=True).print
 
-    say(
-        f"[bold]Iris: {species[0]} or {species[1]}?[/] {len(y)} flowers, {X.shape[1]} raw measurements, no intercept"
-    )
+    say(f"[bold]Iris: {species[0]} or {species[1]}?[/] {len(y)} flowers, raw columns, no intercept")
     say(_gradient_check(X, y))
     say(_textbook_run(X, y))
     search = jlr.cross_validate(
@@ -58,13 +56,15 @@ def _textbook_run(X: np.ndarray, y: np.ndarray) -> str:
         warnings.simplefilter("ignore", jlr.ConvergenceWarning)
         warnings.simplefilter("ignore", jlr.SeparationWarning)
         runs = [jlr.fit(X, y, solver="gd", fit_intercept=False, max_iter=steps) for steps in _TEXTBOOK_STEPS]
-    return "\n".join([
+    lines = [
         _heading(2, "The textbook run:", "gradient descent, each step by golden-section search"),
         _header("steps", "loss"),
-        *(_row(int(run.n_iter), run.coef, f"{run.objective:<10.3g}{jlr.Status(run.status).name}") for run in runs),
-        "   A plane separates the species, so larger weights always lower the loss:",
-        "   no optimum exists, and the weights diverge.",
-    ])  # fmt: skip
+    ]
+    for run in runs:
+        lines.append(_row(int(run.n_iter), run.coef, f"{run.objective:<10.3g}{jlr.Status(run.status).name}"))
+    lines.append("   A plane separates the species, so larger weights always lower the loss:")
+    lines.append("   no optimum exists, and the weights diverge.")
+    return "\n".join(lines)
 
 
 def _sigma_grid(search: "jlr.CrossValidation", n_flowers: int) -> str:
@@ -83,7 +83,7 @@ def _evaluation(model: jlr.Fit, X: np.ndarray, y: np.ndarray, species: list[str]
     scores = {"precision": jlr.metrics.precision, "recall": jlr.metrics.recall, "F1": jlr.metrics.f1}
     notes = [f"{name:<10}{score(y, predicted):.3f}" for name, score in scores.items()]
     table = [("predicted:", species), *zip(species, jlr.metrics.confusion_matrix(y, predicted), strict=True)]
-    return "\n".join([
-        _heading(4, "Confusion matrix", f"of the chosen model, on the other {len(y)} flowers"),
-        *(f"   {name:>10}{a:>12}{b:>12}      {note}" for (name, (a, b)), note in zip(table, notes, strict=True)),
-    ])  # fmt: skip
+    lines = [_heading(4, "Confusion matrix", f"of the chosen model, on the other {len(y)} flowers")]
+    for (name, (left, right)), note in zip(table, notes, strict=True):
+        lines.append(f"   {name:>10}{left:>12}{right:>12}      {note}")
+    return "\n".join(lines)

@@ -45,7 +45,9 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
         As for `jlr.fit`, except that scikit-learn's names, "lbfgs" too, mean "auto".
     tol : float, optional
         As for `jlr.fit`, but never looser than its default, since scikit-learn's `tol` is on another scale.
-    l1_ratio, fit_intercept, standardize, penalty_factor, bounds, line_search, max_iter, history, dtype, device
+    l1_ratio, fit_intercept, standardize, penalty_factor, bounds
+        As for `jlr.fit`.
+    line_search, max_iter, history, dtype, device
         As for `jlr.fit`.
     penalty : "l2", "l1", "elasticnet" or None
         scikit-learn's older way to set `l1_ratio`, or with None to switch the penalty off.
@@ -122,8 +124,7 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
         try:
             result = self._fit(X, y, sample_weight, offset)
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__ = before
             raise
         self.coef_ = np.array(result.coef)[None]
         self.intercept_ = np.array(result.intercept)[None]

@@ -40,10 +40,7 @@ def make_splits(cv: Any, X: Array, y: Array, groups: Any, seed: int) -> list[Spl
         if groups is not None:
             raise ValueError("groups has no effect when cv already names the folds. Pass only one of them.")
         pairs = cv if hasattr(cv, "__array__") else list(cv)
-        if (
-            len(pairs)
-            and np.ndim(next(iter(pairs))[0] if isinstance(next(iter(pairs)), tuple | list) else 0) == 0
-        ):
+        if not isinstance(next(iter(pairs), None), tuple | list):
             return _by_id(np.asarray(pairs), n_rows)
     else:
         raise ValueError(

@@ -15,7 +15,7 @@ _LARGEST = {np.dtype(kind): float(np.finfo(kind).max) for kind in (np.float32, n
 
 
 def as_numbers(name: str, value: Any) -> Array:
-    """Return a real NumPy or JAX array, with no copy where the value already is one. Missing cells are NaN."""
+    """Return a real NumPy or JAX array, uncopied if the value already is one. Missing cells are NaN."""
     if hasattr(value, "nse") or hasattr(value, "tocsr"):
         raise TypeError(f"{name} is sparse, and jlr needs a dense array.")
     if isinstance(value, list | tuple) and value and isinstance(value[0], jax.Array):
@@ -31,7 +31,7 @@ def as_numbers(name: str, value: Any) -> Array:
 
 def _as_numpy(value: Any) -> np.ndarray:
     if isinstance(value, np.ma.MaskedArray):
-        return value.astype(float).filled(np.nan)
+        return np.ma.filled(value.astype(float), np.nan)
     if hasattr(value, "iloc"):  # pandas: NumPy would box each cell of mixed or nullable columns
         dtypes = set(value.dtypes) if value.ndim == 2 else {value.dtype}
         if any(dtype.kind in "cmM" for dtype in dtypes):

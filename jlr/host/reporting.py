@@ -12,6 +12,15 @@ from jlr.solvers.status import Status
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
+_MESSAGES = {
+    Status.SEPARATED: "The classes are separable, wholly or in part{where}: no finite optimum exists, and "
+    "some coefficients are arbitrarily large. A penalty (sigma > 0) gives a unique model.",
+    Status.MAX_ITER: "The solver reached max_iter{where}{distance}. Raise max_iter, or use solver='auto'.",
+    Status.STALLED: "The solver stalled short of tol{where}{distance}. Use float64 and solver='auto', or if "
+    "columns are nearly collinear, drop one or add a penalty.",
+}
+
+
 class ConvergenceWarning(UserWarning):
     """A fit ended before it reached `tol`."""
 
@@ -37,19 +46,12 @@ def warn_of(status: Array, gap: Array, category: type[Warning] = ConvergenceWarn
     status, gap = np.asarray(status), np.asarray(gap)
     if not status.any():
         return
-    for outcome in (Status.SEPARATED, Status.MAX_ITER, Status.STALLED):
+    for outcome, template in _MESSAGES.items():
         lanes = status == outcome
         if not lanes.any():
             continue
         where = f" in {lanes.sum()} of {lanes.size} fits" if lanes.size > 1 else ""
-        distance = f"The objective may be {gap[lanes].max():.1e} above its minimum, relatively."
-        message = {
-            Status.SEPARATED: f"The classes are separable{where}, so no finite optimum exists and the size of "
-            "the coefficients is arbitrary. A penalty (sigma > 0) gives a unique model.",
-            Status.MAX_ITER: f"The solver reached max_iter{where}. {distance} "
-            "Raise max_iter, or use solver='auto'.",
-            Status.STALLED: f"The solver stalled short of tol{where}. {distance} "
-            "Nearly collinear columns can cause this: add a penalty, or use float64 and solver='auto'.",
-        }[outcome]
+        distance = f", at a relative gap of {gap[lanes].max():.1e}" if np.isfinite(gap[lanes]).all() else ""
+        message = template.format(where=where, distance=distance)
         kind = SeparationWarning if outcome == Status.SEPARATED else category
         warnings.warn(message, kind, stacklevel=caller_level())

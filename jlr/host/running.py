@@ -102,10 +102,10 @@ class Runner:
             return attempt if (sound | (status == Status.SEPARATED)).all() else None
         if not sound.all():
             return None
-        exact = np.stack([
-            objective(unpack(theta), self.data._replace(weight=weight), ElasticNet(0, np.outer(sigmas, scale)))
-            for theta, weight, scale in zip(attempt.theta, *folds, strict=True)
-        ])  # fmt: skip
+        exact = np.empty(status.shape)
+        for fold, (weight, penalty_weight) in enumerate(zip(*folds, strict=True)):
+            penalty = ElasticNet(0, np.outer(sigmas, penalty_weight))
+            exact[fold] = objective(unpack(attempt.theta[fold]), self.data._replace(weight=weight), penalty)
         agrees = abs(exact - attempt.objective) <= _FLOAT32_DISAGREEMENT * exact
         return attempt._replace(objective=exact) if agrees.all() else None
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import ModuleType
 from typing import Any, TypeAlias, TypeVar
 
@@ -34,10 +35,21 @@ def matmul(a: Array, b: Array) -> Array:
     return a @ b if namespace(a, b) is np else jnp.matmul(a, b, precision=HIGHEST)
 
 
+def contract(subscripts: str, a: jax.Array, b: jax.Array) -> jax.Array:
+    """Return an einsum over the rows of the data, in full precision and on the fastest kernel."""
+    exact = partial(jnp.einsum, subscripts, precision=HIGHEST)
+    if jax.__version_info__ < (0, 11):
+        return exact(a, b)
+    # A CPU is exact either way, but asking for it makes newer JAX pick a kernel several times slower.
+    return jax.lax.platform_dependent(
+        a, b, cpu=partial(jnp.einsum, subscripts, precision="default"), default=exact
+    )
+
+
 def row_sum(values: jax.Array) -> jax.Array:
     """Add up one value per row, given in blocks of shape (b, m)."""
     # As a product, not a reduction: XLA's CPU backend vectorises the terms only when they feed a product.
-    return matmul(values, jnp.ones(values.shape[-1], values.dtype)).sum()
+    return contract("bm,m->b", values, jnp.ones(values.shape[-1], values.dtype)).sum()
 
 
 def map_row_blocks(function: Callable[[slice], Result], n_rows: int, row_cells: int) -> list[Result]:

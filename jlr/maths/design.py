@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jlr.maths.arrays import HIGHEST, Array, matmul, namespace, row_sum
+from jlr.maths.arrays import Array, contract, matmul, namespace, row_sum
 
 BLOCK_ROWS = 512
 
@@ -74,7 +74,7 @@ class DenseDesign(NamedTuple):
 
     def apply(self, theta: jax.Array) -> jax.Array:
         """Return [X, 1] theta."""
-        return blocked(jnp.einsum("d,nd->n", theta[:-1], self.X, precision=HIGHEST)) + self.ones * theta[-1]
+        return blocked(contract("d,nd->n", theta[:-1], self.X)) + self.ones * theta[-1]
 
     def apply_transpose(self, row_values: jax.Array) -> jax.Array:
         """Return [X, 1]' row_values."""
@@ -92,9 +92,10 @@ class DenseDesign(NamedTuple):
 
     def sizes(self) -> Sizes:
         columns = (self.X * self.X).mean(axis=0)
-        scale = jnp.where(columns > 0, 1 / columns, 0)
-        # In this order, or XLA would store X * X for reuse.
-        return Sizes(columns, blocked((self.X * scale * self.X).mean(axis=1)))
+        scale = jnp.where(columns > 0, jax.lax.rsqrt(columns * len(columns)), 0)
+        # Nothing may follow the sum, not even a reshape: XLA would then store the squares.
+        blocks = self.X.reshape(-1, min(len(self.X), BLOCK_ROWS), len(columns))
+        return Sizes(columns, jnp.square(blocks * scale).sum(axis=-1))
 
     def unshifted_gradient(self, gradient: jax.Array) -> jax.Array:
         """Return a gradient in the coordinates of the caller's columns."""
@@ -105,7 +106,7 @@ class DenseDesign(NamedTuple):
 def _transposed_product(row_values: jax.Array, X: jax.Array) -> jax.Array:
     size = math.gcd(len(X), 4 * BLOCK_ROWS)  # each block's product has a fixed cost
     values, blocks = row_values.reshape(-1, size), X.reshape(-1, size, X.shape[1])
-    return jnp.einsum("bm,bmd->bd", values, blocks, precision=HIGHEST).sum(axis=0)
+    return contract("bm,bmd->bd", values, blocks).sum(axis=0)
 
 
 @_transposed_product.def_vmap

@@ -56,4 +56,4 @@ def minimise(
             bracket = shrink(bracket)
     else:
         bracket = jax.lax.while_loop(is_wide, shrink, bracket)
-    return bracket.best
+    return bracket.best[()]

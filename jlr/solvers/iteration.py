@@ -10,7 +10,7 @@ from jlr.objective.point import Objective, Point
 from jlr.solvers.certificate import certified_decrease
 from jlr.solvers.directions import Iterate
 from jlr.solvers.preconditioners import HessianModel
-from jlr.solvers.progress import Reading, Stopping
+from jlr.solvers.progress import Reading, Stopping, promised_gap
 from jlr.solvers.searches import Outlook
 from jlr.solvers.state import History, Method, State
 from jlr.solvers.status import RUNNING, Status
@@ -50,7 +50,9 @@ def iterate(
     n_iter = state.n_iter + moves.astype(jnp.int32)
     ending = jnp.select([stalls, n_iter >= stopping.max_iter], [Status.STALLED, Status.MAX_ITER], RUNNING)
     history = _record(objective, state, point, step, moves)
-    return State(point, state.memory, progress, n_iter, state.status, ending.astype(jnp.int32), history)
+    return state._replace(
+        point=point, progress=progress, n_iter=n_iter, ending=ending.astype(jnp.int32), history=history
+    )
 
 
 def _aim_preconditioned(
@@ -103,7 +105,11 @@ def _read_gap(
 ) -> Reading:
     """Turn the decrease that the model promises into a gap, and certify it if it is small."""
     value = state.point.value
-    near = state.last_look | (decrease <= jnp.maximum(stopping.goal, state.point.eps) * value)
+    near = (
+        decrease
+        <= jnp.maximum(stopping.goal, jnp.where(state.last_look, promised_gap(value.dtype), state.point.eps))
+        * value
+    )
     certified = jax.lax.cond(
         method.axes.any(state.running & near),
         lambda: certified_decrease(newton_line(), model.rows),

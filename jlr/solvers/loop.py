@@ -15,7 +15,8 @@ from jlr.solvers.progress import Progress, Stopping
 from jlr.solvers.state import History, Method, State
 from jlr.solvers.status import RUNNING, Status
 
-_CRAWL_ROUNDS = 60
+_SLOW_ROUNDS = 8
+_HOPELESS_ROUNDS = 60
 
 
 class Solution(NamedTuple):
@@ -44,7 +45,7 @@ def solve(objective: Objective, theta: jax.Array, stopping: Stopping, method: Me
         state = _look_for_separation(objective, state, separable_below, method)
 
         n_blocked = axes.largest(jnp.where(state.running, state.progress.n_blocked, 0))
-        round_ = Round(n_round, n_blocked, state.running, axes, method.data_eps)
+        round_ = Round(n_round, n_blocked, state.running, state.sharp, axes, method.data_eps)
         model = method.preconditioner.build(objective, state.point, sizes, round_)
         if method.provisional:
             _, hidden = model.flattest_direction()
@@ -75,6 +76,7 @@ def _start(objective: Objective, theta: jax.Array, stopping: Stopping, method: M
         n_iter=jnp.int32(0),
         status=jnp.int32(RUNNING),
         ending=jnp.where(stopping.max_iter > 0, RUNNING, Status.MAX_ITER).astype(jnp.int32),
+        sharp=jnp.array(False),
         history=History(blank, blank, blank) if method.history_length else None,
     )
 
@@ -111,13 +113,17 @@ def _look_for_separation(
 
 
 def _doubt_if_blind(objective: Objective, model: HessianModel, state: State, round_: Round) -> State:
-    """Withdraw a claim of convergence, or end a long crawl, where the model cannot see every direction."""
-    crawls = state.running & (round_.number >= _CRAWL_ROUNDS)
-    suspect = crawls | (round_.running & (state.status == Status.CONVERGED))
-    blind = suspect & jax.lax.cond(
-        round_.axes.any(suspect),
+    """Where the model cannot see every direction, go on with a sharper one, or else give up."""
+    claims = round_.running & (state.status == Status.CONVERGED)
+    crawls = state.running & (round_.number >= jnp.where(state.sharp, _HOPELESS_ROUNDS, _SLOW_ROUNDS))
+    blind = (claims | crawls) & jax.lax.cond(
+        round_.axes.any(claims | crawls),
         lambda: is_blind(objective, state.point, model, round_),
         lambda: jnp.array(False),
     )
-    progress = state.progress._replace(gap=jnp.where(blind, jnp.inf, state.progress.gap))
-    return state._replace(progress=progress, status=jnp.where(blind, jnp.int32(Status.STALLED), state.status))
+    verdict = jnp.where(state.sharp, Status.STALLED, RUNNING).astype(jnp.int32)
+    return state._replace(
+        progress=state.progress._replace(gap=jnp.where(blind, jnp.inf, state.progress.gap)),
+        status=jnp.where(blind, verdict, state.status),
+        sharp=state.sharp | blind,
+    )

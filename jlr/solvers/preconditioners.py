@@ -14,6 +14,7 @@ from jlr.solvers import sampling
 from jlr.solvers.axes import SIGMA, Axes
 
 _JITTER_EPS = 16  # just above the rounding error of a unit-diagonal Gram matrix
+_CALM_JITTER = 1e-11  # rounding in the gradient, over the jitter, is how far duplicate columns drift apart
 
 
 class Round(NamedTuple):
@@ -22,6 +23,7 @@ class Round(NamedTuple):
     number: jax.Array
     n_blocked: jax.Array
     running: jax.Array
+    sharp: jax.Array
     axes: Axes
     data_eps: float
 
@@ -54,7 +56,7 @@ class Factored(NamedTuple):
         return direction, -(gradient * direction).sum() / 2
 
     def flattest_direction(self) -> tuple[jax.Array, jax.Array]:
-        """Return a flattest direction, by inverse iteration, and whether the jitter outweighs its curvature."""
+        """Return a flattest direction, by inverse iteration, and whether the jitter hides it."""
         direction = jnp.where(
             self.scale > 0, jnp.cos(jnp.arange(len(self.scale), dtype=self.scale.dtype) ** 2), 0
         )
@@ -123,8 +125,9 @@ def _factor(hessian: jax.Array, round_: Round) -> tuple[jax.Array, jax.Array, ja
         ), jitter
 
     # In float32 data collinear columns differ by rounding, which float64 must not fit as a feature.
-    first_jitter = max(round_.data_eps / 10, _JITTER_EPS * float(jnp.finfo(scale.dtype).eps))
-    untried = jnp.full_like(hessian, jnp.nan), jnp.full((), first_jitter / 8, scale.dtype)
+    least = max(round_.data_eps / 10, _JITTER_EPS * float(jnp.finfo(scale.dtype).eps))
+    first_jitter = jnp.where(round_.sharp, least, max(least, _CALM_JITTER)).astype(scale.dtype)
+    untried = jnp.full_like(hessian, jnp.nan), first_jitter / 8
     lower, jitter = jax.lax.while_loop(lambda attempt: round_.axes.any(failed(attempt)), retry, untried)
     return lower, scale, jitter
 

@@ -57,6 +57,8 @@ class State(NamedTuple):
     status: jax.Array
     ending: jax.Array
     """Why the lane takes no more steps. It becomes the status unless a last look finds a better one."""
+    sharp: jax.Array
+    """Whether the lane needs the least jitter that factors, to see between nearly collinear columns."""
     history: History | None
 
     @property

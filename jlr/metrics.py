@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from jlr.host.inputs import Checks, as_numbers
 from jlr.host.labels import as_labels, encode
-from jlr.host.precision import callers_float
+from jlr.host.precision import callers_float, standard_promotion
 from jlr.maths import scores
 from jlr.maths.arrays import Array, is_traced, namespace
 
@@ -33,6 +33,7 @@ __all__ = [
 ]
 
 
+@standard_promotion()
 def accuracy(y: ArrayLike, prediction: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Array:
     """Return the share of rows whose predicted label is right."""
     (truth, predicted), _ = encode({"y": y, "prediction": prediction}, None)
@@ -46,6 +47,7 @@ def error_rate(y: ArrayLike, prediction: ArrayLike, *, sample_weight: ArrayLike 
     return 1 - accuracy(y, prediction, sample_weight=sample_weight)
 
 
+@standard_promotion()
 def confusion_matrix(
     y: ArrayLike,
     prediction: ArrayLike,
@@ -68,6 +70,7 @@ def confusion_matrix(
 
 
 def _per_class_metric(formula: Callable[[Array], Array], meaning: str) -> Callable[..., Array]:
+    @standard_promotion()
     def metric(
         y: ArrayLike,
         prediction: ArrayLike,
@@ -93,6 +96,7 @@ recall = _per_class_metric(scores.recall, "the share of a class's rows that are 
 f1 = _per_class_metric(scores.f1, "the harmonic mean of precision and recall")
 
 
+@standard_promotion()
 def log_loss(y: ArrayLike, prediction: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Array:
     """Return the mean of -log(the true class's probability), for probabilities of shape (n,) or (n, k)."""
     truth, probability, weight = _probabilities(y, prediction, sample_weight, least=0, most=1)
@@ -103,6 +107,7 @@ def log_loss(y: ArrayLike, prediction: ArrayLike, *, sample_weight: ArrayLike | 
     )
 
 
+@standard_promotion()
 def brier(y: ArrayLike, prediction: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Array:
     """Return the mean squared error of the probabilities, summed over the classes if more than two."""
     truth, probability, weight = _probabilities(y, prediction, sample_weight, least=0, most=1)
@@ -111,6 +116,7 @@ def brier(y: ArrayLike, prediction: ArrayLike, *, sample_weight: ArrayLike | Non
 
 
 def _ranking_metric(formula: Callable[[Array, Array, Array], Array]) -> Callable[..., Array]:
+    @standard_promotion()
     def metric(
         y: ArrayLike,
         prediction: ArrayLike,

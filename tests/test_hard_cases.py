@@ -111,6 +111,15 @@ def test_nearly_collinear_columns_give_up_their_difference(difference):
     assert_allclose(fit.objective, 0.402691, atol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_raw_powers_of_a_column(dtype):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, (500, 1))
+    powers, labels = (x ** np.arange(1, 8)).astype(dtype), rng.logistic(size=500) < 3 * np.sin(x[:, 0])
+    fit = jlr.fit(powers, labels, sigma=0.002)
+    assert reference.gap(fit, powers, labels.astype(float), sigma=0.002) < 1e-6
+
+
 def test_collinearity_beyond_the_precision_is_not_called_converged():
     columns = np.column_stack([X[:, 0], X[:, 0] + 1e-10 * X[:, 1]])
     with pytest.warns(jlr.ConvergenceWarning, match="collinear"):

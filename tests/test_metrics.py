@@ -95,6 +95,7 @@ def test_traced_labels_out_of_range_give_nan():
         (metrics.accuracy, [0, 1], [0], "differ in length"),
         (metrics.accuracy, [0, 1], ["0", "1"], "mix text and numbers"),
         (metrics.f1, [], [], "non-empty"),
+        (metrics.f1, [-1, 1], [False, True], "coded -1 and 1"),
         (metrics.f1, [0, np.nan], [0, 1], "nan"),
         (metrics.log_loss, [0, 1], [0.5, 1.5], r"\[0, 1\]"),
         (metrics.log_loss, [0, 1, 2], [0.5, 0.5, 0.5], "3 distinct labels"),

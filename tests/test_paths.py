@@ -144,7 +144,11 @@ def test_the_choice_of_sigma():
 
 def test_functions_as_scorers():
     expected = jlr.cross_validate(X, y, SIGMAS).scores
-    for scoring in (jlr.metrics.log_loss, lambda truth, probability: -sk.log_loss(truth, probability)):
+    for scoring in (
+        jlr.metrics.log_loss,
+        sk.log_loss,
+        lambda truth, probability: -sk.log_loss(truth, probability),
+    ):
         assert_allclose(jlr.cross_validate(X, y, SIGMAS, scoring=scoring).scores, expected)
 
 

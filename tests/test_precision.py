@@ -127,6 +127,16 @@ def test_derivatives_through_a_fit_are_refused(x64):
         jax.jvp(lambda sigma: jlr.fit(X, y, sigma=sigma).coef, (0.1,), (1.0,))
 
 
+def test_the_callers_strict_promotion_rules_do_not_reach_inside():
+    columns, labels = jnp.float32(X), jnp.int32(y)
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        fit = jax.jit(lambda X, y: jlr.fit(X, y, sigma=0.1, standardize=True))(columns, labels)
+        value = jlr.loss(fit, columns, labels, sigma=0.1, standardize=True)
+        area = jlr.metrics.roc_auc(labels, jlr.predict_proba(fit, columns))
+    assert_allclose(value, jlr.fit(X, y, sigma=0.1, standardize=True).objective, rtol=1e-5)
+    assert area > 0.8
+
+
 def test_devices():
     cpu = jax.devices("cpu")[0]
     assert all(jlr.fit(X, y, device=device).converged for device in ("cpu", cpu, [cpu]))

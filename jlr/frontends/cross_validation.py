@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jlr import metrics
 from jlr.fitting.results import CrossValidation
 from jlr.fitting.selection import SCORERS, Scorer, choose
 from jlr.host.folds import Split, make_splits
@@ -21,9 +20,11 @@ from jlr.solvers.status import Status
 
 _SCORED_CELLS = 1 << 22  # lanes x held-out rows at a time
 _METRIC_NAMES = {
-    metrics.log_loss: "neg_log_loss",
-    metrics.brier: "neg_brier_score",
-    metrics.error_rate: "accuracy",
+    "log_loss": "neg_log_loss",
+    "brier": "neg_brier_score",
+    "brier_score_loss": "neg_brier_score",
+    "error_rate": "accuracy",
+    "zero_one_loss": "accuracy",
 }
 
 
@@ -98,8 +99,13 @@ def cross_validate(
 
 
 def _scorer(scoring: Any, weighted: bool) -> Scorer:
-    if callable(scoring) and getattr(scoring, "__module__", None) == metrics.__name__:
-        scoring = _METRIC_NAMES.get(scoring, scoring.__name__)  # these want labels, or are better when lower
+    if hasattr(scoring, "_score_func"):
+        raise ValueError("scoring takes a scorer's name, such as 'roc_auc', and not the scorer object.")
+    if callable(scoring) and getattr(scoring, "__module__", "").startswith(
+        ("jlr.metrics", "sklearn.metrics")
+    ):
+        # As plain functions, some of these want labels, and some would choose the worst model.
+        scoring = _METRIC_NAMES.get(scoring.__name__, scoring.__name__.removesuffix("_score"))
     if not callable(scoring):
         if scoring not in SCORERS:
             raise ValueError(f"scoring must be a function or one of {', '.join(SCORERS)}, not {scoring!r}.")

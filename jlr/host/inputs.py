@@ -47,7 +47,7 @@ def as_matrix(X: Any) -> Array:
     if X.size == 0:
         raise ValueError(f"X is empty: its shape is {X.shape}, and it needs at least one row and one column.")
     if X.ndim != 2:
-        hint = " For a single column, use X.reshape(-1, 1)." if X.ndim == 1 else ""
+        hint = " Use X.reshape(-1, 1) for one column, or (1, -1) for one row." if X.ndim == 1 else ""
         raise ValueError(f"X must have shape (rows, columns), but its shape is {X.shape}.{hint}")
     return X
 
@@ -168,5 +168,7 @@ class Checks:
             )
         coef = self.numbers(f"{name}.coef", pair[0], None)
         if coef.shape[-1:] != (n_columns,) or (coef.ndim > 1 and not lanes):
-            raise ValueError(f"X has {n_columns} columns, but {name}.coef has shape {coef.shape}.")
+            raise ValueError(
+                f"X has {n_columns} columns, so {name}.coef needs shape ({n_columns},), not {coef.shape}."
+            )
         return Params(coef, self.numbers(f"{name}.intercept", pair[1], coef.shape[:-1]))

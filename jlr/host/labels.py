@@ -26,6 +26,8 @@ def encode(named: dict[str, Any], n_classes: int | None) -> tuple[list[Array], i
     if is_traced(*arrays):
         return arrays, n_classes or 2
     found = [_distinct(name, array) for name, array in zip(named, arrays, strict=True)]
+    if sorted(labels.tolist() for labels in found if labels.dtype.kind in "biuf") == [[-1, 1], [0, 1]]:
+        raise ValueError("One of y and prediction is coded -1 and 1, and the other 0 and 1.")
     classes = _classes(
         set().union(*(labels.tolist() for labels in found)), next(iter(named.values())), n_classes
     )

@@ -22,6 +22,13 @@ def callers_float() -> np.dtype:
     return FLOAT64 if jax.enable_x64.value else FLOAT32
 
 
+@contextmanager
+def standard_promotion() -> Iterator[None]:
+    """Lift the caller's lint-like JAX settings, which are meant for the caller's own code."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
+
+
 @dataclass(frozen=True)
 class Precision:
     """How a call computes, and what kind of arrays it returns."""
@@ -47,11 +54,12 @@ class Precision:
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        if self.traced:
-            yield
-        else:  # constants inside someone's jit are computed now, not staged into it
-            with jax.core.eval_context(), jax.enable_x64(True):
+        with standard_promotion():
+            if self.traced:
                 yield
+            else:  # constants inside someone's jit are computed now, not staged into it
+                with jax.core.eval_context(), jax.enable_x64(True):
+                    yield
 
     def output(self, value: Array) -> Array:
         """Return a result as the caller gets it. Call it inside `scope`."""

@@ -16,8 +16,8 @@ _MESSAGES = {
     Status.SEPARATED: "The classes are separable, wholly or in part{where}: no finite optimum exists, and "
     "some coefficients are arbitrarily large. A penalty (sigma > 0) gives a unique model.",
     Status.MAX_ITER: "The solver reached max_iter{where}{distance}. Raise max_iter, or use solver='auto'.",
-    Status.STALLED: "The solver stalled short of tol{where}{distance}. Use float64 and solver='auto', or if "
-    "columns are nearly collinear, drop one or add a penalty.",
+    Status.STALLED: "The solver stalled short of tol{where}{distance}. Usual causes are nearly collinear "
+    "columns (drop one, or use standardize=True with sigma > 0), float32, and solver='gd' on raw columns.",
 }
 
 

@@ -31,8 +31,7 @@ def certified_decrease(line: Line, rows: RowModel) -> jax.Array:
     pillar = (share_of_room * rows.copies > 0.5) & (leverage * rows.copies > 0.3)
     doubt = jnp.where((move > 0.5) | pillar, 1, jnp.where(share_of_room > 0.5, jnp.minimum(leverage, 1), 0))
     in_doubt = row_sum(jnp.where(assumed > 0, doubt, 0)) > 0.5
-    # A stale model's bound is loose by at least its staleness, so half of it still leaves the gap a margin.
-    return jnp.where(in_doubt, jnp.inf, (row_sum(row_gap) + objective.penalty(line.direction)) / 2)
+    return jnp.where(in_doubt, jnp.inf, row_sum(row_gap) + objective.penalty(line.direction))
 
 
 def is_blind(objective: Objective, point: Point, model: HessianModel, round_: Round) -> jax.Array:
@@ -45,6 +44,6 @@ def is_blind(objective: Objective, point: Point, model: HessianModel, round_: Ro
     def is_real() -> jax.Array:
         move = objective.design.apply(direction)
         curvature = objective.mean(objective.curvature(point) * move * move)
-        return hidden & (curvature > max(15 * point.eps, 15 * round_.data_eps, 1e-12) ** 2)
+        return hidden & (curvature > max(15 * point.eps, 3 * round_.data_eps, 1e-12) ** 2)
 
     return jax.lax.cond(round_.axes.any(hidden), is_real, lambda: hidden)

@@ -124,9 +124,10 @@ def _factor(hessian: jax.Array, round_: Round) -> tuple[jax.Array, jax.Array, ja
             jnp.where(identity, 1 + jitter, scaled).T, symmetrize_input=False
         ), jitter
 
+    least = _JITTER_EPS * float(jnp.finfo(scale.dtype).eps)
     # In float32 data collinear columns differ by rounding, which float64 must not fit as a feature.
-    least = max(round_.data_eps / 10, _JITTER_EPS * float(jnp.finfo(scale.dtype).eps))
-    first_jitter = jnp.where(round_.sharp, least, max(least, _CALM_JITTER)).astype(scale.dtype)
+    calm = max(least, _CALM_JITTER, round_.data_eps / 10)
+    first_jitter = jnp.where(round_.sharp, least, calm).astype(scale.dtype)
     untried = jnp.full_like(hessian, jnp.nan), first_jitter / 8
     lower, jitter = jax.lax.while_loop(lambda attempt: round_.axes.any(failed(attempt)), retry, untried)
     return lower, scale, jitter

@@ -14,6 +14,7 @@ from bench.contestants import CONTESTANTS
 from bench.job import N_FOLDS, REQUIRED_GAP, Job
 
 TOLERANCES = [10 ** (-step / 2) for step in range(2, 25)]  # loosest first, in half decades
+START_UP_SECONDS = 8  # a first call may import and compile
 
 
 def load(folder: Path) -> tuple[Job, dict]:
@@ -22,14 +23,15 @@ def load(folder: Path) -> tuple[Job, dict]:
     return Job(X, y, sigmas, settings["task"], settings["line_search"], settings["device"], folder), settings
 
 
-def timed(name: str, job: Job, tol: float | None) -> tuple[np.ndarray, float]:
+def timed(name: str, job: Job, tol: float | None, limit: float = np.inf) -> tuple[np.ndarray, float]:
+    """Return the models and the seconds. A loop over folds gives up once it is past the limit."""
     contestant = CONTESTANTS[name]
     if job.task == "cv" and not contestant.makes_folds:
         # Neither slicing the folds nor scoring them nor a refit is counted, which favours the peer.
-        models, seconds = zip(
-            *(timed(name, job.training_part(fold), tol) for fold in range(N_FOLDS)), strict=True
-        )
-        return np.stack(models), sum(seconds)
+        runs: list[tuple[np.ndarray, float]] = []
+        while len(runs) < N_FOLDS and sum(seconds for _, seconds in runs) <= limit:
+            runs.append(timed(name, job.training_part(len(runs)), tol))
+        return np.stack([models for models, _ in runs]), sum(seconds for _, seconds in runs)
     start = time.perf_counter()
     result = contestant.run(job, tol)
     return result if isinstance(result, tuple) else (result, time.perf_counter() - start)
@@ -45,6 +47,8 @@ def gap(job: Job, models: np.ndarray) -> float:
     if job.task == "textbook":  # there is no optimum: equal step counts are compared
         return 0.0
     best = np.load(job.folder / ("best-of-folds.npy" if models.ndim == 3 else "best.npy"))
+    if len(models) != len(best):  # some folds or sigmas were not reached
+        return np.inf
     return float(np.nan_to_num(np.max(job.objectives(models) / best - 1), nan=np.inf))
 
 
@@ -57,8 +61,8 @@ def race(name: str, folder: Path) -> None:
         print(json.dumps(report), flush=True)
 
     for tol in TOLERANCES if CONTESTANTS[name].has_tol else [None]:
-        models, seconds = timed(name, job, tol)
-        is_first = not report
+        limit = settings["limit"] + (0 if report else START_UP_SECONDS)
+        models, seconds = timed(name, job, tol, limit)
         say(
             outcome="slower",
             tol=tol,
@@ -68,7 +72,7 @@ def race(name: str, folder: Path) -> None:
         )
         if report["gap"] <= REQUIRED_GAP:
             break
-        if not is_first and seconds > settings["limit"]:
+        if seconds > limit:
             return
     else:
         return say(outcome="failed")

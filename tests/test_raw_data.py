@@ -50,6 +50,12 @@ def test_data_large_enough_for_float32_steps_and_a_sampled_hessian(make, seed, s
     assert_optimal(fit_quietly(X, y, sigma=sigma), X, y, sigma=sigma)
 
 
+@pytest.mark.parametrize(("seed", "solver"), [(22, "lbfgs"), (102, "auto")])
+def test_outliers_that_a_sample_misses_or_inflates_leave_the_margin_whole(seed, solver):
+    X, y = problems.outliers(20_000, 12, np.random.default_rng(seed))
+    assert reference.gap(jlr.fit(X, y, sigma=0.01, solver=solver), X, y, sigma=0.01) < 3e-7
+
+
 @each_kind
 def test_lanes_that_share_a_hessian_and_start_from_each_other(make):
     X, y = make(20_000, 12, np.random.default_rng(0))

@@ -138,7 +138,8 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         X = self._validated(X, reset=True)
-        y = column_or_1d(y, warn=True)
+        if type(y) is not np.ndarray or y.ndim != 1:
+            y = column_or_1d(y, warn=True)
         if len(y) != len(X):
             raise ValueError(f"X and y have inconsistent numbers of samples: {len(X)} and {len(y)}.")
         self.classes_ = _two_classes(y)
@@ -167,10 +168,11 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
         return fit_quietly(X, positive, self.sigma_, options)
 
     def _validated(self, X: Any, reset: bool) -> Array:
-        # jlr finds NaN and infinity without a pass of its own, and a JAX array stays on its device.
-        if isinstance(X, jax.Array):
+        # A plain float matrix needs no converting, and a JAX array stays on its device.
+        is_plain = type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype.kind == "f"
+        if is_plain or isinstance(X, jax.Array):
             return validate_data(self, X, reset=reset, skip_check_array=True)
-        return validate_data(self, X, reset=reset, ensure_all_finite=False)
+        return validate_data(self, X, reset=reset, ensure_all_finite=False)  # jlr needs no pass for that
 
     def _row_weights(self, y: np.ndarray, positive: np.ndarray, sample_weight: Any) -> np.ndarray | None:
         if sample_weight is None and self.class_weight is None:
@@ -240,7 +242,8 @@ def _two_classes(y: np.ndarray) -> np.ndarray:
         raise ValueError("y has missing labels, or mixes text and numbers.") from None
     if classes.dtype.kind == "f" and not np.isfinite(classes).all():
         raise ValueError("y contains NaN or infinity.")
-    check_classification_targets(classes[:20])  # more would look like a regression target
+    if classes.dtype.kind in "Oc" or (classes.dtype.kind == "f" and (classes % 1).any()):
+        check_classification_targets(y)
     if len(classes) > 2:
         raise ValueError(f"Only binary classification is supported, but y has {len(classes)} classes.")
     if len(classes) < 2:

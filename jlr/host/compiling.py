@@ -1,25 +1,20 @@
-"""Compiling a function once for direct calls, and once for use inside the caller's transformations."""
+"""The compiled solver, with the compiler options that suit each use."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import jax
 
-from jlr.maths.arrays import is_traced
-
-_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # a preference: AVX-512 where it exists
-if jax.__version_info__ < (0, 11):
-    # The newer CPU emitters take twice as long to compile the solver. Later versions have no others.
-    _OPTIONS["xla_cpu_use_fusion_emitters"] = False
+from jlr.fitting.lanes import solve_lanes
+from jlr.solvers.loop import Solution
 
 
-def compiled(function: Callable[..., Any], static: str) -> Callable[..., Any]:
+@cache
+def compiled_solver(traced: bool, compile_quickly: bool) -> Callable[..., Solution]:
+    """Return `solve_lanes` under jit. `compile_quickly` trades element-wise speed for the first call's."""
+    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # a preference: AVX-512 where it exists
+    if compile_quickly and jax.__version_info__ < (0, 11):  # later versions have only the newer emitters
+        options["xla_cpu_use_fusion_emitters"] = False
     # Only an outermost jit may carry compiler options.
-    nested = jax.jit(function, static_argnames=static)
-    outermost = jax.jit(function, static_argnames=static, compiler_options=_OPTIONS)
-
-    def call(*arguments: Any, **static_argument: Any) -> Any:
-        traced = is_traced(*jax.tree.leaves(arguments))
-        return (nested if traced else outermost)(*arguments, **static_argument)
-
-    return call
+    return jax.jit(solve_lanes, static_argnames="method", compiler_options=None if traced else options)

@@ -43,6 +43,10 @@ class Shape:
     def gram_row_cost(self) -> float:
         return 0.0045 * self.n_columns**2 + 0.7 * self.n_columns + 20
 
+    def is_row_bound(self, n_sigmas: int) -> bool:
+        """Tell whether work on the logits, and not passes over X or overheads, takes much of the time."""
+        return not self.is_small and (n_sigmas > 1 or self.n_columns < 64)
+
     def iteration_cost(self, n_sigmas: int) -> float:
         return self.n_rows * (self.n_columns * max(0.2, 0.02 * n_sigmas) + 4 * n_sigmas)
 

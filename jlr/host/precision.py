@@ -37,20 +37,27 @@ class Precision:
     forced: bool
     jax_out: bool
     traced: bool
+    device: Any
+    """Where the work is done and JAX results are put; None leaves that to JAX."""
 
     @classmethod
-    def of(cls, X: Array, others: object, dtype: DTypeLike | None) -> "Precision":
-        """Apply the rules to X, a pytree of the call's other arrays, and its `dtype=`."""
-        inputs = [
-            X,
-            *jax.tree.leaves(others, is_leaf=lambda node: isinstance(node, list) and len(node) > 1000),
-        ]
+    def of(cls, X: Array, others: object, dtype: DTypeLike | None, device: Any = None) -> "Precision":
+        """Apply the rules to X, a pytree of the call's other arrays, and its options."""
+        inputs = [X, *jax.tree.leaves(others)]
         jax_out, traced = namespace(*inputs) is jnp, is_traced(*inputs)
         narrow = jnp.issubdtype(X.dtype, jnp.floating) and X.dtype.itemsize <= 4
         wanted = _checked_dtype(dtype) if dtype is not None else FLOAT32 if narrow else FLOAT64
         if wanted == FLOAT64 and jax_out and callers_float() == FLOAT32:
             wanted = _without_x64(X, forced=dtype is not None, traced=traced)
-        return cls(wanted, dtype is not None, jax_out, traced)
+        if (
+            device is None
+            and isinstance(X, jax.Array)
+            and not traced
+            and X.committed
+            and len(X.devices()) == 1
+        ):
+            (device,) = X.devices()
+        return cls(wanted, dtype is not None, jax_out, traced, _find_device(device))
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -63,9 +70,8 @@ class Precision:
 
     def output(self, value: Array) -> Array:
         """Return a result as the caller gets it. Call it inside `scope`."""
-        xp = jnp if self.jax_out else np
-        array = xp.array(value, self.dtype if value.dtype.kind == "f" else None)
-        return array if self.jax_out else array[()]
+        array = value.astype(self.dtype if value.dtype.kind == "f" else value.dtype)
+        return jax.device_put(array, self.device) if self.jax_out else np.array(array)[()]
 
 
 def _checked_dtype(dtype: DTypeLike) -> np.dtype:
@@ -89,14 +95,14 @@ def _without_x64(X: Array, forced: bool, traced: bool) -> np.dtype:
     return FLOAT32
 
 
-def find_device(device: Any) -> Any:
+def _find_device(device: Any) -> Any:
     """Return the `jax.Device` that a `device=` option names; None stays None."""
     if isinstance(device, list | tuple):
         if len(device) != 1:
             raise ValueError(
                 f"device lists {len(device)} devices, but jlr fits on one. Pass a single device."
             )
-        return find_device(device[0])
+        return _find_device(device[0])
     if device is None or isinstance(device, jax.Device):
         return device
     if not isinstance(device, str):

@@ -17,16 +17,16 @@ from jlr.host.blas import single_threaded_blas
 from jlr.host.inputs import Checks, as_matrix, refuse_non_finite
 from jlr.host.options import Options
 from jlr.host.planning import chunk_size
-from jlr.host.precision import Precision, find_device
+from jlr.host.precision import Precision
 from jlr.host.running import Folds, Runner
-from jlr.host.separation import FAR_LOGIT, is_quasi_separated
+from jlr.host.verdicts import allow_for_rounding, mark_quasi_separation
 from jlr.maths import sigmoid
 from jlr.maths.arrays import Array, is_traced, namespace
 from jlr.maths.design import Params, pack, unpack
 from jlr.maths.penalty import standardizing_variance
 from jlr.objective.plain import Rows, mean_loss
 from jlr.solvers.loop import Solution
-from jlr.solvers.progress import default_tol, promised_gap
+from jlr.solvers.progress import default_tol
 from jlr.solvers.status import Status
 
 _CHECKED_UP_FRONT = 1 << 18  # cells. In a larger X the solver meets a bad cell, which saves a pass.
@@ -38,7 +38,7 @@ class Problem:
     def __init__(self, X: Array, y: Any, options: Options, precision: Precision) -> None:
         self.options, self.precision = options, precision
         self.checks = checks = Checks(precision.dtype)
-        device = find_device(options.device)
+        device = precision.device
         data = checks.rows(X, y, options.sample_weight, options.offset)
         self.penalty_factor = checks.penalty_factor(options.penalty_factor, X.shape[1])
         checks.require(
@@ -51,13 +51,13 @@ class Problem:
             data = jax.tree.map(lambda a: jax.device_put(a, device) if isinstance(a, jax.Array) else a, data)
         self.data: Rows = data
         tol = default_tol(precision.dtype) if options.tol is None else options.tol
-        self.runner = Runner(data, options, precision, checks.numbers("tol", tol, (), least=0), device)
+        self.runner = Runner(data, options, precision, checks.numbers("tol", tol, (), least=0))
 
     @classmethod
     @contextmanager
     def open(cls, X: Any, y: Any, sigmas: Any, options: Options) -> Iterator["Problem"]:
         X = as_matrix(X)
-        precision = Precision.of(X, (y, sigmas, options.arrays), options.dtype)
+        precision = Precision.of(X, (y, sigmas, options.arrays), options.dtype, options.device)
         is_large = X.size > _CHECKED_UP_FRONT and not precision.traced
         with precision.scope(), single_threaded_blas() if is_large else nullcontext():
             yield cls(X, y, options, precision)
@@ -110,8 +110,14 @@ class Problem:
         solution = solve_in_chunks(
             partial(self.runner.solve, folds), sigmas, start, size, self.may_start_warm
         )
-        solution = self._allow_for_rounding(solution)
-        return solution if self.precision.traced else self._mark_quasi_separation(solution, folds, sigmas)
+        columns, tol = self.runner.columns, None if self.options.tol is None else self.runner.tol
+        solution = allow_for_rounding(solution, columns, self.precision.dtype, tol)
+        if self.precision.traced:
+            return solution
+        free = np.asarray(sigmas == 0)[:, None] | np.asarray(self.penalty_factor == 0)
+        return mark_quasi_separation(
+            solution, self.data, folds.weight, free, columns, self.options.fit_intercept
+        )
 
     def chunk_size(self, n_folds: int, n_sigmas: int) -> tuple[int, int]:
         return chunk_size(self.runner.shape, self.options, n_folds, n_sigmas)
@@ -121,34 +127,6 @@ class Problem:
         """Whether lanes may start from others. Someone who watches the iterations wants a lone fit's."""
         options = self.options
         return options.is_auto and options.max_iter is None and not (options.history or self.precision.traced)
-
-    def _allow_for_rounding(self, solution: Solution) -> Solution:
-        """Add to the gap what the returned precision costs, where large terms of the logits cancel."""
-        dtype, tol, xp = self.precision.dtype, self.runner.tol, namespace(solution.theta)
-        with np.errstate(all="ignore"):
-            terms = abs(solution.theta[..., :-1] * self.runner.columns.magnitude).sum(axis=-1)
-            rounding = (float(np.finfo(dtype).eps) * (1 + terms)) ** 2 / 32
-        allowed = xp.where(self.options.tol is not None and tol > 0, tol, promised_gap(dtype))
-        too_coarse = (solution.status == Status.CONVERGED.value) & (rounding > allowed)
-        status = xp.where(too_coarse, np.int32(Status.STALLED), solution.status)
-        return solution._replace(gap=xp.maximum(solution.gap, rounding), status=status)
-
-    def _mark_quasi_separation(self, solution: Solution, folds: Folds, sigmas: Array) -> Solution:
-        suspect = np.array((solution.largest_logit > FAR_LOGIT) & (solution.status != Status.SEPARATED.value))
-        if not suspect.any():
-            return solution
-        sigmas, factor = np.asarray(sigmas), np.asarray(self.penalty_factor)
-        for fold, lane in np.argwhere(suspect):
-            suspect[fold, lane] = is_quasi_separated(
-                unpack(solution.theta[fold, lane]),
-                self.data._replace(weight=folds.weight[fold]),
-                np.flatnonzero((sigmas[lane] == 0) | (factor == 0)),
-                self.options.fit_intercept,
-                np.asarray(self.runner.columns.shift),
-            )
-        xp = namespace(solution.theta)
-        status = xp.where(suspect, np.int32(Status.SEPARATED), solution.status)
-        return solution._replace(gap=xp.where(suspect, np.inf, solution.gap), status=status)
 
     def fit(self, sigmas: Array) -> Fit:
         return self.report(self.solve(sigmas), sigmas)

@@ -1,13 +1,13 @@
 """Running the compiled solver on one chunk of lanes, in the cheapest precision that is safe."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 import jax
 import numpy as np
 
-from jlr.fitting.lanes import Lanes, solve_lanes
-from jlr.host.compiling import compiled
+from jlr.fitting.lanes import Lanes
+from jlr.host.compiling import compiled_solver
 from jlr.host.inputs import refuse_non_finite
 from jlr.host.options import Options
 from jlr.host.planning import Shape, choose_method
@@ -20,10 +20,7 @@ from jlr.objective.plain import Rows, objective
 from jlr.solvers.loop import Solution
 from jlr.solvers.status import Status
 
-_solve_lanes = compiled(solve_lanes, static="method")
-
 _LEAST_FLOAT32_TOL = 1e-9
-_FLOAT32_DISAGREEMENT = 2e-6  # several times the rounding error of a sound float32 objective
 
 
 class Folds(NamedTuple):
@@ -41,8 +38,8 @@ class Runner:
     float32 JAX array, if it stalls.
     """
 
-    def __init__(self, data: Rows, options: Options, precision: Precision, tol: Array, device: Any) -> None:
-        self.data, self.options, self.precision, self.tol, self.device = data, options, precision, tol, device
+    def __init__(self, data: Rows, options: Options, precision: Precision, tol: Array) -> None:
+        self.data, self.options, self.precision, self.tol = data, options, precision, tol
         self.shape = Shape(row_bucket(*data.X.shape), data.X.shape[1])
         self.columns = Columns.of(data, centre=options.fit_intercept and not options.uses_plain_coordinates)
         # A history, or an optimiser's own state, cannot be carried from one precision to another.
@@ -73,7 +70,7 @@ class Runner:
         return solution
 
     def _run(self, folds: Folds, sigmas: Array, start: Array, limit: Array) -> Solution:
-        dtype, shift = self._dtype, self.columns.shift
+        dtype, shift, device = self._dtype, self.columns.shift, self.precision.device
         method = replace(
             choose_method(self.shape, self.options, len(sigmas)),
             provisional=bool(self._provisional),
@@ -81,16 +78,17 @@ class Runner:
         )
         with np.errstate(all="ignore"):
             if self._staged is None:
-                self._staged = Staged.of(self.data, shift, self.options.fit_intercept, dtype, self.device)
+                self._staged = Staged.of(self.data, shift, self.options.fit_intercept, dtype, device)
             weight = blocked(padded(folds.weight, self.shape.n_rows, dtype))
             theta = _shifted(start, shift).astype(dtype)
             lanes = Lanes(weight, folds.penalty_weight.astype(dtype), sigmas.astype(dtype), theta, limit)
-            if self.device is not None:
-                lanes = jax.device_put(lanes, self.device)
+            if device is not None:
+                lanes = jax.device_put(lanes, device)
             # A positive tol must stay positive, since 0 means "to rounding error".
             tol = (self.tol + (self.tol > 0) * float(np.finfo(dtype).tiny)).astype(dtype)
-            solution = _solve_lanes(*self._staged, lanes, tol, method=method)
-            if not self.precision.jax_out:
+            solver = compiled_solver(self.precision.traced, not self.shape.is_row_bound(len(sigmas)))
+            solution = solver(*self._staged, lanes, tol, method=method)
+            if not self.precision.traced:  # the rest is small, and each eager JAX step would compile
                 solution = jax.tree.map(np.asarray, solution)
             return solution._replace(theta=_shifted(solution.theta, -shift))
 
@@ -106,7 +104,8 @@ class Runner:
         for fold, (weight, penalty_weight) in enumerate(zip(*folds, strict=True)):
             penalty = ElasticNet(0, np.outer(sigmas, penalty_weight))
             exact[fold] = objective(unpack(attempt.theta[fold]), self.data._replace(weight=weight), penalty)
-        agrees = abs(exact - attempt.objective) <= _FLOAT32_DISAGREEMENT * exact
+        # Float32 sums are good to 2e-7, and worse only near the null model, where all terms round alike.
+        agrees = abs(exact - attempt.objective) <= np.where(attempt.n_iter > 3, 4e-7, 2e-6) * exact
         return attempt._replace(objective=exact) if agrees.all() else None
 
     def _in_float64(

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jlr.host.precision import callers_float
-from jlr.maths.arrays import Array, map_row_blocks, namespace
+from jlr.maths.arrays import Array, is_traced, map_row_blocks, namespace
 from jlr.maths.design import BLOCK_ROWS, DenseDesign, blocked
 from jlr.objective.plain import Rows
 
 _SAMPLE_ROWS = 63
+_SENT_WITH_EACH_CALL = 1 << 14  # cells. For so few, device_put costs more than the transfer.
 _ALIGNMENT = 64  # XLA shares a CPU buffer aligned so, and copies any other at a tenth of the speed
 
 
@@ -42,12 +42,14 @@ class Columns(NamedTuple):
 
     @classmethod
     def of(cls, data: Rows, centre: bool) -> "Columns":
-        n_rows, xp = len(data.y), namespace(data.X)
+        n_rows = len(data.y)
         rows = np.arange(_SAMPLE_ROWS) * n_rows // _SAMPLE_ROWS
         if namespace(data.weight) is np and data.weight.min() == 0:
             counted = np.flatnonzero(data.weight)
             rows = counted[rows * len(counted) // n_rows]
-        sample = xp.sort(data.X[rows].astype(np.float64 if xp is np else callers_float()), axis=0)
+        sample = data.X[rows]
+        xp = jnp if is_traced(sample) else np
+        sample = xp.sort(xp.asarray(sample, float), axis=0)
         lower, median, upper = (sample[_SAMPLE_ROWS * quarter // 4] for quarter in (1, 2, 3))
         with np.errstate(all="ignore"):
             shift = xp.where(centre & (abs(median) > upper - lower), median, 0)
@@ -83,14 +85,16 @@ class Staged(NamedTuple):
     @classmethod
     def of(cls, data: Rows, shift: Array, fit_intercept: bool, dtype: np.dtype, device: Any) -> "Staged":
         n_rows = row_bucket(*data.X.shape)
-        X = jax.device_put(padded_copy(data.X, shift, n_rows, dtype), device)
+        X = padded_copy(data.X, shift, n_rows, dtype)
+        if device is not None or X.size > _SENT_WITH_EACH_CALL:
+            X = jax.device_put(X, device)
         y, offset = (None if v is None else blocked(padded(v, n_rows, dtype)) for v in (data.y, data.offset))
         return cls(DenseDesign(X, shift.astype(dtype), dtype.type(fit_intercept)), y, offset)
 
 
 @partial(jax.jit, static_argnames=("n_rows", "dtype"))
 def _device_copy(X: jax.Array, shift: jax.Array, n_rows: int, dtype: np.dtype) -> jax.Array:
-    return jnp.pad((X.astype(shift.dtype) - shift).astype(dtype), ((0, n_rows - len(X)), (0, 0)))
+    return jnp.pad((X - shift).astype(dtype), ((0, n_rows - len(X)), (0, 0)))
 
 
 def _host_copy(X: np.ndarray, shift: np.ndarray, n_rows: int, dtype: np.dtype) -> np.ndarray:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from types import ModuleType
 from typing import Any, TypeAlias, TypeVar
 
@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 HIGHEST = jax.lax.Precision.HIGHEST  # without it, NVIDIA GPUs multiply float32 as TF32
 
 _CACHE_CELLS = 1 << 19
-_MAX_THREADS = 8  # a pass over memory gains nothing from more
+_N_THREADS = min(os.cpu_count() or 1, 8)  # a pass over memory gains nothing from more
 
 
 def namespace(*values: object) -> ModuleType:
@@ -56,18 +56,21 @@ def map_row_blocks(function: Callable[[slice], Result], n_rows: int, row_cells: 
     """Apply a NumPy function to slices of rows that fit the cache, on all cores, in order."""
     size = max(1, _CACHE_CELLS // row_cells)
     blocks = [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
-    n_threads = min(os.cpu_count() or 1, _MAX_THREADS, max(1, len(blocks) // 2))
+    n_threads = min(_N_THREADS, max(1, len(blocks) // 2))
 
     def run_share(thread: int) -> list[Result]:
         share = blocks[thread * len(blocks) // n_threads : (thread + 1) * len(blocks) // n_threads]
         with np.errstate(all="ignore"):  # bad cells surface as NaN or inf, and are then named
             return [function(rows) for rows in share]
 
-    if n_threads == 1:
-        return run_share(0)
-    with ThreadPoolExecutor(n_threads - 1) as pool:
-        others = pool.map(run_share, range(1, n_threads))
-        return [result for share in (run_share(0), *others) for result in share]
+    others = [_helpers(os.getpid()).submit(run_share, thread) for thread in range(1, n_threads)]
+    return [result for share in (run_share(0), *(other.result() for other in others)) for result in share]
+
+
+@cache
+def _helpers(process_id: int) -> ThreadPoolExecutor:
+    """Return this process's pool: a forked child inherits its parent's pool, but not the threads."""
+    return ThreadPoolExecutor(_N_THREADS - 1, thread_name_prefix="jlr")
 
 
 def sum_row_blocks(function: Callable[[slice], Array], X: Array, *others: Array, width: int = 0) -> Array:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -10,13 +9,6 @@ import numpy as np
 from jlr.maths.arrays import Array, namespace
 
 _SECTION = (3 - math.sqrt(5)) / 2  # 0.382: the cut that leaves the same proportions each time
-
-
-class _Bracket(NamedTuple):
-    lower: Array
-    upper: Array
-    best: Array
-    best_value: Array
 
 
 def minimise(
@@ -30,30 +22,30 @@ def minimise(
     precision = np.finfo(lower.dtype)
     rtol = max(rtol, 4 * float(precision.eps))
 
-    def is_wide(bracket: _Bracket) -> Array:
-        return bracket.upper - bracket.lower > atol + rtol * abs(bracket.best) + precision.tiny
+    # A bracket is (lower, upper, best point, best value). As one array it is one kernel to update, and on
+    # small data launching kernels is most of the cost.
+    slot = xp.arange(4)
 
-    def shrink(bracket: _Bracket) -> _Bracket:
+    def is_wide(bracket: Array) -> Array:
+        return bracket[1] - bracket[0] > atol + rtol * abs(bracket[2]) + precision.tiny
+
+    def shrink(bracket: Array) -> Array:
         lower, upper, best, best_value = bracket
         rightwards = upper - best > best - lower
         probe = best + _SECTION * (xp.where(rightwards, upper, lower) - best)
-        value = f(probe)
+        value = xp.asarray(f(probe), probe.dtype)
         # A tie goes to the left point, so that a flat line search ends at the shortest step.
         better = xp.where(rightwards, value < best_value, value <= best_value)
-        worse_point = xp.where(better, best, probe)
-        cuts_left = rightwards == better
-        return _Bracket(
-            xp.where(cuts_left, worse_point, lower),
-            xp.where(cuts_left, upper, worse_point),
-            xp.where(better, probe, best),
-            xp.where(better, value, best_value),
+        # The worse of the two points becomes the end on its side.
+        cut = xp.where(
+            slot == (rightwards != better).astype(slot.dtype), xp.where(better, best, probe), bracket
         )
+        return xp.where(better & (slot >= 2), xp.where(slot == 2, probe, value), cut)
 
     first = lower + _SECTION * (upper - lower)
-    bracket = _Bracket(lower, upper, first, f(first))
-    if xp is np:
-        while is_wide(bracket):
-            bracket = shrink(bracket)
-    else:
-        bracket = jax.lax.while_loop(is_wide, shrink, bracket)
-    return bracket.best[()]
+    bracket = xp.stack([lower, upper, first, xp.asarray(f(first), first.dtype)])
+    if xp is not np:
+        return jax.lax.while_loop(is_wide, shrink, bracket)[2]
+    while is_wide(bracket):
+        bracket = shrink(bracket)
+    return bracket[2]

@@ -13,9 +13,10 @@ def _series_log1p(x: jax.Array) -> jax.Array:
     It is a few times faster than XLA's general log1p, which line searches would spend most of their time in.
     """
     s = x / (2 + x)
-    square, series = s * s, 0 * s
-    for power in range(33 if x.dtype == np.float64 else 15, 0, -2):
-        series = series * square + 2 / power
+    highest_power = 33 if x.dtype == np.float64 else 13
+    series: Array = 2 / highest_power
+    for power in range(highest_power - 2, 0, -2):
+        series = series * (s * s) + 2 / power
     return s * series
 
 

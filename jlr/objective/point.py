@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jlr.maths import penalty, sigmoid
-from jlr.maths.arrays import row_sum
+from jlr.maths.arrays import matmul, row_sum
 from jlr.maths.design import DenseDesign
 
 
@@ -55,6 +55,10 @@ class Objective(NamedTuple):
         return Point(theta, logits, self.mean(self.row_loss(logits)) + self.penalty(theta))
 
     def mean(self, row_values: jax.Array) -> jax.Array:
+        if (
+            len(row_values) == 1
+        ):  # on a lone block this takes fewer kernels, and halves the textbook run's time
+            return matmul(self.weight[0], row_values[0])
         return row_sum(self.weight * row_values)
 
     def row_loss(self, logits: jax.Array) -> jax.Array:

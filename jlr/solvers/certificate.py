@@ -22,15 +22,16 @@ def certified_decrease(line: Line, rows: RowModel) -> jax.Array:
     objective = line.objective
     move = jnp.abs(line.logit_direction)
     assumed = objective.weight * rows.multiplier * rows.curvature
+    # Most sampled rows stand in for others like them. One that holds up much of P stands only for itself.
+    assumed *= jnp.where(assumed * rows.copies * rows.size * rows.size_to_leverage > 0.3, rows.copies, 1)
     room = objective.weight * objective.curvature(line.origin)
     share_of_room = jnp.where(room > 0, assumed * move / room, jnp.inf)
     row_gap = assumed * move * jnp.minimum(share_of_room, 1) / 2
 
-    leverage = assumed * rows.size * rows.size_to_leverage
-    # One row suffices if it moves far, or if the sample made it a pillar of P. Stale ones count by leverage.
-    pillar = (share_of_room * rows.copies > 0.5) & (leverage * rows.copies > 0.3)
-    doubt = jnp.where((move > 0.5) | pillar, 1, jnp.where(share_of_room > 0.5, jnp.minimum(leverage, 1), 0))
-    in_doubt = row_sum(jnp.where(assumed > 0, doubt, 0)) > 0.5
+    # One row suffices if it moves far. Those that the model merely overrates count by their leverage.
+    leverage = jnp.minimum(assumed * rows.size * rows.size_to_leverage, 1)
+    doubt = jnp.where(move > 0.5, 1, jnp.where(share_of_room > 0.5, leverage, 0))
+    in_doubt = row_sum(jnp.where(assumed + room > 0, doubt, 0)) > 0.5
     return jnp.where(in_doubt, jnp.inf, row_sum(row_gap) + objective.penalty(line.direction))
 
 

@@ -28,7 +28,7 @@ def iterate(
     state = state.finish(stopping.is_met(reading.gap, state.ending), Status.CONVERGED)
     state = state.finish(state.last_look, state.ending)
     steps = state.running
-    if method.patience is not None:
+    if method.descends:
         steps |= before.running & ~state.last_look & (state.status == Status.CONVERGED)
 
     first_step = jnp.ones_like(reading.gap) if method.direction.is_scaled else line.newton_step()
@@ -37,6 +37,9 @@ def iterate(
     )
     step, value = method.search(line, outlook)
     moves = steps & jnp.isfinite(value)
+    if method.descends:  # a step taken on trust can run into an outlier that the model never saw
+        rounding = jnp.where(state.running, 1000, 4) * line.origin.eps
+        moves &= value <= line.origin.value * (1 + rounding)
     moved = Point(line.theta(step), line.logits(step), value)
     point = jax.tree.map(lambda new, old: jnp.where(moves, new, old), moved, line.origin)
 
@@ -105,11 +108,8 @@ def _read_gap(
 ) -> Reading:
     """Turn the decrease that the model promises into a gap, and certify it if it is small."""
     value = state.point.value
-    near = (
-        decrease
-        <= jnp.maximum(stopping.goal, jnp.where(state.last_look, promised_gap(value.dtype), state.point.eps))
-        * value
-    )
+    small = jnp.where(state.last_look, promised_gap(value.dtype), state.point.eps)
+    near = decrease <= jnp.maximum(stopping.goal, small) * value
     certified = jax.lax.cond(
         method.axes.any(state.running & near),
         lambda: certified_decrease(newton_line(), model.rows),

@@ -47,6 +47,7 @@ class Factored(NamedTuple):
     lower: jax.Array
     scale: jax.Array
     jitter: jax.Array
+    ridge: jax.Array
     rows: RowModel
 
     def newton(self, point: Point, gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -63,7 +64,10 @@ class Factored(NamedTuple):
         for _ in range(3):
             direction = cho_solve((self.lower, True), direction / jnp.linalg.norm(direction))
         growth = jnp.linalg.norm(direction)
-        return self.scale * direction / growth, self.jitter * growth > 0.3
+        direction = self.scale * direction / growth
+        # Collinear indicators under a weak penalty are flat, but that penalty is known, and in plain sight.
+        held_by_penalty = (self.ridge * direction * direction).sum() > self.jitter / 2
+        return direction, (self.jitter * growth > 0.3) & ~held_by_penalty
 
 
 @dataclass(frozen=True)
@@ -105,7 +109,7 @@ class Cholesky:
         if sizes is not None:
             largest_share = (sizes.columns * scale[:-1] * scale[:-1]).max()
             rows = rows._replace(size_to_leverage=len(sizes.columns) * largest_share)
-        return Factored(lower, scale, jitter, rows)
+        return Factored(lower, scale, jitter, objective.ridge, rows)
 
 
 def _factor(hessian: jax.Array, round_: Round) -> tuple[jax.Array, jax.Array, jax.Array]:

@@ -37,6 +37,10 @@ class Method:
     axes: Axes = field(default_factory=Axes)
 
     @property
+    def descends(self) -> bool:
+        return self.patience is not None
+
+    @property
     def stops_on_gap(self) -> bool:
         return self.shortest_step is None
 

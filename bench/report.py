@@ -74,7 +74,7 @@ def table(results: dict[str, dict]) -> str:
             result["title"],
             *times,
             f"{peer}, {_time(seconds)}" if peer else "none finished",
-            *("" if value is None else f"{value:.1f}x" for value in ratios),
+            *("" if value is None else f"{value:.3g}x" for value in ratios),
             f"{result['target']:g}x" + " MISSED" * missed,
         ))  # fmt: skip
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

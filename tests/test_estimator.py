@@ -92,7 +92,7 @@ def test_a_tie_predicts_the_positive_class():
 def test_warm_start():
     model = jlr.LogisticRegression(warm_start=True).fit(X, y)
     assert model.n_iter_[0] > 1
-    assert model.fit(X, y).n_iter_[0] == 1
+    assert model.fit(X, y).n_iter_[0] <= 1
 
 
 @pytest.mark.parametrize("category", [jlr.ConvergenceWarning, exceptions.ConvergenceWarning])

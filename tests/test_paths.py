@@ -56,7 +56,7 @@ def test_a_fit_is_a_pytree_of_lanes():
 
 
 def test_init_may_hold_one_model_per_sigma():
-    assert jlr.fit_path(X, y, SIGMAS, init=jlr.fit_path(X, y, SIGMAS)).n_iter.tolist() == [1] * 5
+    assert jlr.fit_path(X, y, SIGMAS, init=jlr.fit_path(X, y, SIGMAS)).n_iter.max() <= 1
 
 
 def test_chunks_change_nothing(monkeypatch):

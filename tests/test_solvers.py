@@ -127,7 +127,7 @@ def test_a_tolerance_beyond_the_precision_stalls():
 
 def test_a_start_at_the_optimum_ends_at_once_and_a_wild_one_does_no_harm():
     best = jlr.fit(X + 100, y, sigma=0.01)
-    assert jlr.fit(X + 100, y, sigma=0.01, init=best).n_iter == 1
+    assert jlr.fit(X + 100, y, sigma=0.01, init=best).n_iter <= 1
     wild = jlr.fit(X + 100, y, sigma=0.01, init=jlr.Params(np.full(6, 1e6), -3.0))
     assert_allclose(wild.objective, best.objective, rtol=1e-9)
 

@@ -13,7 +13,7 @@ from jlr.host.options import Options
 from jlr.host.planning import Shape, choose_method
 from jlr.host.precision import FLOAT32, FLOAT64, Precision
 from jlr.host.staging import Columns, Staged, padded, row_bucket
-from jlr.maths.arrays import Array, namespace
+from jlr.maths.arrays import Array
 from jlr.maths.design import Params, blocked, pack, unpack
 from jlr.maths.penalty import ElasticNet
 from jlr.objective.plain import Rows, objective
@@ -94,7 +94,7 @@ class Runner:
 
     def _confirmed(self, attempt: Solution, folds: Folds, sigmas: Array) -> Solution | None:
         """Return a float32 solution if it holds. A provisional one is checked against the caller's X."""
-        status = np.asarray(attempt.status)
+        status = attempt.status
         sound = (status == Status.CONVERGED) | (status == Status.MAX_ITER)
         if not self._provisional:
             return attempt if (sound | (status == Status.SEPARATED)).all() else None
@@ -115,7 +115,7 @@ class Runner:
         if (attempt.status == Status.INVALID_INPUT).any():
             refuse_non_finite(self.data.X)
         self._staged, self._provisional, self._dtype = None, False, FLOAT64
-        start = namespace(attempt.theta).where((attempt.n_iter > 0)[..., None], attempt.theta, start)
+        start = np.where((attempt.n_iter > 0)[..., None], attempt.theta, start)
         solution = self._run(folds, sigmas, start, limit - attempt.n_iter)
         return solution._replace(n_iter=attempt.n_iter + solution.n_iter)
 

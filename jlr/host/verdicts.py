@@ -29,14 +29,13 @@ def mark_quasi_separation(
 ) -> Solution:
     """Check the lanes with far-out rows. `weight` is (f, n); `free` (s, d) marks unpenalised columns."""
     has_far_rows = (solution.largest_logit > FAR_LOGIT) & (solution.status != Status.SEPARATED.value)
-    separated = np.asarray(has_far_rows) & free.any(axis=1)
+    separated = has_far_rows & free.any(axis=1)
     if not separated.any():
         return solution
     for fold, lane in np.argwhere(separated):
         params, rows = unpack(solution.theta[fold, lane]), data._replace(weight=weight[fold])
         separated[fold, lane] = is_quasi_separated(
-            params, rows, np.flatnonzero(free[lane]), fit_intercept, np.asarray(columns.shift)
+            params, rows, np.flatnonzero(free[lane]), fit_intercept, columns.shift
         )
-    xp = namespace(solution.theta)
-    status = xp.where(separated, np.int32(Status.SEPARATED), solution.status)
-    return solution._replace(gap=xp.where(separated, np.inf, solution.gap), status=status)
+    status = np.where(separated, np.int32(Status.SEPARATED), solution.status)
+    return solution._replace(gap=np.where(separated, np.inf, solution.gap), status=status)

@@ -9,13 +9,13 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from bench.job import N_FOLDS, TEXTBOOK_STEPS, Job, stack_models
+from bench.job import N_FOLDS, N_LANDMARKS, TEXTBOOK_STEPS, Job, stack_models
 
 MAX_ITER = 10_000
 
@@ -25,16 +25,23 @@ class Contestant:
     run: Callable
     """Returns models, or (models, seconds) if it must leave its own start-up out of the time."""
     tasks: tuple[str, ...] = ("fit", "path", "cv")
+    can: tuple[str, ...] = ("l1", "sparse", "softmax")
     has_tol: bool = True
     makes_folds: bool = False
     """Whether it cross-validates by itself. Otherwise it is run on each fold in turn."""
     python: str | None = sys.executable
 
 
-def jlr_function(job: Job, tol: None) -> np.ndarray:
+def jlr_function(job: Job, tol: float | None) -> np.ndarray:
     import jlr
 
-    options = {"line_search": job.line_search, "device": job.device}
+    options = {"l1_ratio": job.l1_ratio, "line_search": job.line_search, "tol": tol, "device": job.device}
+    if job.task == "kernel":
+        model = jlr.KernelLogisticRegression(
+            sigma=job.sigmas[0], n_landmarks=N_LANDMARKS, tol=tol, device=job.device
+        )
+        model.fit(job.X, job.y)
+        return stack_models(model.coef_, model.intercept_, 1)
     if job.task == "textbook":
         fit = jlr.fit(job.X, job.y, solver="gd", fit_intercept=False, max_iter=TEXTBOOK_STEPS, **options)
         assert fit.n_iter == TEXTBOOK_STEPS
@@ -46,21 +53,34 @@ def jlr_function(job: Job, tol: None) -> np.ndarray:
         fit = jlr.fit(job.X, job.y, sigma=job.sigmas[0], **options)
     if job.task == "predict":
         jlr.predict_proba(fit, job.X)
-    return stack_models(fit.coef, fit.intercept)
+    return stack_models(fit.coef, fit.intercept, len(job.sigmas))
 
 
 def jlr_estimator(job: Job, tol: None) -> np.ndarray:
     from jlr import LogisticRegression
 
-    return _warm_started(LogisticRegression(device=job.device), job, lambda sigma: {"sigma": sigma})
+    model = LogisticRegression(l1_ratio=job.l1_ratio, device=job.device)
+    return _warm_started(model, job, lambda sigma: {"sigma": sigma})
 
 
 def scikit_learn(solver: str, job: Job, tol: float) -> np.ndarray:
     from sklearn.linear_model import LogisticRegression
 
+    if job.task == "kernel":
+        return _on_nystroem_features(solver, job, tol)
     # liblinear penalises the intercept, unless its column is made huge.
-    model = LogisticRegression(solver=solver, tol=tol, max_iter=MAX_ITER, intercept_scaling=1e3)
+    model = LogisticRegression(
+        solver=solver, l1_ratio=job.l1_ratio, tol=tol, max_iter=MAX_ITER, intercept_scaling=1e3
+    )
     return _warm_started(model, job, lambda sigma: {"C": 1 / (sigma * len(job.y))})
+
+
+def _on_nystroem_features(solver: str, job: Job, tol: float) -> np.ndarray:
+    from sklearn.kernel_approximation import Nystroem
+
+    mapping = Nystroem(gamma=job.gamma, n_components=min(N_LANDMARKS, len(job.y)), random_state=0)
+    (model,) = scikit_learn(solver, replace(job, X=mapping.fit_transform(job.X), task="fit"), tol)
+    return stack_models(model[:-1] @ mapping.normalization_, model[-1], 1)
 
 
 def scikit_learn_cv(solver: str, job: Job, tol: float) -> np.ndarray:
@@ -83,11 +103,13 @@ def scikit_learn_cv(solver: str, job: Job, tol: float) -> np.ndarray:
 def glum(job: Job, tol: float) -> np.ndarray:
     from glum import GeneralizedLinearRegressor
 
-    model = GeneralizedLinearRegressor(family="binomial", l1_ratio=0, gradient_tol=tol, max_iter=MAX_ITER)
+    model = GeneralizedLinearRegressor(
+        family="binomial", l1_ratio=job.l1_ratio, gradient_tol=tol, max_iter=MAX_ITER
+    )
     if len(job.sigmas) == 1:
         return _warm_started(model, job, lambda sigma: {"alpha": sigma})
     model.set_params(alpha=job.sigmas, alpha_search=True).fit(job.X, job.y)
-    return stack_models(model.coef_path_, model.intercept_path_)
+    return stack_models(model.coef_path_, model.intercept_path_, len(job.sigmas))
 
 
 def skglm(job: Job, tol: float) -> np.ndarray:
@@ -95,13 +117,12 @@ def skglm(job: Job, tol: float) -> np.ndarray:
     from skglm.penalties import L1_plus_L2
     from skglm.solvers import ProxNewton
 
-    X, signs, models = np.asfortranarray(job.X), 2 * job.y - 1, [np.zeros(job.X.shape[1] + 1)]
-    solver = ProxNewton(p0=X.shape[1], tol=tol, max_iter=100, fit_intercept=True)
+    X = job.X.tocsc() if job.is_sparse else np.asfortranarray(job.X)
+    signs, models = 2 * job.y - 1, [np.zeros(X.shape[1] + 1)]
+    solver = ProxNewton(p0=10 if job.l1_ratio else X.shape[1], tol=tol, max_iter=100, fit_intercept=True)
     for sigma in job.sigmas:
-        start = models[-1].copy()
-        models.append(
-            solver.solve(X, signs, Logistic(), L1_plus_L2(sigma, 0), start, X @ start[:-1] + start[-1])[0]
-        )
+        start, penalty = models[-1].copy(), L1_plus_L2(sigma, job.l1_ratio)
+        models.append(solver.solve(X, signs, Logistic(), penalty, start, X @ start[:-1] + start[-1])[0])
     return np.array(models[1:])
 
 
@@ -121,9 +142,10 @@ def glmnet(job: Job, tol: float) -> tuple[np.ndarray, float]:
     if not shutil.which("Rscript"):
         raise ImportError("Rscript")
     problem, answer = job.folder / "glmnet-problem", job.folder / "glmnet-answer"
-    np.concatenate([[*job.X.shape, len(job.sigmas), tol**2], job.sigmas, job.y, job.X.ravel("F")]).tofile(
-        problem
-    )
+    X = job.X.tocsc() if job.is_sparse else job.X
+    cells = [X.data, X.indices, X.indptr] if job.is_sparse else [X.ravel("F")]
+    header = [*X.shape, len(job.sigmas), tol**2, job.l1_ratio, X.size]
+    np.concatenate([header, job.sigmas, job.y, *cells]).tofile(problem)
     script = Path(__file__).with_name("glmnet.R")
     finished = subprocess.run(
         ["Rscript", script, problem, answer], capture_output=True, text=True, check=False
@@ -137,18 +159,24 @@ def glmnet(job: Job, tol: float) -> tuple[np.ndarray, float]:
 def adelie(job: Job, tol: float) -> np.ndarray:
     import adelie as ad
 
+    is_softmax, n_threads = job.n_classes > 2, os.cpu_count()
     state = ad.grpnet(
-        np.asfortranarray(job.X),
-        ad.glm.binomial(job.y),
-        alpha=0,
-        lmda_path=job.sigmas,
+        ad.matrix.sparse(job.X.tocsc(), n_threads=n_threads) if job.is_sparse else np.asfortranarray(job.X),
+        ad.glm.multinomial(np.eye(job.n_classes)[job.y.astype(int)])
+        if is_softmax
+        else ad.glm.binomial(job.y),
+        alpha=job.l1_ratio,
+        penalty=np.ones(job.X.shape[1]),
+        lmda_path=job.sigmas / (job.n_classes if is_softmax else 1),  # it divides that loss by the classes
         tol=tol**2,
         irls_tol=tol**2,
         early_exit=False,
         progress_bar=False,
-        n_threads=os.cpu_count(),
+        n_threads=n_threads,
     )
-    return stack_models(state.betas.toarray(), state.intercepts)
+    n_solved = state.betas.shape[0]
+    coef = state.betas.toarray().reshape(n_solved, job.X.shape[1], -1).swapaxes(1, 2)
+    return stack_models(coef, state.intercepts.reshape(n_solved, -1), n_solved)
 
 
 def python_loop(job: Job, tol: None) -> np.ndarray:
@@ -176,7 +204,7 @@ def python_loop(job: Job, tol: None) -> np.ndarray:
                 a, c, at_c, d = c, d, at_d, c + section * (b - c)
                 at_d = loss(w + d * direction)
         w = w + (a + b) / 2 * direction
-    return stack_models(w, 0.0)
+    return stack_models(w, 0.0, 1)
 
 
 def _warm_started(model, job: Job, penalty: Callable[[float], dict]) -> np.ndarray:
@@ -186,21 +214,28 @@ def _warm_started(model, job: Job, penalty: Callable[[float], dict]) -> np.ndarr
         for name, value in {**penalty(sigma), "warm_start": True}.items():
             setattr(model, name, value)
         model.fit(job.X, job.y)
-        models.append(np.append(model.coef_, model.intercept_))
+        models.append(np.column_stack([np.atleast_2d(model.coef_), model.intercept_]).ravel())
     if job.task == "predict":
         model.predict_proba(job.X)
     return np.array(models)
 
 
 _EVERY_FIT = ("fit", "path", "cv", "predict", "process")
+_SCIKIT_LEARN_CAN = {
+    "newton-cholesky": ("softmax",),  # the sparse workloads' Hessians would take 16 GB and more
+    "lbfgs": ("sparse", "softmax"),
+    "newton-cg": ("sparse", "softmax"),
+    "liblinear": ("l1", "sparse"),
+    "sag": ("sparse", "softmax"),
+    "saga": ("l1", "sparse", "softmax"),
+}
 
-# The likely fastest peers come first, since their time is the limit for the others.
 CONTESTANTS = {
-    "jlr": Contestant(jlr_function, (*_EVERY_FIT, "textbook"), has_tol=False, makes_folds=True),
+    "jlr": Contestant(jlr_function, (*_EVERY_FIT, "kernel", "textbook"), has_tol=False, makes_folds=True),
     "jlr estimator": Contestant(jlr_estimator, ("fit", "predict", "process"), has_tol=False),
     **{
-        f"scikit-learn {solver}": Contestant(partial(scikit_learn, solver), _EVERY_FIT)
-        for solver in ("newton-cholesky", "lbfgs", "newton-cg", "liblinear", "sag", "saga")
+        f"scikit-learn {solver}": Contestant(partial(scikit_learn, solver), (*_EVERY_FIT, "kernel"), can)
+        for solver, can in _SCIKIT_LEARN_CAN.items()
     },
     **{
         f"LogisticRegressionCV {solver}": Contestant(
@@ -208,10 +243,10 @@ CONTESTANTS = {
         )
         for solver in ("newton-cholesky", "lbfgs")
     },
-    "glum": Contestant(glum),
+    "glum": Contestant(glum, can=("l1", "sparse")),
     "glmnet": Contestant(glmnet),
     "adelie": Contestant(adelie, python=os.environ.get("JLR_ADELIE_PYTHON")),
-    "skglm": Contestant(skglm),
-    "statsmodels": Contestant(statsmodels, has_tol=False),
+    "skglm": Contestant(skglm, can=("l1", "sparse")),
+    "statsmodels": Contestant(statsmodels, can=(), has_tol=False),
     "Python loop": Contestant(python_loop, ("textbook",), has_tol=False),
 }

@@ -1,29 +1,47 @@
 """One workload's data, and the measure of accuracy that every contestant is held to.
 
-This module and `worker` need NumPy alone, so that a peer can run in an environment of its own.
+This module and `worker` need NumPy and SciPy alone, so that a peer can run in an environment of its own.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 N_FOLDS = 5
+N_LANDMARKS = 1000
 TEXTBOOK_STEPS = 600
 REQUIRED_GAP = 1e-6
 
 
 @dataclass(frozen=True)
 class Job:
-    """Contestants return models as an array of shape (sigmas, d + 1), with the intercept last."""
+    """Contestants return one row for each sigma: each class's coefficients, then its intercept."""
 
-    X: np.ndarray
+    X: Any
     y: np.ndarray
     sigmas: np.ndarray
+    l1_ratio: float
     task: str
     line_search: str
     device: str | None
     folder: Path
+
+    @property
+    def n_classes(self) -> int:
+        return int(self.y.max()) + 1
+
+    @property
+    def is_sparse(self) -> bool:
+        return not isinstance(self.X, np.ndarray)
+
+    @property
+    def needs(self) -> set[str]:
+        """What a contestant must be able to do, besides the task."""
+        needs = {"l1": self.l1_ratio > 0, "sparse": self.is_sparse, "softmax": self.n_classes > 2}
+        return {name for name, needed in needs.items() if needed}
 
     @property
     def fold_ids(self) -> np.ndarray:
@@ -33,16 +51,41 @@ class Job:
         rows = self.fold_ids != fold
         return replace(self, X=self.X[rows], y=self.y[rows], task="path")
 
-    def log_loss(self, models: np.ndarray, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
-        logits = models[:, :-1] @ self.X[rows].T + models[:, -1:]
-        return np.mean(np.logaddexp(0, logits) - self.y[rows] * logits, axis=1)
+    @cached_property
+    def gamma(self) -> float:
+        return 1 / (self.X.shape[1] * self.X.var())
 
     def objectives(self, models: np.ndarray) -> np.ndarray:
         """Return the objective of each model; with a leading axis over folds, on that fold's rows."""
         if models.ndim == 3:
             return np.stack([self.training_part(fold).objectives(part) for fold, part in enumerate(models)])
-        return self.log_loss(models) + self.sigmas / 2 * np.sum(models[:, :-1] ** 2, axis=1)
+        if self.task == "kernel":
+            return self._kernel_objective(models[0, :-1], models[0, -1])
+        models = models.reshape(len(models), -1, self.X.shape[1] + 1)
+        coef = models[..., :-1]
+        logits = (self.X @ coef.reshape(-1, coef.shape[-1]).T).reshape(-1, *coef.shape[:2]) + models[..., -1]
+        penalty = self.l1_ratio * abs(coef) + (1 - self.l1_ratio) / 2 * coef**2
+        return self._log_loss(logits) + self.sigmas * penalty.sum(axis=(1, 2))
+
+    def _log_loss(self, logits: np.ndarray) -> np.ndarray:
+        """Logits have shape (rows, sigmas, classes), with one class standing for two."""
+        if logits.shape[-1] == 1:
+            logits = np.concatenate([np.zeros_like(logits), logits], axis=-1)
+        of_label = logits[np.arange(len(self.y)), :, self.y.astype(int)]
+        return np.logaddexp.reduce(logits - of_label[..., None], axis=-1).mean(axis=0)
+
+    def _kernel_objective(self, dual_coef: np.ndarray, intercept: float) -> np.ndarray:
+        from scipy.spatial.distance import cdist
+
+        # Nystroem and jlr both draw these from a seed of 0, so they minimise the same function.
+        landmarks = self.X[np.random.RandomState(0).permutation(len(self.y))[:N_LANDMARKS]]
+
+        def apply(rows: np.ndarray) -> np.ndarray:
+            return np.exp(-self.gamma * cdist(rows, landmarks, "sqeuclidean")) @ dual_coef
+
+        logits = np.concatenate([apply(rows) for rows in np.array_split(self.X, 50)]) + intercept
+        return self._log_loss(logits[:, None, None]) + self.sigmas / 2 * (dual_coef @ apply(landmarks))
 
 
-def stack_models(coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
-    return np.column_stack([np.atleast_2d(coef), np.atleast_1d(intercept)])
+def stack_models(coef: np.ndarray, intercept: np.ndarray, n_sigmas: int) -> np.ndarray:
+    return np.concatenate([coef, np.asarray(intercept)[..., None]], axis=-1).reshape(n_sigmas, -1)

@@ -6,12 +6,16 @@ import os
 import signal
 import subprocess
 import tempfile
+import warnings
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 
-from bench.contestants import CONTESTANTS, scikit_learn
-from bench.job import N_FOLDS, Job, stack_models
+from bench.contestants import CONTESTANTS, jlr_function
+from bench.job import N_FOLDS, Job
 from bench.workloads import Workload
 
 ROOT = Path(__file__).parent.parent
@@ -22,18 +26,27 @@ def race(
 ) -> dict:
     """Return each contestant's report. A peer is stopped at `patience` times the fastest peer's time."""
     X, y = workload.make(scale)
-    sigmas = np.array(workload.sigmas or [1 / len(y)])
     reports: dict[str, dict] = {}
     with tempfile.TemporaryDirectory() as temporary:
-        job = Job(X, y, sigmas, workload.task, workload.line_search, device, Path(temporary))
-        for name, array in {"X": X, "y": y, "sigmas": sigmas, **_best_objectives(job)}.items():
+        settings = {name: getattr(workload, name) for name in ("l1_ratio", "task", "line_search")}
+        settings["device"] = device
+        job = Job(X, y, workload.sigmas(X, y), folder=Path(temporary), **settings)
+        for name, array in {
+            "y": y,
+            "sigmas": job.sigmas,
+            **_best_objectives(job, workload.favourite),
+        }.items():
             np.save(job.folder / f"{name}.npy", array)
-        for name in names:
-            if job.task in CONTESTANTS[name].tasks:
+        if job.is_sparse:
+            sparse.save_npz(job.folder / "X.npz", X, compressed=False)
+        else:
+            np.save(job.folder / "X.npy", X)
+        # The likely fastest peer comes first, since its time is the limit for the others.
+        for name in sorted(names, key=lambda name: (not name.startswith("jlr"), name != workload.favourite)):
+            if job.task in CONTESTANTS[name].tasks and job.needs <= set(CONTESTANTS[name].can):
                 limit = patience * fastest_peer(reports)[1]
-                settings = {"task": job.task, "line_search": job.line_search, "device": device}
                 (job.folder / "settings.json").write_text(
-                    json.dumps({**settings, "repeats": repeats, "limit": limit})
+                    json.dumps({"job": settings, "repeats": repeats, "limit": limit})
                 )
                 reports[name] = _run_worker(name, job.folder, deadline=min(900, 20 + 8 * limit))
     return {"title": workload.title, "shape": X.shape, "target": workload.target, "contestants": reports}
@@ -45,22 +58,18 @@ def fastest_peer(reports: dict[str, dict]) -> tuple[str | None, float]:
     return min(peers, key=lambda peer: peer[1], default=(None, math.inf))
 
 
-def _best_objectives(job: Job) -> dict[str, np.ndarray]:
-    import jlr
-
+def _best_objectives(job: Job, favourite: str) -> dict[str, np.ndarray]:
     def best(part: Job) -> np.ndarray:
-        polished = jlr.fit_path(part.X, part.y, part.sigmas, tol=1e-14, device="cpu")
-        candidates = [
-            scikit_learn("newton-cholesky", part, 1e-9),
-            stack_models(polished.coef, polished.intercept),
-        ]
+        candidates = [jlr_function(replace(part, line_search="auto", device="cpu"), 1e-12)]
+        with suppress(ImportError), warnings.catch_warnings(action="ignore"):
+            candidates.append(CONTESTANTS[favourite].run(part, 1e-9))
         return np.min([part.objectives(models) for models in candidates], axis=0)
 
     if job.task == "textbook":
         return {}
     if job.task == "cv":
         return {
-            "best": best(job),
+            "best": best(replace(job, task="path")),
             "best-of-folds": np.stack([best(job.training_part(k)) for k in range(N_FOLDS)]),
         }
     return {"best": best(job)}

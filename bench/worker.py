@@ -19,8 +19,14 @@ START_UP_SECONDS = 8  # a first call may import and compile
 
 def load(folder: Path) -> tuple[Job, dict]:
     settings = json.loads((folder / "settings.json").read_text())
-    X, y, sigmas = (np.load(folder / f"{name}.npy") for name in ("X", "y", "sigmas"))
-    return Job(X, y, sigmas, settings["task"], settings["line_search"], settings["device"], folder), settings
+    y, sigmas = (np.load(folder / f"{name}.npy") for name in ("y", "sigmas"))
+    if (folder / "X.npy").exists():
+        X = np.load(folder / "X.npy")
+    else:
+        from scipy import sparse  # here, so that the whole-process rows do not pay for it
+
+        X = sparse.load_npz(folder / "X.npz")
+    return Job(X, y, sigmas, folder=folder, **settings["job"]), settings
 
 
 def timed(name: str, job: Job, tol: float | None, limit: float = np.inf) -> tuple[np.ndarray, float]:
@@ -47,7 +53,7 @@ def gap(job: Job, models: np.ndarray) -> float:
     if job.task == "textbook":  # there is no optimum: equal step counts are compared
         return 0.0
     best = np.load(job.folder / ("best-of-folds.npy" if models.ndim == 3 else "best.npy"))
-    if len(models) != len(best):  # some folds or sigmas were not reached
+    if models.shape[:-1] != best.shape:  # some folds or sigmas were not reached
         return np.inf
     return float(np.nan_to_num(np.max(job.objectives(models) / best - 1), nan=np.inf))
 

@@ -6,13 +6,26 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 from scipy.special import expit
 
 Data = tuple[np.ndarray, np.ndarray]
 Maker = Callable[[float], Data]
 """Makes X and y, given a factor on the number of rows."""
 
-GRID = tuple(np.geomspace(1, 1e-5, 32))
+
+def from_c(C: float) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    return lambda X, y: np.array([1 / (C * len(y))])
+
+
+def grid(X: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.geomspace(1, 1e-5, 32)
+
+
+def lasso_grid(X: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """glmnet's default: 100 sigmas, down from the least that leaves every coefficient at zero."""
+    largest = abs((y - y.mean()) @ X).max() / len(y)
+    return largest * np.geomspace(1, 1e-4 if len(y) > X.shape[1] else 1e-2, 100)
 
 
 @dataclass(frozen=True)
@@ -21,10 +34,12 @@ class Workload:
     make: Maker
     target: float
     task: str = "fit"
-    """One of "fit", "path", "cv", "textbook", "predict" (after a fit) and "process" (import and fit)."""
-    sigmas: tuple[float, ...] | None = None
-    """None for scikit-learn's default, C = 1."""
+    """One of "fit", "path", "cv", "textbook", "kernel", "predict" (after a fit) and "process"."""
+    sigmas: Callable[[np.ndarray, np.ndarray], np.ndarray] = staticmethod(from_c(1))  # noqa: RUF009
     line_search: str = "auto"
+    l1_ratio: float = 0.0
+    favourite: str = "scikit-learn newton-cholesky"
+    """The peer that runs first, and whose tight fit is a candidate for the best objective."""
 
 
 def synthetic(n_rows: int, n_columns: int, raw: bool = False, seed: int = 0) -> Maker:
@@ -45,15 +60,26 @@ def synthetic(n_rows: int, n_columns: int, raw: bool = False, seed: int = 0) -> 
     return make
 
 
-def real(name: str) -> Maker:
+def real(name: str, prepare: Callable = np.ascontiguousarray) -> Maker:
     def make(scale: float) -> Data:
         if "JLR_DATA" not in os.environ:
             raise FileNotFoundError("JLR_DATA is not set")
-        stored = np.load(Path(os.environ["JLR_DATA"], "bench", f"{name}.npz"))
-        rows = slice(None, None, max(1, round(1 / scale)))
-        return np.ascontiguousarray(stored["X"][rows], float), stored["y"][rows].astype(float)
+        path = Path(os.environ["JLR_DATA"], "bench", f"{name}.npz")
+        stored, rows = np.load(path), slice(None, None, max(1, round(1 / scale)))
+        X = stored["X"] if "X" in stored else sparse.load_npz(path).tocsr()
+        return prepare(X[rows].astype(float)), stored["y"][rows].astype(float)
 
     return make
+
+
+def standardised(X: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray((X - X.mean(axis=0)) / X.std(axis=0))
+
+
+def tf_idf(counts: sparse.csr_array) -> sparse.csr_array:
+    from sklearn.feature_extraction.text import TfidfTransformer
+
+    return TfidfTransformer().fit_transform(counts)
 
 
 def iris(scale: float) -> Data:
@@ -63,6 +89,12 @@ def iris(scale: float) -> Data:
     return X[:100], y[:100].astype(float)
 
 
+def _lasso(title: str, make: Maker, target: float) -> Workload:
+    return Workload(title, make, target, "path", lasso_grid, l1_ratio=1.0, favourite="skglm")
+
+
+_NEWTON_CG = "scikit-learn newton-cg"
+
 WORKLOADS = {
     "tall": Workload("500,000 x 100", synthetic(500_000, 100), 5),
     "tall-raw": Workload("500,000 x 100, raw", synthetic(500_000, 100, raw=True), 5),
@@ -70,10 +102,21 @@ WORKLOADS = {
     "flights": Workload("flights", real("flights"), 5),
     "a9a": Workload("a9a", real("a9a"), 5),
     "ijcnn1": Workload("ijcnn1", real("ijcnn1"), 5),
-    "grid": Workload("32 sigmas, 50,000 x 200", synthetic(50_000, 200), 10, "path", GRID),
-    "grid-golden": Workload("the grid, golden section", synthetic(50_000, 200), 2, "path", GRID, "golden"),
-    "grid-cv": Workload("the grid, 5 folds", synthetic(50_000, 200), 10, "cv", GRID),
-    "textbook": Workload("textbook run, 600 steps", iris, 100, "textbook", (0.0,)),
+    "grid": Workload("32 sigmas, 50,000 x 200", synthetic(50_000, 200), 10, "path", grid),
+    "grid-golden": Workload("the grid, golden section", synthetic(50_000, 200), 2, "path", grid, "golden"),
+    "grid-cv": Workload("the grid, 5 folds", synthetic(50_000, 200), 10, "cv", grid),
+    "textbook": Workload("textbook run, 600 steps", iris, 100, "textbook", from_c(np.inf)),
+    "softmax": Workload(
+        "softmax, fashion", real("fashion", lambda X: X / 255), 5, sigmas=from_c(0.1), favourite=_NEWTON_CG
+    ),
+    "l1-tall": _lasso("L1 path, 50,000 x 200", synthetic(50_000, 200), 3),
+    "l1-wide": _lasso("L1 path, 500 x 20,000", synthetic(500, 20_000), 2),
+    "l1-leukemia": _lasso("L1 path, leukemia", real("leukemia", standardised), 2),
+    "imdb": Workload("sparse, imdb", real("imdb", tf_idf), 2, sigmas=from_c(10), favourite=_NEWTON_CG),
+    "news20": Workload(
+        "sparse softmax, news20", real("news20", tf_idf), 3, sigmas=from_c(10), favourite=_NEWTON_CG
+    ),
+    "kernel": Workload("RBF kernel, ijcnn1", real("ijcnn1"), 3, "kernel", favourite=_NEWTON_CG),
     "small": Workload("fit and predict, 100 x 5", synthetic(100, 5), 1, "predict"),
     "process-raw": Workload(
         "whole process, 500,000 x 100, raw", synthetic(500_000, 100, raw=True), 1, "process"

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from jlr.fitting.results import Fit as Fit
     from jlr.frontends.cross_validation import cross_validate as cross_validate
     from jlr.frontends.estimator import LogisticRegression as LogisticRegression
+    from jlr.frontends.estimator_cv import LogisticRegressionCV as LogisticRegressionCV
+    from jlr.frontends.estimator_kernel import KernelLogisticRegression as KernelLogisticRegression
     from jlr.frontends.fits import fit as fit
     from jlr.frontends.fits import fit_path as fit_path
     from jlr.frontends.functions import gradient as gradient
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from jlr.frontends.functions import predict_proba as predict_proba
     from jlr.frontends.gradient_check import analytic_gradient as analytic_gradient
     from jlr.frontends.gradient_check import check_gradient as check_gradient
+    from jlr.frontends.norm_limit import fit_to_norm as fit_to_norm
     from jlr.frontends.scalar_search import golden_section as golden_section
     from jlr.host.reporting import ConvergenceWarning as ConvergenceWarning
     from jlr.host.reporting import PrecisionWarning as PrecisionWarning
@@ -32,7 +35,9 @@ _HOMES = {
     "ConvergenceWarning": "host.reporting",
     "CrossValidation": "fitting.results",
     "Fit": "fitting.results",
+    "KernelLogisticRegression": "frontends.estimator_kernel",
     "LogisticRegression": "frontends.estimator",
+    "LogisticRegressionCV": "frontends.estimator_cv",
     "Params": "maths.design",
     "PrecisionWarning": "host.reporting",
     "SeparationWarning": "host.reporting",
@@ -42,6 +47,7 @@ _HOMES = {
     "cross_validate": "frontends.cross_validation",
     "fit": "frontends.fits",
     "fit_path": "frontends.fits",
+    "fit_to_norm": "frontends.norm_limit",
     "golden_section": "frontends.scalar_search",
     "gradient": "frontends.functions",
     "loss": "frontends.functions",

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jlr.host.inputs import Checks, as_numbers
+from jlr.host.inputs import Checks
 from jlr.host.labels import as_labels, encode
+from jlr.host.matrices import as_numbers
 from jlr.host.precision import callers_float, standard_promotion
 from jlr.maths import scores
 from jlr.maths.arrays import Array, is_traced, namespace
@@ -99,20 +100,15 @@ f1 = _per_class_metric(scores.f1, "the harmonic mean of precision and recall")
 @standard_promotion()
 def log_loss(y: ArrayLike, prediction: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Array:
     """Return the mean of -log(the true class's probability), for probabilities of shape (n,) or (n, k)."""
-    truth, probability, weight = _probabilities(y, prediction, sample_weight, least=0, most=1)
-    if truth.ndim == 1:
-        return _result(scores.log_loss(truth, probability, weight), y, prediction, sample_weight)
-    return _result(
-        scores.mean((truth * scores.surprise(probability)).sum(axis=0), weight), y, prediction, sample_weight
-    )
+    checked = _probabilities(y, prediction, sample_weight, least=0, most=1)
+    return _result(scores.log_loss(*checked), y, prediction, sample_weight)
 
 
 @standard_promotion()
 def brier(y: ArrayLike, prediction: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Array:
     """Return the mean squared error of the probabilities, summed over the classes if more than two."""
-    truth, probability, weight = _probabilities(y, prediction, sample_weight, least=0, most=1)
-    errors = scores.brier(truth, probability, weight)
-    return _result(errors.mean() if errors.size <= 2 else errors.sum(), y, prediction, sample_weight)
+    checked = _probabilities(y, prediction, sample_weight, least=0, most=1)
+    return _result(scores.brier(*checked), y, prediction, sample_weight)
 
 
 def _ranking_metric(formula: Callable[[Array, Array, Array], Array]) -> Callable[..., Array]:

@@ -92,3 +92,21 @@ AWKWARD = [
     rare_levels,
     nearly_separable,
 ]
+
+
+def with_classes(X, y, k, seed=0):
+    """Split the positive rows into k - 1 classes, by the ranks of some columns and by chance."""
+    rng = np.random.default_rng(seed)
+    ranks = X.argsort(axis=0).argsort(axis=0) / len(X)
+    scores = 4 * ranks @ rng.normal(size=(X.shape[1], k - 1)) / np.sqrt(X.shape[1])
+    labels = y * (1 + (scores - scores.mean(axis=0) + rng.gumbel(size=scores.shape)).argmax(axis=1))
+    labels[np.flatnonzero(y)[: k - 1]] = np.arange(1, k)
+    return labels
+
+
+def clustered(n, d, k, seed=0, distance=3.0):
+    """Classes in pairs that overlap, and lie far from the other pairs."""
+    rng = np.random.default_rng(seed)
+    y = np.arange(n) % k
+    centres = (distance * rng.normal(size=(k, d))[np.arange(k) // 2] + rng.normal(size=(k, d))) / np.sqrt(d)
+    return centres[y] + rng.normal(size=(n, d)) + rng.normal(size=(n, 1)), y

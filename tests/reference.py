@@ -1,14 +1,50 @@
 """Independent answers, in plain NumPy and SciPy: nothing here imports jlr."""
 
 import numpy as np
-from scipy.special import expit, log_expit
+from scipy.special import expit, log_expit, log_softmax, softmax
 
 
-def objective(coef, intercept, X, y, sigma=0.0, sample_weight=None, offset=0.0, penalty_factor=1.0):
+def objective(
+    coef, intercept, X, y, sigma=0.0, sample_weight=None, offset=0.0, penalty_factor=1.0, l1_ratio=0.0
+):
     coef = np.asarray(coef, float)
-    logits = np.asarray(X, float) @ coef + float(intercept) + offset
-    losses = -(y * log_expit(logits) + (1 - y) * log_expit(-logits))
-    return np.average(losses, weights=sample_weight) + sigma / 2 * np.sum(penalty_factor * coef**2)
+    logits = np.asarray(X, float) @ coef.T + np.asarray(intercept, float) + offset
+    if coef.ndim == 1:
+        losses = -(y * log_expit(logits) + (1 - y) * log_expit(-logits))
+    else:
+        losses = -log_softmax(logits, axis=1)[np.arange(len(y)), np.asarray(y, int)]
+    penalty = penalty_factor * (l1_ratio * abs(coef) + (1 - l1_ratio) / 2 * coef**2)
+    return np.average(losses, weights=sample_weight) + sigma * np.sum(penalty)
+
+
+def violation(
+    fit,
+    X,
+    y,
+    sigma=0.0,
+    sample_weight=None,
+    offset=0.0,
+    penalty_factor=1.0,
+    l1_ratio=0.0,
+    bounds=(-np.inf, np.inf),
+):
+    """Return how far a fit is from the optimality conditions, with the columns scaled to unit variance."""
+    coef, X = np.asarray(fit.coef, float), np.asarray(X, float)
+    weight = np.full(len(y), 1 / len(y)) if sample_weight is None else sample_weight / np.sum(sample_weight)
+    logits = X @ coef.T + np.asarray(fit.intercept, float) + offset
+    error = (
+        expit(logits) - y
+        if coef.ndim == 1
+        else softmax(logits, axis=1) - np.eye(len(coef))[np.asarray(y, int)]
+    )
+    centred = X - weight @ X
+    gradient = (weight * error.T) @ centred + sigma * (1 - l1_ratio) * penalty_factor * coef
+    l1 = sigma * l1_ratio * penalty_factor
+    gain_upwards = -(gradient + np.where(coef < 0, -l1, l1)) * (coef < bounds[1])
+    gain_downwards = (gradient + np.where(coef > 0, l1, -l1)) * (coef > bounds[0])
+    scale = np.sqrt(weight @ centred**2 + sigma * (1 - l1_ratio) * penalty_factor) + 1e-300
+    assert (bounds[0] <= coef).all() and (coef <= bounds[1]).all()  # noqa: PT018
+    return max((np.maximum(gain_upwards, gain_downwards) / scale).max(), abs(weight @ error).max())
 
 
 def minimum(X, y, sigma=0.0, sample_weight=None, offset=0.0, penalty_factor=1.0, fit_intercept=True):

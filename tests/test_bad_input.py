@@ -26,6 +26,8 @@ BAD_DATA = [
     ({"X": jnp.float32(with_cell(X, (3, 2), np.nan))}, "NaN at row 3, column 2"),
     ({"X": pd.DataFrame(with_cell(X, (3, 2), np.nan)).convert_dtypes()}, "NaN at row 3, column 2"),
     ({"X": np.ma.masked_equal(with_cell(X, (3, 2), -999), -999)}, "NaN at row 3, column 2"),
+    ({"X": sparse.csc_array(with_cell(X, (3, 2), np.nan))}, "NaN at row 3, column 2"),
+    ({"X": sparse.csr_array((400, 0))}, "X is empty"),
     ({"X": X[:0], "y": y[:0]}, "X is empty"),
     ({"X": X[:, :0]}, "X is empty"),
     ({"X": X[:, 0]}, "reshape"),
@@ -73,9 +75,24 @@ def test_bad_data(function, changes, message):
         ({"fit_intercept": "no"}, "True or False"),
         ({"dtype": "float16"}, "float32 or float64"),
         ({"init": jlr.Params(np.zeros(5), 0.0)}, "X has 6 columns"),
-        ({"l1_ratio": 0.5}, "L2 penalty only"),
-        ({"bounds": (0, 1)}, "bounds"),
-        ({"n_classes": 3}, "two classes"),
+        ({"l1_ratio": 0.5, "solver": "lbfgs"}, "cannot honour an L1 penalty.*Use solver='auto'"),
+        ({"bounds": (0, 1), "solver": optax.sgd(0.1)}, "cannot honour.*bounds"),
+        ({"bounds": (1, 0)}, "lower <= upper"),
+        ({"bounds": (np.nan, 0)}, "no NaN"),
+        ({"bounds": (np.zeros(5), None)}, r"one has shape \(5,\)"),
+        ({"bounds": [(0, 1)] * 6}, r"pair \(lower, upper\)"),
+        ({"X": X[:, :2], "bounds": [(0, 1), (2, 3)]}, "not one pair for each column"),
+        ({"n_classes": 1}, "n_classes must be"),
+        ({"y": y + 1}, "no row has class 0"),
+        ({"y": 1.5 * y}, "1.5, which is no class number"),
+        ({"y": y / 2, "n_classes": 3}, "whole numbers"),
+        ({"y": np.arange(400) % 4, "n_classes": 3}, r"must lie in \[0, 2\]"),
+        ({"y": np.arange(400) % 3, "offset": y}, r"offset must have shape \(400, 3\)"),
+        ({"X": np.ones((3000, 1)), "y": np.arange(3000)}, "an id or a measurement"),
+        (
+            {"X": np.zeros((400, 500)), "y": np.arange(400) % 9, "solver": "newton"},
+            "has 4,500",
+        ),
         ({"X": X * 1e200}, "overflows float64"),
         ({"X": X * 1e30, "dtype": "float32"}, "overflows float32"),
         ({"X": np.zeros((400, 5000)), "solver": "newton"}, "Use solver='auto'"),
@@ -116,7 +133,7 @@ def test_bad_cross_validation(options, message):
 
 def test_wrong_kinds_of_argument():
     with pytest.raises(TypeError, match="sparse"):
-        jlr.fit(sparse.csr_array(X), y)
+        jlr.fit(X, sparse.csr_array(y))
     with pytest.raises(TypeError, match="as sigmas"):
         jlr.fit_path(X, y, sigma=0.1)
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import jlr
-from jlr.maths import sigmoid
+from jlr.maths.sigmoid import Sigmoid
 from tests import problems, reference
 
 X, y = problems.correlated()
@@ -65,7 +65,7 @@ def test_gradient_check_passes_on_awkward_columns(seed, make, l1_ratio):
 
 
 def test_gradient_check_catches_a_wrong_formula(monkeypatch):
-    monkeypatch.setattr(sigmoid, "probability", lambda logits: expit(1.000001 * logits))
+    monkeypatch.setattr(Sigmoid, "probability", lambda _, logits: expit(1.000001 * logits))
     assert not jlr.check_gradient(PARAMS, X, y).ok
 
 
@@ -106,7 +106,7 @@ def test_values_and_derivatives_are_exact_at_the_edges(logit, label, value, slop
 def test_row_loss_is_right_to_rounding_error(dtype, x64):
     logits = np.linspace(-60, 60, 20_001).astype(dtype)
     exact = np.logaddexp(0, logits.astype(float))
-    assert_allclose(sigmoid.row_loss(jnp.asarray(logits), 0), exact, rtol=4 * np.finfo(dtype).eps)
+    assert_allclose(Sigmoid().row_loss(jnp.asarray(logits), 0), exact, rtol=4 * np.finfo(dtype).eps)
 
 
 def test_l1_has_derivative_zero_at_zero():

@@ -154,7 +154,7 @@ def test_functions_as_scorers():
 
 @pytest.mark.filterwarnings("ignore:The least populated class", "ignore::jlr.SeparationWarning")
 def test_a_class_missing_from_a_fold_gives_finite_scores_and_a_warning():
-    with pytest.warns(UserWarning, match="only one class"):
+    with pytest.warns(UserWarning, match="class is missing"):
         result = jlr.cross_validate(np.zeros((10, 1)), np.arange(10) == 0, 3)
     assert np.isfinite(result.scores).all()
     assert_allclose(jlr.predict_proba(result.best, [[0]]), 0.1)

@@ -1,29 +1,46 @@
 """The default grid of penalties."""
 
-from jlr.maths.arrays import Array, matmul, namespace, sum_row_blocks
-from jlr.maths.penalty import column_variance
+from jlr.maths.arrays import Array, namespace
+from jlr.maths.matrix import column_variance, sum_rows, take_rows, times_rows
+from jlr.maths.penalty import ElasticNet
+from jlr.objective.plain import Rows
+
+_JUST_ABOVE = 1 + 1e-5  # so that rounding lets no coefficient leave zero
 
 
-def sigma_grid(
-    X: Array, y: Array, weight: Array, penalty_weight: Array, centred: bool, n_sigmas: int
-) -> Array:
+def sigma_grid(data: Rows, null_intercept: Array, penalty: ElasticNet, centred: bool, n_sigmas: int) -> Array:
     """Return sigmas, descending and log-spaced, from a nearly null model to a nearly unpenalised one.
 
-    Sigma halves a lone column's coefficient where it equals that column's curvature at the null model, so
-    the grid spans those curvatures, with a margin at both ends.
+    An L2 term halves a lone column's coefficient where it equals that column's curvature at the null model,
+    and an L1 term holds it at zero where it exceeds its gradient. The grid spans those values.
     """
-    xp = namespace(X, y, weight, penalty_weight)
-    share = (weight * y).sum() if centred else 0.5
-    mean, gradient = sum_row_blocks(
-        lambda rows: matmul(xp.stack([weight[rows], weight[rows] * (y[rows] - share)]), X[rows]), X, y, weight
-    )
+    X, y, weight, offset, family = data
+    xp = namespace(*data, *penalty)
+    logits = null_intercept[..., None] + (xp.zeros_like(y) if offset is None else offset)
+    misfit = weight * family.misfit(logits, y)
+    if centred:  # with an offset, the null intercept is only a guess
+        misfit = misfit - weight * misfit.sum(axis=-1, keepdims=True)
+    vectors = xp.vstack([weight, misfit])
+    products = sum_rows(lambda rows: times_rows(vectors[:, rows], take_rows(X, rows)), X, vectors)
+    mean, gradient = products[0], abs(products[1:]).max(axis=0)
     spread = column_variance(X, weight) + (0 if centred else mean**2)
-    counts = (spread > 0) & (penalty_weight > 0)
-    per_penalty = xp.where(counts, 1 / xp.where(counts, penalty_weight, 1), 0)
-    curvature = share * (1 - share) * spread * per_penalty
+    row_curvature = (weight * family.curvature(logits, y)).sum(axis=-1).max()
+
+    def per(values: Array, strength: Array, otherwise: float) -> Array:
+        counts = (spread > 0) & (strength > 0)
+        return xp.where(counts, values / xp.where(counts, strength, 1), otherwise)
 
     # Correlated columns pull together: |g|^2 / sigma bounds what all of them can gain over the null model.
-    pull = (gradient**2 * per_penalty).sum() / (share * (1 - share))
-    largest = xp.where(counts.any(), xp.maximum(100 * curvature.max(), 100 * pull), 1)
-    smallest = 1e-5 * xp.where(counts, curvature, largest).min()
+    pull = per(gradient**2, penalty.l2, 0).sum() / row_curvature
+    l2_top = 100 * xp.maximum(per(row_curvature * spread, penalty.l2, 0).max(), pull)
+    l1_top = _JUST_ABOVE * per(gradient, penalty.l1, 0).max()
+    largest = xp.minimum(*(xp.where(top > 0, top, xp.inf) for top in (l1_top, l2_top)))
+    largest = xp.where(largest == xp.inf, 1, largest)
+
+    # As in glmnet, wide data ends at 1% of the top, since it is separable soon after.
+    depth = 1e-4 if X.shape[0] >= X.shape[1] else 1e-2
+    strongest = per(gradient, spread**0.5 * (penalty.l1 > 0), 0).max()
+    l1_bottom = depth * per(strongest * spread**0.5, penalty.l1, xp.inf).min()
+    l2_bottom = xp.where(l1_top > 0, depth, 1e-5) * per(row_curvature * spread, penalty.l2, xp.inf).min()
+    smallest = xp.minimum(xp.minimum(xp.where(l1_top > 0, l1_bottom, xp.inf), l2_bottom), depth * largest)
     return xp.geomspace(largest, smallest, n_sigmas)

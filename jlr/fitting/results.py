@@ -20,8 +20,9 @@ class Fit:
 
     Attributes
     ----------
-    coef : array of shape (..., d)
-    intercept, sigma, objective : arrays of shape (...)
+    coef : array of shape (..., d), or (..., k, d) for k > 2 classes
+    intercept : array of shape (...), or (..., k) with a sum of zero
+    sigma, objective : arrays of shape (...)
     gap : array of shape (...)
         An estimate of (F - F*) / F*; inf where no optimum exists, or nothing bounds the gap.
     n_iter, status : integer arrays of shape (...)

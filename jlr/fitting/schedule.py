@@ -1,5 +1,6 @@
 """Solving a grid of sigmas a chunk at a time, each chunk starting from what the earlier ones found."""
 
+import math
 from collections.abc import Callable
 
 import jax
@@ -24,28 +25,36 @@ def solve_in_chunks(
     n_sigmas = len(sigmas)
     if size == n_sigmas:
         return solve_chunk(sigmas, start)
-    order = _spread_first(np.asarray(sigmas), size) if warm else np.arange(n_sigmas)
+    order = spread_first(np.asarray(sigmas), size) if warm else np.arange(n_sigmas)
     chunks: list[Solution] = []
     for first in range(0, n_sigmas, size):
         lanes = order[np.minimum(np.arange(first, first + size), n_sigmas - 1)]  # repeats fill the last chunk
         theta = start[:, lanes]
         if warm and chunks:
-            solved, done = _joined([chunk._replace(history=None) for chunk in chunks]), order[:first]
+            solved, done = joined([chunk._replace(history=None) for chunk in chunks], axis=1), order[:first]
             usable = np.flatnonzero((solved.status == Status.CONVERGED).all(axis=0) & (sigmas[done] > 0))
-            weights = _interpolation_weights(np.asarray(sigmas[done[usable]]), np.asarray(sigmas[lanes]))
-            theta = theta + matmul(weights, solved.theta[:, usable] - start[:, done[usable]])
+            moves = solved.theta[:, usable] - start[:, done[usable]]
+            theta = theta + interpolate(sigmas[done[usable]], moves, sigmas[lanes])
         chunks.append(solve_chunk(sigmas[lanes], theta))
-    return jax.tree.map(lambda leaf: leaf[:, np.argsort(order)], _joined(chunks))
+    return jax.tree.map(lambda leaf: leaf[:, np.argsort(order)], joined(chunks, axis=1))
 
 
-def _joined(chunks: list[Solution]) -> Solution:
-    return jax.tree.map(lambda *parts: namespace(*parts).concatenate(parts, axis=1), *chunks)
+def joined(parts: list[Solution], axis: int) -> Solution:
+    return jax.tree.map(lambda *leaves: namespace(*leaves).concatenate(leaves, axis=axis), *parts)
 
 
-def _spread_first(sigmas: np.ndarray, size: int) -> np.ndarray:
+def spread_first(sigmas: np.ndarray, size: int) -> np.ndarray:
+    """Order the lanes so that the first `size` span the grid evenly, and the rest descend."""
     descending = np.argsort(-sigmas)
-    spread = np.linspace(0, len(sigmas) - 1, size).round().astype(int)
+    spread = np.linspace(0, len(sigmas) - 1, min(size, len(sigmas))).round().astype(int)
     return np.concatenate([descending[spread], np.delete(descending, spread)])
+
+
+def interpolate(known: Array, values: Array, wanted: Array) -> Array:
+    """Carry values of shape (f, known sigmas, ...) over to the wanted sigmas."""
+    weights = _interpolation_weights(np.asarray(known), np.asarray(wanted))
+    flat = values.reshape(*values.shape[:2], math.prod(values.shape[2:]))
+    return matmul(weights, flat).reshape(len(values), len(wanted), *values.shape[2:])
 
 
 def _interpolation_weights(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -54,11 +63,12 @@ def _interpolation_weights(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     nodes, positions = np.unique(np.log(known.astype(float)), return_index=True)
     if not len(nodes):
         return weights
-    for row, x in zip(weights, np.log(np.maximum(wanted.astype(float), 1e-300)), strict=True):
-        nearest = np.argsort(abs(nodes - x))[:_N_NODES]
-        near = nodes[nearest]
-        lagrange = np.array(
-            [np.prod((x - near[near != node]) / (node - near[near != node])) for node in near]
-        )
-        row[positions[nearest]] = lagrange if abs(lagrange).sum() <= _LARGEST_GAIN else near == near[0]
+    x = np.log(np.maximum(wanted.astype(float), 1e-300))[:, None]
+    nearest = np.argsort(abs(nodes - x), axis=1)[:, :_N_NODES]
+    near, itself = nodes[nearest], np.eye(nearest.shape[1])
+    lagrange = np.where(itself, 1, (x - near)[:, None] / (near[:, :, None] - near[:, None] + itself)).prod(
+        axis=2
+    )
+    is_tame = abs(lagrange).sum(axis=1, keepdims=True) <= _LARGEST_GAIN
+    np.put_along_axis(weights, positions[nearest], np.where(is_tame, lagrange, itself[0]), axis=1)
     return weights

@@ -7,23 +7,48 @@ from jlr.maths import scores
 from jlr.maths.arrays import Array, namespace
 
 Scorer: TypeAlias = Callable[[Array, Array, Array], Array]
-"""Maps y (n,), probabilities (lanes, n) and weights (n,) to scores (lanes,). Higher is better."""
+"""Maps the truth ([k,] n), probabilities (lanes, [k,] n) and weights to scores (lanes,). Higher is better."""
 
 
-def _on_labels(formula: Callable[[Array], Array]) -> Scorer:
-    return lambda y, probability, weight: formula(scores.binary_confusion(y, probability >= 0.5, weight))
+def _on_labels(formula: Callable[[Array], Array], macro: bool = False) -> Scorer:
+    """Score the positive class of two, or else average over the classes that occur or are predicted."""
 
+    def score(truth: Array, probability: Array, weight: Array) -> Array:
+        confusion = scores.confusion(truth, probability, weight)
+        if truth.ndim == 1 and not macro:
+            return formula(confusion)[..., 1]
+        return scores.mean(formula(confusion), confusion.sum(axis=-1) + confusion.sum(axis=-2) > 0)
+
+    return score
+
+
+def _balanced_accuracy(*held_out: Array) -> Array:
+    confusion = scores.confusion(*held_out)
+    return scores.mean(scores.recall(confusion), confusion.sum(axis=-1) > 0)
+
+
+def _on_ranks(formula: Scorer) -> Scorer:
+    """Score the positive class of two, or else average over each class against the rest."""
+
+    def score(truth: Array, probability: Array, weight: Array) -> Array:
+        values = formula(truth, probability, weight)
+        return values if truth.ndim == 1 else values.mean(axis=-1)
+
+    return score
+
+
+_BY_CLASS = (scores.precision, scores.recall, scores.f1)
 
 SCORERS: dict[str, Scorer] = {
     "neg_log_loss": lambda *held_out: -scores.log_loss(*held_out),
     "neg_brier_score": lambda *held_out: -scores.brier(*held_out),
-    "roc_auc": scores.roc_auc,
-    "average_precision": scores.average_precision,
-    "accuracy": _on_labels(scores.accuracy),
-    "balanced_accuracy": _on_labels(lambda confusion: scores.recall(confusion).mean(axis=-1)),
-    "precision": _on_labels(lambda confusion: scores.precision(confusion)[..., 1]),
-    "recall": _on_labels(lambda confusion: scores.recall(confusion)[..., 1]),
-    "f1": _on_labels(lambda confusion: scores.f1(confusion)[..., 1]),
+    "roc_auc": _on_ranks(scores.roc_auc),
+    "roc_auc_ovr": _on_ranks(scores.roc_auc),
+    "average_precision": _on_ranks(scores.average_precision),
+    "accuracy": lambda *held_out: scores.accuracy(scores.confusion(*held_out)),
+    "balanced_accuracy": _balanced_accuracy,
+    **{formula.__name__: _on_labels(formula) for formula in _BY_CLASS},
+    **{f"{formula.__name__}_macro": _on_labels(formula, macro=True) for formula in _BY_CLASS},
 }
 
 

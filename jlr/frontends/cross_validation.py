@@ -1,6 +1,5 @@
 """`cross_validate`."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -8,17 +7,13 @@ from numpy.typing import ArrayLike
 
 from jlr.fitting.results import CrossValidation
 from jlr.fitting.selection import SCORERS, Scorer, choose
-from jlr.host.folds import Split, make_splits
+from jlr.host.folds import make_splits
 from jlr.host.options import Options
 from jlr.host.problem import Problem
-from jlr.host.reporting import caller_level, warn_of
-from jlr.maths import sigmoid
-from jlr.maths.arrays import Array, is_traced, map_row_blocks, namespace
-from jlr.maths.design import unpack
-from jlr.objective.plain import Rows
-from jlr.solvers.status import Status
+from jlr.host.reporting import warn_of
+from jlr.host.validation import held_out_scores, solve_each_fold, warn_of_undefined
+from jlr.maths.arrays import Array, namespace
 
-_SCORED_CELLS = 1 << 22  # lanes x held-out rows at a time
 _METRIC_NAMES = {
     "log_loss": "neg_log_loss",
     "brier": "neg_brier_score",
@@ -53,8 +48,8 @@ def cross_validate(
         For the shuffle.
     scoring : str or callable
         "neg_log_loss", "neg_brier_score", "roc_auc", "average_precision", "accuracy", "balanced_accuracy",
-        "precision", "recall", "f1", or a function of (y, probability) for which higher is better. With
-        weights, that function also gets `sample_weight=`.
+        "precision", "recall" or "f1"; with more than two classes these are macro averages. Or a function
+        of (y, probability) for which higher is better. With weights, it also gets `sample_weight=`.
 
     Returns
     -------
@@ -69,28 +64,16 @@ def cross_validate(
         whole = problem.solve(grid)
         path = problem.report(whole, grid)
 
-        # Each fold's optimum is close to that of all rows. Where it is unique, the start leaves no trace.
-        reusable = (whole.status == Status.CONVERGED) & (grid > 0) & (problem.penalty_factor > 0).all()
-        reusable &= problem.may_start_warm
         statuses, gaps, scores = [path.status], [path.gap], []
-        size, _ = problem.chunk_size(len(splits), len(grid))
-        for first in range(0, len(splits), size):
-            chunk = splits[first : first + size]
-            weights = [_training_weight(problem, split) for split in chunk]
-            weight = namespace(*weights).stack(weights + weights[-1:] * (size - len(chunk)))
-            start = namespace(reusable, weight).where(
-                reusable[:, None], whole.theta, problem.start(weight, len(grid))
-            )
-            solution = problem.solve_folds(problem.folds(weight), grid, start)
-            for fold, split in enumerate(chunk):
-                statuses.append(solution.status[fold])
-                gaps.append(solution.gap[fold])
-                scores.append(_held_out_scores(problem.data, split.test, solution.theta[fold], scorer))
+        for split, solution in solve_each_fold(problem, splits, grid, whole):
+            statuses.append(solution.status)
+            gaps.append(solution.gap)
+            scores.append(held_out_scores(problem, split.test, problem.data.weight, solution.theta, scorer))
 
         fold_scores = namespace(*scores).stack(scores)
         if not problem.precision.traced:
             warn_of(np.stack(statuses), np.stack(gaps))
-            _warn_of_undefined(np.asarray(fold_scores))
+            warn_of_undefined(np.asarray(fold_scores))
         best, within_one_se = choose(grid, fold_scores)
         fold_scores = problem.precision.output(fold_scores)
         return CrossValidation(
@@ -111,50 +94,11 @@ def _scorer(scoring: Any, weighted: bool) -> Scorer:
             raise ValueError(f"scoring must be a function or one of {', '.join(SCORERS)}, not {scoring!r}.")
         return SCORERS[scoring]
 
-    def score_each(y: Array, probabilities: Array, weight: Array) -> Array:
+    def score_each(truth: Array, probabilities: Array, weight: Array) -> Array:
         keywords = {"sample_weight": weight} if weighted else {}
+        y = truth if truth.ndim == 1 else truth.argmax(axis=0)
         return namespace(probabilities).asarray(
-            [scoring(y, lane, **keywords) for lane in probabilities], float
+            [scoring(y, lane.T, **keywords) for lane in probabilities], float
         )
 
     return score_each
-
-
-def _training_weight(problem: Problem, split: Split) -> Array:
-    data = problem.data
-    weight = data.weight * split.train_counts(len(data.y))
-    problem.checks.require(weight.max() > 0, lambda: "A fold has no training rows with positive weight.")
-    weight = weight / weight.sum()
-    has_both_classes = data._replace(weight=weight).has_both_classes()
-    if not is_traced(has_both_classes) and not has_both_classes:
-        message = "A fold's training rows hold only one class, so its scores say little. Use fewer folds."
-        warnings.warn(message, stacklevel=caller_level())
-    return weight
-
-
-def _held_out_scores(data: Rows, test: np.ndarray, theta: Array, scorer: Scorer) -> Array:
-    xp = namespace(theta, *data)
-    n_lanes = max(1, _SCORED_CELLS // len(test))
-    parts = []
-    for first in range(0, len(theta), n_lanes):
-        params = unpack(theta[first : first + n_lanes])
-        if xp is np:
-            blocks = map_row_blocks(lambda rows: data.logits(params, test[rows]), len(test), data.X.shape[1])  # noqa: B023
-        else:
-            blocks = [data.logits(params, test)]
-        with np.errstate(invalid="ignore"):  # a fold without weight scores NaN
-            parts.append(
-                scorer(data.y[test], sigmoid.probability(xp.concatenate(blocks, axis=-1)), data.weight[test])
-            )
-    return xp.concatenate(parts)
-
-
-def _warn_of_undefined(scores: np.ndarray) -> None:
-    undefined = np.isnan(scores)
-    cause = "their test rows hold only one class, or have no weight"
-    if undefined.all():
-        raise ValueError(f"The score is undefined in all folds: {cause}.")
-    if undefined.any():
-        count = undefined.any(axis=1).sum()
-        message = f"The score is undefined in {count} of the folds, which are left out: {cause}."
-        warnings.warn(message, stacklevel=caller_level())

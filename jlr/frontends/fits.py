@@ -34,26 +34,34 @@ def fit(
     dtype: DTypeLike | None = None,
     device: Any = None,
 ) -> Fit:
-    """Minimise the weighted mean log loss plus sigma / 2 * sum_j penalty_factor_j * coef_j^2.
+    """Minimise `jlr.loss`: the weighted mean log loss, plus an elastic-net penalty.
 
     Parameters
     ----------
-    X : array or data frame of shape (n, d)
+    X : array, data frame or sparse matrix of shape (n, d)
         Raw columns are fine: they need no centring or scaling.
     y : array of shape (n,)
-        0, 1 or any fraction between.
+        0 to k - 1, or for two classes any fraction between. More than two classes mean softmax.
     sigma : float
         The penalty. scikit-learn's C is 1 / (sigma * the sum of the weights).
-    l1_ratio, bounds, n_classes
-        The solvers fit two classes with an L2 penalty and no bounds; anything else raises.
+    l1_ratio : float
+        From 0 (ridge) to 1 (lasso). Above 0, coefficients can be exactly zero.
     fit_intercept : bool
         The intercept is never penalised.
     standardize : bool
         Penalise the coefficients of unit-variance columns. Results stay in the units of X.
-    sample_weight, offset : arrays of shape (n,), optional
-        A weight of 2 equals repeating the row. The offset is added to the logits.
+    sample_weight : array of shape (n,), optional
+        A weight of 2 equals repeating the row.
+    offset : array of shape (n,) or (n, k), optional
+        Added to the logits.
     penalty_factor : array of shape (d,), optional
+        Multiplies each column's penalty.
+    bounds : (lower, upper), optional
+        Limits on the coefficients: None, numbers or arrays. `(0, None)` keeps them from being negative.
+    n_classes : int, optional
+        Needed only where y is traced and has more than two classes.
     solver : "auto", "gd", "cg", "bfgs", "lbfgs", "newton" or an optax optimiser
+        L1 and bounds need "auto" or "newton".
     line_search : "auto", "golden" or "wolfe"
     tol : float, optional
         The bound on the estimated gap (F - F*) / F*; 0 polishes to rounding error. By default,
@@ -97,7 +105,7 @@ def fit(
         dtype=dtype,
         device=device,
     )
-    return _with_warnings(fit_quietly(X, y, sigma, options))
+    return with_warnings(fit_quietly(X, y, sigma, options))
 
 
 def fit_quietly(X: Any, y: Any, sigma: Any, options: Options) -> Fit:
@@ -129,10 +137,10 @@ def fit_path(X: ArrayLike, y: ArrayLike, sigmas: int | ArrayLike = 100, **option
     array([0.02, 0.19, 0.91])
     """
     with Problem.open(X, y, sigmas, Options.from_keywords(options)) as problem:
-        return _with_warnings(problem.fit(problem.sigmas(sigmas)))
+        return with_warnings(problem.fit(problem.sigmas(sigmas)))
 
 
-def _with_warnings(result: Fit) -> Fit:
+def with_warnings(result: Fit) -> Fit:
     if not is_traced(result.status, result.gap):
         warn_of(result.status, result.gap)
     return result

@@ -1,5 +1,6 @@
 """The loss, its autodiff gradient, and predictions. All work under `jit`, `vmap` and `grad`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -7,12 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jlr.fitting.results import Fit
-from jlr.host.inputs import Checks, as_matrix, refuse_non_finite
+from jlr.host.inputs import Checks, family_of
+from jlr.host.matrices import as_matrix, refuse_non_finite
 from jlr.host.precision import Precision
 from jlr.host.terms import Keywords
-from jlr.maths import sigmoid
-from jlr.maths.arrays import Array, is_traced, map_row_blocks, namespace
+from jlr.maths.arrays import Array, is_traced, namespace
 from jlr.maths.design import Params, linear_logits
+from jlr.maths.matrix import is_sparse, map_rows, take_rows
 from jlr.objective.plain import objective
 
 _compiled_objective = jax.jit(objective)
@@ -38,12 +40,14 @@ def loss(
     Parameters
     ----------
     params : Params or Fit
-    X : array of shape (n, d)
+        Coefficients of shape (d,) mean the sigmoid loss, and (k, d) softmax.
+    X : array or sparse matrix of shape (n, d)
     y : array of shape (n,)
-        0, 1 or any fraction between.
+        0 to k - 1, or for two classes any fraction between.
     sigma, l1_ratio : float
-    sample_weight, offset : arrays of shape (n,), optional
-        The weights w, and a term added to the logits.
+    sample_weight : array of shape (n,), optional
+    offset : array of shape (n,) or (n, k), optional
+        A term added to the logits.
     penalty_factor : array of shape (d,), optional
         The factors f.
     standardize : bool
@@ -72,40 +76,42 @@ def gradient(params: Params | Fit, X: ArrayLike, y: ArrayLike, **keywords: Any) 
 
 
 def predict_proba(params: Params | Fit, X: ArrayLike, *, offset: ArrayLike | None = None) -> Array:
-    """Return each row's probability of the positive class.
+    """Return each row's probability of the positive class, or with more than two classes, of each.
 
     Parameters
     ----------
     params : Params or Fit
-        A leading axis of lanes is kept.
-    X : array of shape (n, d)
-    offset : array of shape (n,), optional
+        A `Fit`'s leading axis of lanes is kept. In `Params`, the axis before the columns counts classes.
+    X : array or sparse matrix of shape (n, d)
+    offset : array of shape (n,) or (n, k), optional
 
     Returns
     -------
-    array of shape (n,) or (lanes, n)
+    array of shape ([lanes,] n) or ([lanes,] n, k)
     """
-    return predict(sigmoid.probability, params, X, offset)
+    return predict(family_of(params).probability, params, X, offset)
 
 
-def predict(link: Any, params: Params | Fit, X: Any, offset: Any) -> Array:
-    """Return link(logits), for checked arguments."""
-    X = as_matrix(X)
+def predict(link: Callable[[Array], Array], params: Params | Fit, X: Any, offset: Any) -> Array:
+    """Check the arguments and return link(logits), with any class axis last."""
+    X, family = as_matrix(X), family_of(params)
     precision = Precision.of(X, (params, offset), None)
     with precision.scope():
         checks = Checks(precision.dtype)
-        model = checks.params("params", params, X.shape[1], lanes=True)
+        model = checks.params("params", params, X.shape[1], family, lanes=True)
         if precision.jax_out:
-            logits = linear_logits(model, jax.numpy.asarray(X, precision.dtype))
+            logits = linear_logits(model, precision.to_jax(X))
         else:  # in blocks, so that a narrower X is never widened whole
             logits = np.concatenate(
-                map_row_blocks(lambda rows: linear_logits(model, X[rows]), *X.shape), axis=-1
+                map_rows(lambda rows: linear_logits(model, take_rows(X, rows)), X), axis=-1
             )
         # A bad cell shows in the logits, which are far fewer, unless BLAS skipped its zero coefficient.
         if not is_traced(X) and (
-            is_traced(logits) or not (namespace(logits).isfinite(logits).all() and model.coef.all())
+            is_traced(logits)
+            or not (namespace(logits).isfinite(logits).all() and (is_sparse(X) or model.coef.all()))
         ):
             refuse_non_finite(X)
         if offset is not None:
-            logits = logits + checks.numbers("offset", offset, (len(X),))
-        return precision.output(link(logits))
+            logits = logits + checks.offset(offset, X.shape[0], family)
+        result = link(logits)
+        return precision.output(result.swapaxes(-1, -2) if family.class_shape else result)

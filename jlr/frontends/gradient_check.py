@@ -10,7 +10,7 @@ from jlr.fitting.results import Fit
 from jlr.frontends.functions import autodiff_gradient
 from jlr.host.precision import callers_float
 from jlr.host.terms import Keywords
-from jlr.maths.arrays import Array, namespace
+from jlr.maths.arrays import Array
 from jlr.maths.design import Params, pack
 from jlr.objective import by_hand
 
@@ -57,7 +57,7 @@ def check_gradient(params: Params | Fit, X: ArrayLike, y: ArrayLike, **keywords:
         autodiff = jax.tree.map(precision.output, autodiff_gradient(*terms.bucketed()))
         analytic, differences = by_hand.analytic_gradient(*terms), by_hand.finite_difference_gradient(*terms)
         penalty_size = terms.penalty.l1 + terms.penalty.l2 * abs(terms.params.coef)
-        size = by_hand.column_reach(terms.data.X) + namespace(penalty_size).append(penalty_size, 0)
+        size = by_hand.column_reach(terms.data.X) + pack(Params(penalty_size, 0 * terms.params.intercept))
         errors = [(abs(pack(autodiff) - pack(other)) / size).max() for other in (analytic, differences)]
         ok = (errors[0] <= 1e-10) & (errors[1] <= 1e-6)
         check = jax.tree.map(

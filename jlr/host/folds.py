@@ -21,21 +21,20 @@ class Split(NamedTuple):
         return np.bincount(self.train, minlength=n_rows)
 
 
-def make_splits(cv: Any, X: Array, y: Array, groups: Any, seed: int) -> list[Split]:
-    """Return the folds of a count, a scikit-learn splitter, one fold id per row, or (train, test) pairs."""
+def make_splits(cv: Any, X: Array, y: Array, groups: Any, seed: int | None) -> list[Split]:
+    """Return the folds of a count, a scikit-learn splitter, one fold id per row, or (train, test) pairs.
+
+    A count without a seed is not shuffled.
+    """
     n_rows = len(y)
     if groups is not None and len(groups) != n_rows:
         raise ValueError(
             f"groups must have one entry for each of the {n_rows} rows, but it has {len(groups)}."
         )
     if isinstance(cv, Integral):
-        cv = _stratified(int(cv), n_rows, groups is not None, seed)
+        cv = _stratified(int(cv), y, groups is not None, seed)
     if hasattr(cv, "split") and not isinstance(cv, str):
-        if is_traced(y):
-            raise ValueError("Folds cannot be drawn from a traced y. Pass cv as one fold id per row.")
-        pairs = cv.split(
-            np.empty((n_rows, 0)) if is_traced(X) else X, (np.asarray(y) >= 0.5).astype(int), groups
-        )
+        pairs = cv.split(np.empty((n_rows, 0)) if is_traced(X) else X, _labels(y), groups)
     elif isinstance(cv, Iterable) and not isinstance(cv, str):
         if groups is not None:
             raise ValueError("groups has no effect when cv already names the folds. Pass only one of them.")
@@ -52,13 +51,22 @@ def make_splits(cv: Any, X: Array, y: Array, groups: Any, seed: int) -> list[Spl
     return splits
 
 
-def _stratified(n_folds: int, n_rows: int, grouped: bool, seed: int) -> Any:
-    from sklearn.model_selection import KFold, StratifiedGroupKFold, StratifiedKFold  # slow to import
+def _labels(y: Array) -> np.ndarray:
+    if is_traced(y):
+        raise ValueError("Folds cannot be drawn from a traced y. Pass cv as one fold id per row.")
+    return (np.asarray(y) + 0.5).astype(int)
 
-    if not 2 <= n_folds <= n_rows:
-        raise ValueError(f"cv must be between 2 and the number of rows, {n_rows}, but it is {n_folds}.")
-    splitter = StratifiedGroupKFold if grouped else KFold if n_folds == n_rows else StratifiedKFold
-    return splitter(n_folds, shuffle=True, random_state=seed)
+
+def _stratified(n_folds: int, y: Array, grouped: bool, seed: int | None) -> Any:
+    from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold  # slow to import
+
+    if not 2 <= n_folds <= len(y):
+        raise ValueError(f"cv must be between 2 and the number of rows, {len(y)}, but it is {n_folds}.")
+    if not grouped and n_folds > np.bincount(_labels(y)).max():  # StratifiedKFold refuses so few rows
+        rows = np.arange(len(y)) if seed is None else np.random.default_rng(seed).permutation(len(y))
+        return np.argsort(rows[np.argsort(_labels(y)[rows], kind="stable")]) % n_folds
+    splitter = StratifiedGroupKFold if grouped else StratifiedKFold
+    return splitter(n_folds, shuffle=seed is not None, random_state=seed)
 
 
 def _by_id(ids: np.ndarray, n_rows: int) -> list[Split]:

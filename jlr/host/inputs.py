@@ -1,4 +1,4 @@
-"""Turning what callers pass into checked arrays."""
+"""The rules on what callers pass."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,68 +7,40 @@ import jax
 import numpy as np
 
 from jlr.fitting.results import Fit
-from jlr.maths.arrays import Array, is_traced, map_row_blocks, namespace
+from jlr.host.matrices import as_numbers, describe
+from jlr.maths.arrays import Array, is_traced, namespace
 from jlr.maths.design import Params
+from jlr.maths.family import Family
+from jlr.maths.penalty import Bounds
+from jlr.maths.sigmoid import Sigmoid
+from jlr.maths.softmax import Softmax
 from jlr.objective.plain import Rows
 
 _LARGEST = {np.dtype(kind): float(np.finfo(kind).max) for kind in (np.float32, np.float64)}
+_MOST_CLASSES_OF_FEW_ROWS = 1000
 
 
-def as_numbers(name: str, value: Any) -> Array:
-    """Return a real NumPy or JAX array, uncopied if the value already is one. Missing cells are NaN."""
-    if hasattr(value, "nse") or hasattr(value, "tocsr"):
-        raise TypeError(f"{name} is sparse, and jlr needs a dense array.")
-    if isinstance(value, list | tuple) and value and isinstance(value[0], jax.Array):
-        value = jax.numpy.asarray(value)
-    try:
-        array = value if isinstance(value, jax.Array) else _as_numpy(value)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
-    if array.dtype.kind in "cmM":
-        raise ValueError(f"{name} must hold real numbers, not {array.dtype}.")
-    return array
+def family_for(n_classes: int) -> Family:
+    return Sigmoid() if n_classes == 2 else Softmax(int(n_classes))
 
 
-def _as_numpy(value: Any) -> np.ndarray:
-    if isinstance(value, np.ma.MaskedArray):
-        return np.ma.filled(value.astype(float), np.nan)
-    if hasattr(value, "iloc"):  # pandas: NumPy would box each cell of mixed or nullable columns
-        dtypes = set(value.dtypes) if value.ndim == 2 else {value.dtype}
-        if any(dtype.kind in "cmM" for dtype in dtypes):
-            raise TypeError("it has a column of dates, durations or complex numbers")
-        if len(dtypes) > 1 or not all(isinstance(dtype, np.dtype) for dtype in dtypes):
-            return value.to_numpy(dtype=float, na_value=np.nan)
-    array = np.asarray(value)
-    return array.astype(float) if array.dtype.kind in "OSU" else array
+def family_of(model: Any) -> Family:
+    """Return the family of a `Fit`, or of `Params`, where an axis before the columns counts classes."""
+    if isinstance(model, Fit):
+        return family_for(model.n_classes)
+    shape = np.shape(_pair("params", model)[0])
+    if shape[-2:-1] == (1,):
+        raise ValueError(f"params.coef has shape {shape}, but for two classes it needs shape ({shape[-1]},).")
+    return Softmax(shape[-2]) if len(shape) > 1 else Sigmoid()
 
 
-def as_matrix(X: Any) -> Array:
-    X = as_numbers("X", X)
-    if X.size == 0:
-        raise ValueError(f"X is empty: its shape is {X.shape}, and it needs at least one row and one column.")
-    if X.ndim != 2:
-        hint = " Use X.reshape(-1, 1) for one column, or (1, -1) for one row." if X.ndim == 1 else ""
-        raise ValueError(f"X must have shape (rows, columns), but its shape is {X.shape}.{hint}")
-    return X
-
-
-def refuse_non_finite(X: Array) -> None:
-    """Raise for the first NaN or infinite cell of a concrete X."""
-    if X.dtype.kind in "biu":
-        return
-    if isinstance(X, jax.Array) and jax.numpy.isfinite(X).all():
-        return
-    X = np.asarray(X)
-    if not all(map_row_blocks(lambda rows: np.isfinite(X[rows]).all(), *X.shape)):
-        row, column = np.unravel_index(np.argmin(np.isfinite(X)), X.shape)
+def _pair(name: str, model: Any) -> tuple[Any, ...]:
+    pair = model.params if isinstance(model, Fit) else model
+    if not isinstance(pair, tuple) or len(pair) != 2:
         raise ValueError(
-            f"X contains {_describe(X[row, column])} at row {row}, column {column}. "
-            "Drop or impute missing and infinite cells first."
+            f"{name} must be a jlr.Params(coef, intercept) or a Fit, not {type(model).__name__}."
         )
-
-
-def _describe(value: Array) -> str:
-    return "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{float(value):g}"
+    return pair
 
 
 class Checks:
@@ -106,9 +78,9 @@ class Checks:
             position = int(np.argmin((array >= least) & (array <= most)))
             found = np.asarray(jax.lax.stop_gradient(array) if is_traced(array) else array).flat[position]
             fault = (
-                f"contains {_describe(found)} at position {position}"
+                f"contains {describe(found)} at position {position}"
                 if array.ndim
-                else f"is {_describe(found)}"
+                else f"is {describe(found)}"
             )
             if not np.isfinite(found):
                 return f"{name} must be finite, but it {fault}."
@@ -130,28 +102,59 @@ class Checks:
         self.require(weight.max() > 0, lambda: "sample_weight is zero for every row.")
         return weight
 
-    def rows(self, X: Array, y: Any, sample_weight: Any, offset: Any) -> Rows:
-        """Return the training rows. X stays the caller's own array, and its cells are checked apart."""
-        n_rows = len(X)
-        targets = self._targets(y, n_rows)
+    def rows(self, X: Any, y: Any, sample_weight: Any, offset: Any, family: Family | None) -> Rows:
+        """Return the training rows. X stays the caller's own array, and its cells are checked apart.
+
+        Without a family, y tells the number of classes.
+        """
+        n_rows = X.shape[0]
+        targets, family = self._targets(y, n_rows, family)
         if sample_weight is None:
             weight = np.full(n_rows, 1 / n_rows)
         else:
             weight = self.raw_weights(sample_weight, n_rows)
             weight = weight / weight.max()  # so that the sum cannot overflow
             weight = weight / weight.sum()
-        return Rows(X, targets, weight, None if offset is None else self.numbers("offset", offset, (n_rows,)))
+        return Rows(X, targets, weight, self.offset(offset, n_rows, family), family)
 
-    def _targets(self, y: Any, n_rows: int) -> Array:
+    def offset(self, offset: Any, n_rows: int, family: Family) -> Array | None:
+        """Return the offsets in the shape of the logits."""
+        return None if offset is None else self.numbers("offset", offset, (n_rows, *family.class_shape)).T
+
+    def _targets(self, y: Any, n_rows: int, family: Family | None) -> tuple[Array, Family]:
         try:
             y = as_numbers("y", y)
             if y.shape == (n_rows,):
-                return self.numbers("y", y, None, least=0, most=1)
+                family = family or family_for(2 if is_traced(y) else self._count_classes(y))
+                y = self.numbers("y", y, None, least=0, most=family.n_classes - 1)
+                if family.class_shape:
+                    self.require((y % 1 == 0).all(), lambda: "y must hold whole numbers.")
+                return y, family
         except ValueError as error:
-            hint = "y holds 0, 1 or a fraction between; jlr.LogisticRegression takes any two labels."
-            raise ValueError(f"{error} ({hint})") from None
+            hint = "y holds 0 to k - 1, or for two classes any fraction between"
+            raise ValueError(f"{error} ({hint}; jlr.LogisticRegression takes any labels.)") from None
         raise ValueError(
             f"y must have shape ({n_rows},), one value for each row of X, but its shape is {y.shape}."
+        )
+
+    def _count_classes(self, y: Array) -> int:
+        if not y.max() > 1:
+            return 2
+        labels = np.unique(self.numbers("y", np.asarray(y), None, least=0))
+        if (labels % 1).any():
+            raise ValueError(f"y contains {labels[labels % 1 > 0][-1]:g}, which is no class number.")
+        if labels[-1] >= len(labels):  # most often two classes coded 1 and 2
+            missing = np.argmax(labels != np.arange(len(labels)))
+            raise ValueError(f"y goes up to {labels[-1]:g}, but no row has class {missing}.")
+        return len(labels)
+
+    def enough_classes(self, data: Rows) -> None:
+        n_classes, n_rows = data.family.n_classes, len(data.y)
+        if n_classes > max(_MOST_CLASSES_OF_FEW_ROWS, n_rows / 2):
+            raise ValueError(f"y has {n_classes:,} classes in {n_rows:,} rows. Is it an id or a measurement?")
+        self.require(
+            (data.class_shares() > 0).sum() > 1,
+            lambda: "y has only one class among the rows with positive weight, and a fit needs two classes.",
         )
 
     def penalty_factor(self, penalty_factor: Any, n_columns: int) -> Array:
@@ -159,16 +162,35 @@ class Checks:
             return np.ones(n_columns)
         return self.numbers("penalty_factor", penalty_factor, (n_columns,), least=0)
 
-    def params(self, name: str, params: Any, n_columns: int, lanes: bool) -> Params:
+    def bounds(self, bounds: Any, shape: tuple[int, ...]) -> Bounds:
+        """Return the limits in the shape of the coefficients, infinite where there are none."""
+        pair = (None, None) if bounds is None else (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
+        rule = f"bounds must be a pair (lower, upper), each None, a number or an array of shape {shape}"
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise ValueError(f"{rule}.")
+        if shape[-1] == 2 and isinstance(pair, list) and all(isinstance(side, tuple) for side in pair):
+            raise ValueError(f"{rule}, and not one pair for each column.")
+        sides = []
+        for side, unbounded in zip(pair, (-np.inf, np.inf), strict=True):
+            side = as_numbers("bounds", unbounded if side is None else side)
+            xp = namespace(side)
+            try:
+                sides.append(xp.broadcast_to(xp.asarray(side, float if xp is np else self.dtype), shape))
+            except ValueError:
+                raise ValueError(f"{rule}, but one has shape {side.shape}.") from None
+        lower, upper = sides
+        self.require(
+            ((lower <= upper) & (lower < np.inf) & (upper > -np.inf)).all(),
+            lambda: "bounds must have lower <= upper, and no NaN. Use None or inf for no limit.",
+        )
+        return Bounds(lower, upper)
+
+    def params(self, name: str, params: Any, n_columns: int, family: Family, lanes: bool) -> Params:
         """Return the `Params` of a `Params`, a `Fit` or a pair. With `lanes`, leading axes are allowed."""
-        pair = params.params if isinstance(params, Fit) else params
-        if not isinstance(pair, tuple) or len(pair) != 2:
+        coef, intercept = _pair(name, params)
+        coef, shape = self.numbers(f"{name}.coef", coef, None), (*family.class_shape, n_columns)
+        if (coef.shape[-len(shape) :] if lanes else coef.shape) != shape:
             raise ValueError(
-                f"{name} must be a jlr.Params(coef, intercept) or a Fit, not {type(params).__name__}."
+                f"X has {n_columns} columns, so {name}.coef needs shape {shape}, not {coef.shape}."
             )
-        coef = self.numbers(f"{name}.coef", pair[0], None)
-        if coef.shape[-1:] != (n_columns,) or (coef.ndim > 1 and not lanes):
-            raise ValueError(
-                f"X has {n_columns} columns, so {name}.coef needs shape ({n_columns},), not {coef.shape}."
-            )
-        return Params(coef, self.numbers(f"{name}.intercept", pair[1], coef.shape[:-1]))
+        return Params(coef, self.numbers(f"{name}.intercept", intercept, coef.shape[:-1]))

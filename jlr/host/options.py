@@ -1,7 +1,8 @@
 """The options that every fitting function takes."""
 
 from dataclasses import dataclass
-from numbers import Integral, Real
+from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from jlr.maths.arrays import is_traced
 
 SOLVERS = ("auto", "gd", "cg", "bfgs", "lbfgs", "newton")
+PROXIMAL_SOLVERS = ("auto", "newton")
 LINE_SEARCHES = ("auto", "golden", "wolfe")
 LONGEST_HISTORY = 1_000_000
 
@@ -55,17 +57,21 @@ class Options:
             raise ValueError(f"max_iter must be a whole number that is not negative, not {self.max_iter!r}.")
         if self.history and self.iteration_limit > LONGEST_HISTORY:
             raise ValueError(f"history=True allows a max_iter of at most {LONGEST_HISTORY:,}.")
-        self._refuse_other_models()
+        if self.n_classes is not None and not (isinstance(self.n_classes, Integral) and self.n_classes >= 2):
+            raise ValueError(f"n_classes must be a whole number of at least 2, not {self.n_classes!r}.")
+        if self.has_kinks and not (self.is_named and self.solver in PROXIMAL_SOLVERS):
+            solver = f"solver={self.solver!r}" if self.is_named else "An optax optimiser"
+            raise ValueError(
+                f"{solver} cannot honour an L1 penalty or bounds. Use solver='auto' or 'newton'."
+            )
 
-    def _refuse_other_models(self) -> None:
-        if isinstance(self.l1_ratio, Real) and not 0 <= float(self.l1_ratio) <= 1:
-            raise ValueError(f"l1_ratio must lie in [0, 1], but it is {self.l1_ratio}.")
-        if is_traced(self.l1_ratio) or self.l1_ratio != 0:
-            raise ValueError("jlr's solvers fit the L2 penalty only, so l1_ratio must be 0.")
-        if self.bounds is not None:
-            raise ValueError("jlr's solvers cannot honour bounds.")
-        if self.n_classes not in (None, 2):
-            raise ValueError(f"jlr fits two classes only, but n_classes is {self.n_classes!r}.")
+    @property
+    def has_l1(self) -> bool:
+        return is_traced(self.l1_ratio) or bool(np.any(self.l1_ratio))
+
+    @cached_property
+    def has_kinks(self) -> bool:
+        return self.bounds is not None or self.has_l1
 
     @property
     def is_named(self) -> bool:
@@ -81,6 +87,11 @@ class Options:
         return not self.is_named or self.solver == "gd"
 
     @property
+    def hides_iterations(self) -> bool:
+        """Whether lanes may start from others, and see few columns at a time. A watcher wants a plain fit."""
+        return self.is_auto and self.iteration_limit >= 100 and not self.history
+
+    @property
     def iteration_limit(self) -> int:
         if self.max_iter is None:
             return 1000 if self.is_named else 10_000
@@ -88,4 +99,12 @@ class Options:
 
     @property
     def arrays(self) -> tuple[Any, ...]:
-        return self.sample_weight, self.offset, self.penalty_factor, self.tol, self.init
+        return (
+            self.sample_weight,
+            self.offset,
+            self.penalty_factor,
+            self.l1_ratio,
+            self.bounds,
+            self.tol,
+            self.init,
+        )

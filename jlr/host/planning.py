@@ -1,16 +1,25 @@
 """Choosing the method, and how many lanes run at once, from the options and the padded shape alone."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 from jlr.host.options import Options
+from jlr.host.padding import row_bucket
+from jlr.maths.matrix import is_sparse
+from jlr.objective.plain import Rows
 from jlr.solvers import directions, searches
-from jlr.solvers.preconditioners import Cholesky, Diagonal, Preconditioner
+from jlr.solvers.cholesky import Cholesky, ClassBlocks
+from jlr.solvers.diagonal import Diagonal
+from jlr.solvers.gram import Gram
+from jlr.solvers.models import Preconditioner
+from jlr.solvers.proximal import ProximalMatrix, ProximalProducts
 from jlr.solvers.sampling import BATCH_ROWS
 from jlr.solvers.state import Method
 
-MAX_DENSE_COLUMNS = 4096  # for the solvers that cannot do without a d x d matrix
+MAX_DENSE_PARAMETERS = 4096  # for the solvers that cannot do without a matrix over all of them
 _LANE_BYTES = 256 << 20
+_BLOCK_CELLS = 1 << 26
 
 _DIRECTIONS = {
     "auto": directions.LBFGS(),
@@ -22,48 +31,74 @@ _DIRECTIONS = {
 }
 
 
+class _Matrix(Enum):
+    """How much of the Hessian is stored."""
+
+    WHOLE = auto()
+    CLASS_BLOCKS = auto()
+    NONE = auto()
+
+
 @dataclass(frozen=True)
 class Shape:
     """A problem's size, with rough CPU costs in nanoseconds. Only their ratios matter."""
 
     n_rows: int
     n_columns: int
+    n_logits: int
+    n_stored: int | None
+    """For a sparse X, its number of cells, rounded up to a power of two."""
+
+    @classmethod
+    def of(cls, data: Rows) -> "Shape":
+        X, n_logits = data.X, math.prod(data.family.class_shape)
+        n_stored = 1 << X.data.size.bit_length() if is_sparse(X) else None
+        return cls(row_bucket(*X.shape), X.shape[1], n_logits, n_stored)
+
+    @property
+    def n_parameters(self) -> int:
+        return self.n_logits * self.n_columns
 
     @property
     def is_small(self) -> bool:
         """Exact Newton in float64 then takes less time than sampling and checking would add."""
-        return self.n_rows * self.gram_row_cost <= 500_000
-
-    @property
-    def is_too_wide(self) -> bool:
-        """Factoring a d x d matrix then costs more than the iterations that it saves."""
-        return self.n_columns > min(2048, max(512, 2 * self.n_rows))
-
-    @property
-    def gram_row_cost(self) -> float:
-        return 0.0045 * self.n_columns**2 + 0.7 * self.n_columns + 20
+        return self.n_rows * _gram_row_cost(self.n_parameters) <= 500_000
 
     def is_row_bound(self, n_sigmas: int) -> bool:
         """Tell whether work on the logits, and not passes over X or overheads, takes much of the time."""
-        return not self.is_small and (n_sigmas > 1 or self.n_columns < 64)
+        has_short_rows = self.n_columns < 64 or self.n_stored is not None
+        return not self.is_small and (n_sigmas * self.n_logits > 1 or has_short_rows)
 
     def iteration_cost(self, n_sigmas: int) -> float:
-        return self.n_rows * (self.n_columns * max(0.2, 0.02 * n_sigmas) + 4 * n_sigmas)
+        n_vectors = n_sigmas * self.n_logits
+        n_cells = self.n_rows * self.n_columns if self.n_stored is None else 3 * self.n_stored
+        return n_cells * max(0.2, 0.02 * n_vectors) + 4 * n_vectors * self.n_rows
 
-    def model_cost(self, n_sampled: int, n_sigmas: int) -> float:
-        factoring = 0.004 * self.n_columns**3 + 15 * self.n_columns**2
-        return n_sampled * self.gram_row_cost + 5 * self.n_rows + n_sigmas * (factoring + 3 * self.n_rows)
+    def model_cost(self, width: int, n_sampled: int, n_sigmas: int) -> float:
+        """Return the cost of one Gram matrix of the given width, and of a factor of it for each sigma."""
+        factoring = 0.004 * width**3 + 15 * width**2
+        return n_sampled * _gram_row_cost(width) + 5 * self.n_rows + n_sigmas * (factoring + 3 * self.n_rows)
+
+
+def _gram_row_cost(width: int) -> float:
+    return 0.0045 * width**2 + 0.7 * width + 20
+
+
+def is_light(shape: Shape, options: Options) -> bool:
+    """Tell whether a fit is so little work that float32 would save less than checking it costs."""
+    return shape.is_small and _stored_matrix(shape, options) != _Matrix.NONE
 
 
 def chunk_size(shape: Shape, options: Options, n_folds: int, n_sigmas: int) -> tuple[int, int]:
     """Return how many folds and sigmas one call of the compiled program takes."""
-    lane_cells = 8 * shape.n_rows + 80 * shape.n_columns + 6 * _history_length(options)
-    if not _is_diagonal(shape, options):
-        lane_cells += 4 * shape.n_columns**2
-    if _is_exact(shape, options):
-        lane_cells += min(shape.n_rows, 4 * BATCH_ROWS) * shape.n_columns
+    matrix = _stored_matrix(shape, options)
+    lane_cells = 8 * shape.n_rows * shape.n_logits + 80 * shape.n_parameters + 6 * _history_length(options)
+    if matrix != _Matrix.NONE:
+        lane_cells += 4 * shape.n_parameters * _width(shape, matrix)
+    if matrix == _Matrix.WHOLE and (_is_exact(shape, options) or shape.n_logits > 1):
+        lane_cells += min(shape.n_rows, 4 * BATCH_ROWS) * shape.n_parameters
     n_lanes = max(1, _LANE_BYTES // (8 * lane_cells))
-    if shape.is_small:
+    if shape.is_small and not options.has_kinks:
         n_sigmas = _even_share(n_sigmas, n_lanes)
         return _even_share(n_folds, n_lanes // n_sigmas), n_sigmas
     # Beyond 16 lanes a pass over X is no longer the cost, and later chunks gain from warm starts.
@@ -86,39 +121,66 @@ def choose_method(shape: Shape, options: Options, n_sigmas: int) -> Method:
         shortest_step = searches.TEXTBOOK_SHORTEST_STEP
     elif options.solver in ("cg", "bfgs", "lbfgs"):
         round_length = max(round_length, 10)  # with a new model at each step they would all be Newton
-    elif round_length <= 1:
-        direction = directions.Newton()  # no round lasts long enough to learn from
-    patience = 20 if isinstance(preconditioner, Diagonal) else 3
-    return Method(direction, search, preconditioner, round_length, patience, shortest_step, history_length)
+    elif round_length <= 1 or options.has_kinks:
+        direction = directions.Newton()  # no round lasts long enough to learn from, or no face does
+    elif isinstance(preconditioner, Diagonal):
+        direction = directions.ConjugateGradient()  # L-BFGS's memory would cost as much as the passes
+    method = Method(direction, search, preconditioner, round_length, 3, shortest_step, history_length)
+    if isinstance(preconditioner, Diagonal | ClassBlocks):
+        early_rounds = (3, 6, 12, 24) if isinstance(preconditioner, Diagonal) else (3, 6)
+        return replace(method, patience=20, early_rounds=early_rounds if options.is_auto else ())
+    return method
 
 
 def _hessian_model(shape: Shape, options: Options, n_sigmas: int) -> tuple[Preconditioner, int]:
     """Return the preconditioner, and the iterations that cost as much as building it."""
-    if _is_diagonal(shape, options):
-        return Diagonal(), 50
-    if _is_exact(shape, options):
-        return Cholesky(), 0
+    matrix = _stored_matrix(shape, options)
+    if matrix == _Matrix.NONE:
+        return (ProximalProducts(), 0) if options.has_kinks else (Diagonal(), 100)
+    kind = (
+        ClassBlocks if matrix == _Matrix.CLASS_BLOCKS else ProximalMatrix if options.has_kinks else Cholesky
+    )
+    if matrix == _Matrix.WHOLE and _is_exact(shape, options):
+        return kind(Gram()), 0
+
+    width, iteration_cost = _width(shape, matrix), shape.iteration_cost(n_sigmas)
+    is_shared = n_sigmas > 1 and width == shape.n_columns
+    n_grams = shape.n_parameters // width * (1 if is_shared else n_sigmas)
     # A sample of m rows shrinks the gap by about d / m an iteration.
-    affordable = 0.4 * shape.iteration_cost(n_sigmas) / shape.gram_row_cost
-    n_batches = math.ceil(max(6 * shape.n_columns, min(affordable, 300 * shape.n_columns)) / BATCH_ROWS)
+    affordable = 0.4 * iteration_cost / (n_grams * _gram_row_cost(width))
+    least = (2.5 if matrix == _Matrix.CLASS_BLOCKS else 6) * width
+    n_batches = math.ceil(max(least, min(affordable, 300 * width)) / BATCH_ROWS)
     n_sampled = min(shape.n_rows, int(0.97 * n_batches * BATCH_ROWS))  # the count drawn varies a little
-    round_length = max(1, round(shape.model_cost(n_sampled, n_sigmas) / shape.iteration_cost(n_sigmas)))
-    return Cholesky(n_sampled if n_sampled < shape.n_rows else None, shared=n_sigmas > 1), round_length
+    model_cost = n_grams * shape.model_cost(width, n_sampled, n_sigmas if is_shared else 1)
+    round_length = max(8 if matrix == _Matrix.CLASS_BLOCKS else 1, round(model_cost / iteration_cost))
+    if options.has_kinks:  # its iterations cost more, and nothing corrects a stale model
+        round_length = min(round_length, 2)
+    return kind(Gram(n_sampled if n_sampled < shape.n_rows else None, is_shared)), round_length
 
 
-def _is_diagonal(shape: Shape, options: Options) -> bool:
-    if options.solver not in ("newton", "bfgs"):
-        return shape.is_too_wide
-    if shape.n_columns > MAX_DENSE_COLUMNS:
-        raise ValueError(
-            f"solver={options.solver!r} builds a d x d matrix, which allows {MAX_DENSE_COLUMNS:,} columns, "
-            f"and X has {shape.n_columns:,}. Use solver='auto'."
-        )
-    return False
+def _stored_matrix(shape: Shape, options: Options) -> _Matrix:
+    if options.solver in ("newton", "bfgs"):
+        if shape.n_parameters > MAX_DENSE_PARAMETERS:
+            raise ValueError(
+                f"solver={options.solver!r} builds a matrix over all coefficients, which allows "
+                f"{MAX_DENSE_PARAMETERS:,}, and this model has {shape.n_parameters:,}. Use solver='auto'."
+            )
+        return _Matrix.WHOLE
+    if options.has_kinks:  # on few rows, two passes over X cost no more than a product with the matrix
+        return _Matrix.WHOLE if shape.n_parameters <= min(2048, max(64, shape.n_rows / 2)) else _Matrix.NONE
+    if shape.n_columns > min(2048, max(512, 2 * shape.n_rows)):  # factoring then costs more than it saves
+        return _Matrix.NONE
+    if shape.n_logits == 1 or shape.n_parameters <= 300:
+        return _Matrix.WHOLE
+    return _Matrix.CLASS_BLOCKS if shape.n_parameters * shape.n_columns <= _BLOCK_CELLS else _Matrix.NONE
+
+
+def _width(shape: Shape, matrix: _Matrix) -> int:
+    return shape.n_parameters if matrix == _Matrix.WHOLE else shape.n_columns
 
 
 def _is_exact(shape: Shape, options: Options) -> bool:
-    return not _is_diagonal(shape, options) and (shape.is_small or options.solver == "newton")
+    return shape.is_small or options.solver == "newton"
 
 
 def _history_length(options: Options) -> int:

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from jlr.host.reporting import PrecisionWarning, caller_level
 from jlr.maths.arrays import Array, is_traced, namespace
+from jlr.maths.matrix import as_jax_sparse, is_sparse
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -43,7 +44,7 @@ class Precision:
     @classmethod
     def of(cls, X: Array, others: object, dtype: DTypeLike | None, device: Any = None) -> "Precision":
         """Apply the rules to X, a pytree of the call's other arrays, and its options."""
-        inputs = [X, *jax.tree.leaves(others)]
+        inputs = jax.tree.leaves((X, others))
         jax_out, traced = namespace(*inputs) is jnp, is_traced(*inputs)
         narrow = jnp.issubdtype(X.dtype, jnp.floating) and X.dtype.itemsize <= 4
         wanted = _checked_dtype(dtype) if dtype is not None else FLOAT32 if narrow else FLOAT64
@@ -68,10 +69,17 @@ class Precision:
                 with jax.core.eval_context(), jax.enable_x64(True):
                     yield
 
+    def to_jax(self, value: Any) -> Any:
+        return as_jax_sparse(value).astype(self.dtype) if is_sparse(value) else jnp.asarray(value, self.dtype)
+
     def output(self, value: Array) -> Array:
         """Return a result as the caller gets it. Call it inside `scope`."""
-        array = value.astype(self.dtype if value.dtype.kind == "f" else value.dtype)
-        return jax.device_put(array, self.device) if self.jax_out else np.array(array)[()]
+        dtype = self.dtype if value.dtype.kind == "f" else value.dtype
+        return (
+            jax.device_put(value.astype(dtype), self.device)
+            if self.jax_out
+            else np.array(value, dtype, order="C")[()]
+        )
 
 
 def _checked_dtype(dtype: DTypeLike) -> np.dtype:
@@ -83,7 +91,7 @@ def _checked_dtype(dtype: DTypeLike) -> np.dtype:
 def _without_x64(X: Array, forced: bool, traced: bool) -> np.dtype:
     """Choose a precision where float64 is called for, but the caller's JAX is in 32-bit mode."""
     remedy = "Call jlr inside `with jax.enable_x64(True):`, or pass dtype='float32'."
-    if forced or (isinstance(X, jax.Array) and X.dtype == FLOAT64):
+    if forced or (namespace(X) is jnp and X.dtype == FLOAT64):
         if traced:
             raise ValueError(f"float64 cannot be used inside a 32-bit JAX transformation. {remedy}")
         return FLOAT64

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jlr.host.inputs import Checks, as_matrix, refuse_non_finite
+from jlr.host.inputs import Checks, family_of
+from jlr.host.matrices import as_matrix, refuse_non_finite
+from jlr.host.padding import padded, padded_copy, row_bucket
 from jlr.host.precision import Precision
-from jlr.host.staging import padded, padded_copy, row_bucket
 from jlr.maths.arrays import is_traced, namespace
 from jlr.maths.design import Params
+from jlr.maths.matrix import as_jax_sparse, is_sparse
 from jlr.maths.penalty import ElasticNet, standardizing_variance
 from jlr.objective.plain import Rows
 
@@ -24,12 +26,14 @@ class Terms(NamedTuple):
 
     def bucketed(self) -> "Terms":
         """Pad NumPy rows with weightless ones, so that nearby row counts share a compiled program."""
-        X, *vectors = self.data
+        X, *vectors, family = self.data
         if namespace(X) is not np:
             return self
+        if is_sparse(X):
+            return self._replace(data=self.data._replace(X=as_jax_sparse(X.astype(float))))
         n_rows, dtype = row_bucket(*X.shape), np.dtype(float)
-        vectors = [None if vector is None else padded(vector, n_rows, dtype) for vector in vectors]
-        return self._replace(data=Rows(padded_copy(X, np.zeros(1), n_rows, dtype), *vectors))
+        y, weight, offset = (None if vector is None else padded(vector, n_rows, dtype) for vector in vectors)
+        return self._replace(data=Rows(padded_copy(X, np.zeros(1), n_rows, dtype), y, weight, offset, family))
 
 
 @dataclass(frozen=True)
@@ -50,16 +54,15 @@ class Keywords:
         precision = Precision.of(X, (params, y, vars(self)), dtype)
         with precision.scope():
             checks = Checks(precision.dtype)
-            data = checks.rows(X, y, self.sample_weight, self.offset)
+            data = checks.rows(X, y, self.sample_weight, self.offset, family_of(params))
             if not is_traced(X):
                 refuse_non_finite(X)
-            params = checks.params("params", params, X.shape[1], lanes=False)
+            params = checks.params("params", params, X.shape[1], data.family, lanes=False)
             sigma = checks.numbers("sigma", self.sigma, (), least=0)
             l1_ratio = checks.numbers("l1_ratio", self.l1_ratio, (), least=0, most=1)
             strength = sigma * checks.penalty_factor(self.penalty_factor, X.shape[1])
             variance = standardizing_variance(X, data.weight) if self.standardize else 1.0
-            penalty = ElasticNet(strength * l1_ratio * variance**0.5, strength * (1 - l1_ratio) * variance)
-            terms = Terms(params, data, penalty)
+            terms = Terms(params, data, ElasticNet.of(strength, l1_ratio, variance))
             if precision.jax_out:
-                terms = jax.tree.map(lambda leaf: jax.numpy.asarray(leaf, precision.dtype), terms)
+                terms = jax.tree.map(precision.to_jax, terms, is_leaf=is_sparse)
             yield terms, precision

@@ -18,17 +18,23 @@ Result = TypeVar("Result")
 
 HIGHEST = jax.lax.Precision.HIGHEST  # without it, NVIDIA GPUs multiply float32 as TF32
 
+BLOCK_ROWS = 512
+
 _CACHE_CELLS = 1 << 19
 _N_THREADS = min(os.cpu_count() or 1, 8)  # a pass over memory gains nothing from more
 
 
 def namespace(*values: object) -> ModuleType:
-    """Return `jax.numpy` if any value is a JAX array or tracer, else `numpy`."""
-    return jnp if any(isinstance(value, jax.Array) for value in values) else np
+    """Return `jax.numpy` if any value is a JAX array, dense or sparse, or a tracer; else `numpy`."""
+    return jnp if any(isinstance(_cells(value), jax.Array) for value in values) else np
 
 
 def is_traced(*values: object) -> bool:
-    return any(isinstance(value, jax.core.Tracer) for value in values)
+    return any(isinstance(_cells(value), jax.core.Tracer) for value in values)
+
+
+def _cells(value: Any) -> object:
+    return value.data if hasattr(type(value), "nse") else value
 
 
 def matmul(a: Array, b: Array) -> Array:
@@ -46,10 +52,20 @@ def contract(subscripts: str, a: jax.Array, b: jax.Array) -> jax.Array:
     )
 
 
+def blocked(row_values: Array) -> Array:
+    """Lay the last axis out in blocks, as the solver keeps every array with one value per row.
+
+    XLA's CPU products add terms one after another, which in float32 loses four digits over half a million
+    sorted rows. Adding block by block loses none, and lets the blocks run on several cores.
+    """
+    *lanes, n_rows = row_values.shape
+    return row_values.reshape(*lanes, -1, min(n_rows, BLOCK_ROWS))
+
+
 def row_sum(values: jax.Array) -> jax.Array:
-    """Add up one value per row, given in blocks of shape (b, m)."""
+    """Add up values of shape (..., m), such as one per row in blocks."""
     # As a product, not a reduction: XLA's CPU backend vectorises the terms only when they feed a product.
-    return contract("bm,m->b", values, jnp.ones(values.shape[-1], values.dtype)).sum()
+    return contract("...m,m->...", values, jnp.ones(values.shape[-1], values.dtype)).sum()
 
 
 def map_row_blocks(function: Callable[[slice], Result], n_rows: int, row_cells: int) -> list[Result]:
@@ -71,14 +87,3 @@ def map_row_blocks(function: Callable[[slice], Result], n_rows: int, row_cells: 
 def _helpers(process_id: int) -> ThreadPoolExecutor:
     """Return this process's pool: a forked child inherits its parent's pool, but not the threads."""
     return ThreadPoolExecutor(_N_THREADS - 1, thread_name_prefix="jlr")
-
-
-def sum_row_blocks(function: Callable[[slice], Array], X: Array, *others: Array, width: int = 0) -> Array:
-    """Add up `function(rows)` over the rows of X, with no temporary the size of X.
-
-    JAX fuses temporaries away by itself, so if X or any of `others` is a JAX array it gets all rows at
-    once. `width` is the number of cells per row that the function makes besides those of X.
-    """
-    if namespace(X, *others) is jnp:
-        return function(slice(None))
-    return sum(map_row_blocks(function, len(X), X.shape[1] + width))

@@ -1,57 +1,102 @@
-"""The elastic-net penalty, and standardising as a change of its weights."""
+"""The elastic-net penalty, and the kinks that its L1 term and bounds put in the objective."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 
-from jlr.maths.arrays import Array, matmul, namespace, sum_row_blocks
+from jlr.maths.arrays import Array, namespace
+from jlr.maths.matrix import column_variance
 
 
 class ElasticNet(NamedTuple):
-    """The penalty sum_j l1_j |coef_j| + l2_j coef_j^2 / 2. The weights include sigma."""
+    """The penalty sum_j l1_j |coef_j| + l2_j coef_j^2 / 2."""
 
     l1: Array
     l2: Array
 
+    @classmethod
+    def of(cls, strength: Array, l1_ratio: Array, variance: Array) -> "ElasticNet":
+        """Return the penalty on the coefficients that columns of the given variance would have at 1."""
+        return cls(strength * l1_ratio * variance**0.5, strength * (1 - l1_ratio) * variance)
+
     def terms(self, coef: Array) -> Array:
         # JAX's abs has derivative 1 at 0; sign(c) c has 0.
         return self.l1 * namespace(coef).sign(coef) * coef + ridge_terms(coef, self.l2)
-
-    def value(self, coef: Array) -> Array:
-        return self.terms(coef).sum(axis=-1)
 
 
 def ridge_terms(coef: Array, strength: Array) -> Array:
     return strength * coef * coef / 2
 
 
-def column_variance(X: Array, weight: Array) -> Array:
-    """Return the weighted population variances, exactly 0 for constant columns. `weight` sums to 1."""
-    return _variance(X, weight) if namespace(X, weight) is np else _compiled_variance(X, weight)
-
-
-def _variance(X: Array, weight: Array) -> Array:
-    xp = namespace(X, weight)
-    mean = sum_row_blocks(lambda rows: matmul(weight[rows], X[rows]), X, weight)
-
-    def moments(rows: slice) -> Array:
-        deviation = X[rows] - mean
-        if xp is np:
-            return np.stack([weight[rows] @ deviation, weight[rows] @ np.square(deviation, out=deviation)])
-        weighted = deviation * weight[:, None]  # XLA fuses these sums, but would store a product's operand
-        return xp.stack([weighted.sum(axis=0), (weighted * deviation).sum(axis=0)])
-
-    error_of_mean, mean_square = sum_row_blocks(moments, X, weight)
-    variance = mean_square - error_of_mean**2
-    # In a constant column, the rounding error of the mean is all the deviation there is.
-    return xp.where(variance <= 0.01 * mean_square, 0, variance)
-
-
-_compiled_variance = jax.jit(_variance)
-
-
-def standardizing_variance(X: Array, weight: Array) -> Array:
+def standardizing_variance(X: Any, weight: Array) -> Array:
     """Return the variances that `standardize=True` scales the penalty by: 1 for a constant column."""
     variance = column_variance(X, weight)
     return namespace(variance).where(variance == 0, 1, variance)
+
+
+class Bounds(NamedTuple):
+    lower: Array
+    upper: Array
+
+
+class Kinks(NamedTuple):
+    """The function sum_j l1_j |x_j - zero_j| on the box [lower, upper]. It is linear between its kinks."""
+
+    l1: jax.Array
+    lower: jax.Array
+    upper: jax.Array
+    zero: jax.Array | float = 0.0
+
+    def seen_from(self, origin: jax.Array) -> "Kinks":
+        """Return the same function of a step from the origin, in which small steps keep their digits."""
+        return Kinks(self.l1, self.lower - origin, self.upper - origin, self.zero - origin)
+
+    @property
+    def is_smooth(self) -> jax.Array:
+        return (self.l1 == 0) & jnp.isinf(self.lower) & jnp.isinf(self.upper)
+
+    def value(self, x: jax.Array) -> jax.Array:
+        return (self.l1 * jnp.abs(x - self.zero)).sum()
+
+    def rise(self, step: jax.Array) -> jax.Array:
+        """Return value(step) - value(0), to the precision of the step."""
+        outwards = jnp.where(self.zero > 0, -step, step)
+        return (self.l1 * jnp.maximum(outwards, -outwards - 2 * jnp.abs(self.zero))).sum()
+
+    def clip(self, x: jax.Array) -> jax.Array:
+        return jnp.clip(x, self.lower, self.upper)
+
+    def slopes(self, x: jax.Array, heading: jax.Array | float) -> jax.Array:
+        """Return each term's derivative, on the side of x that its heading points to."""
+        return self.l1 * (2 * self._is_above(x, heading).astype(x.dtype) - 1)
+
+    def steepest(self, x: jax.Array, gradient: jax.Array, change: jax.Array) -> jax.Array:
+        """Return the least subgradient, given a smooth part's gradient + change. It is 0 at an optimum.
+
+        The change is added last: the other two nearly cancel, and do so exactly.
+        """
+        upwards, downwards = (gradient + self.slopes(x, heading) + change for heading in (1.0, -1.0))
+        return jnp.minimum(upwards, 0) * (x < self.upper) + jnp.maximum(downwards, 0) * (x > self.lower)
+
+    def piece(self, x: jax.Array, heading: jax.Array) -> Bounds:
+        """Return the box on which the function stays linear, for a move from x with the given heading."""
+        above, bends = self._is_above(x, heading), self.l1 > 0
+        return Bounds(
+            jnp.where(bends & above, jnp.maximum(self.lower, self.zero), self.lower),
+            jnp.where(bends & ~above, jnp.minimum(self.upper, self.zero), self.upper),
+        )
+
+    def holds(self, x: jax.Array) -> jax.Array:
+        """Tell which coordinates sit on a kink."""
+        return (x <= self.lower) | (x >= self.upper) | ((x == self.zero) & (self.l1 > 0))
+
+    def _is_above(self, x: jax.Array, heading: jax.Array | float) -> jax.Array:
+        return (x > self.zero) | ((x == self.zero) & (heading > 0))
+
+
+def steps_to_edge(box: Bounds, x: jax.Array, direction: jax.Array) -> jax.Array:
+    """Return, for each coordinate, the multiple of the direction that takes x to the edge of the box."""
+    return jnp.where(
+        direction == 0, jnp.inf, jnp.maximum((box.lower - x) / direction, (box.upper - x) / direction)
+    )

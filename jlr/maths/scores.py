@@ -1,12 +1,13 @@
 """The formulas behind `jlr.metrics`. Rows run along the last axis, and leading axes are kept.
 
-`truth` is each row's share of the positive class, and a confusion matrix has the truth in its rows.
+`truth` is each row's share of the positive class, (n,), or of each class, (k, n). Probabilities have the same
+last axes. A confusion matrix has the truth in its rows.
 """
 
 import jax
 import numpy as np
 
-from jlr.maths.arrays import Array, namespace
+from jlr.maths.arrays import Array, matmul, namespace
 
 
 def ratio(numerator: Array, denominator: Array, undefined: float) -> Array:
@@ -18,12 +19,15 @@ def mean(values: Array, weight: Array) -> Array:
     return (values * weight).sum(axis=-1) / weight.sum(axis=-1)
 
 
-def binary_confusion(truth: Array, predicted: Array, weight: Array) -> Array:
-    xp = namespace(truth, predicted, weight)
-    actual = xp.stack([(1 - truth) * weight, truth * weight])
-    return xp.stack(
-        [(actual * chosen[..., None, :]).sum(axis=-1) for chosen in (~predicted, predicted)], axis=-1
-    )
+def confusion(truth: Array, probability: Array, weight: Array) -> Array:
+    """Count the likeliest classes against the truth. Of two equally likely ones, the positive wins."""
+    xp = namespace(truth, probability, weight)
+    if truth.ndim == 1:
+        truth, predicted = xp.stack([1 - truth, truth]), (probability >= 0.5)[..., None, :]
+    else:
+        predicted = probability.argmax(axis=-2, keepdims=True)
+    chosen = (predicted == xp.arange(len(truth))[:, None]).astype(probability.dtype)
+    return matmul(truth * weight, chosen.swapaxes(-1, -2))
 
 
 def accuracy(confusion: Array) -> Array:
@@ -54,11 +58,16 @@ def surprise(probability: Array) -> Array:
 
 
 def log_loss(truth: Array, probability: Array, weight: Array) -> Array:
-    return mean(truth * surprise(probability) + (1 - truth) * surprise(1 - probability), weight)
+    terms = truth * surprise(probability)
+    return mean(
+        terms.sum(axis=-2) if truth.ndim > 1 else terms + (1 - truth) * surprise(1 - probability), weight
+    )
 
 
 def brier(truth: Array, probability: Array, weight: Array) -> Array:
-    return mean(truth * (1 - probability) ** 2 + (1 - truth) * probability**2, weight)
+    """Return the squared error of the positive class's probability, or its sum over more than two classes."""
+    errors = mean(truth * (1 - probability) ** 2 + (1 - truth) * probability**2, weight)
+    return errors if truth.ndim == 1 else errors.sum(axis=-1) / (2 if len(truth) == 2 else 1)
 
 
 def roc_auc(truth: Array, score: Array, weight: Array) -> Array:

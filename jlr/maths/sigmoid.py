@@ -1,4 +1,6 @@
-"""The two-class row loss. Solvers know a model only through this module and its autodiff derivatives."""
+"""The two-class row loss."""
+
+from dataclasses import dataclass
 
 import jax
 import numpy as np
@@ -36,25 +38,51 @@ def _side_and_odds(logits: Array) -> tuple[Array, Array]:
     return side, namespace(logits).exp((1 - 2 * side) * logits)
 
 
-def row_loss(logits: Array, y: Array) -> Array:
-    """Return -y log h - (1 - y) log(1 - h) for h = sigmoid(logits), as two terms that never cancel."""
-    side, odds_against = _side_and_odds(logits)
-    return _log1p(odds_against) + (side - y) * logits
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Sigmoid:
+    """The `Family` with one logit a row, and y anywhere in [0, 1]."""
 
+    n_classes: int = 2
+    class_shape: tuple[int, ...] = ()
 
-def probability(logits: Array) -> Array:
-    side, odds_against = _side_and_odds(logits)
-    return (side + (1 - side) * odds_against) / (1 + odds_against)
+    def row_loss(self, logits: Array, y: Array) -> Array:
+        """Return -y log h - (1 - y) log(1 - h), as two terms that never cancel."""
+        side, odds_against = _side_and_odds(logits)
+        return _log1p(odds_against) + (side - y) * logits
 
+    def probability(self, logits: Array) -> Array:
+        side, odds_against = _side_and_odds(logits)
+        return (side + (1 - side) * odds_against) / (1 + odds_against)
 
-def null_logit(positive_share: Array) -> Array:
-    """Return the best constant logit, kept finite where a class is absent."""
-    xp = namespace(positive_share)
-    tiny = xp.finfo(positive_share.dtype).eps
-    share = xp.clip(positive_share, tiny, 1 - tiny)
-    return xp.log(share) - xp.log1p(-share)
+    def log_probability(self, logits: Array) -> Array:
+        return -self.row_loss(logits, 1)
 
+    def targets(self, y: Array) -> Array:
+        return y
 
-def classifies(logits: Array, y: Array) -> Array:
-    """Tell which rows' loss would vanish if the logits were scaled up without end."""
-    return ((logits > 0) & (y == 1)) | ((logits < 0) & (y == 0))
+    def misfit(self, logits: Array, y: Array) -> Array:
+        return y * self.probability(-logits) - (1 - y) * self.probability(logits)
+
+    def residual(self, logits: jax.Array, y: jax.Array) -> jax.Array:
+        return jax.grad(lambda z: self.row_loss(z, y).sum())(logits)
+
+    def curvature(self, logits: Array, y: Array) -> Array:
+        _, odds_against = _side_and_odds(logits)
+        return odds_against / (1 + odds_against) ** 2
+
+    def log_odds_move(self, logits: Array, y: Array, move: Array) -> Array:
+        return move
+
+    def margins(self, logits: Array, y: Array) -> Array:
+        return logits * (y == 1) - logits * (y == 0)
+
+    def null_logits(self, share: Array) -> Array:
+        xp = namespace(share)
+        tiny = xp.finfo(share.dtype).eps
+        share = xp.clip(share[..., 1], tiny, 1 - tiny)
+        return xp.log(share) - xp.log1p(-share)
+
+    def shares(self, y: Array, weight: Array) -> Array:
+        xp = namespace(y, weight)
+        return xp.stack([xp.einsum("...n,n->...", weight, part) for part in (1 - y, y)], axis=-1)

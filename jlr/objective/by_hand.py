@@ -1,8 +1,13 @@
 """Two gradients that owe nothing to autodiff, to check it against."""
 
-from jlr.maths import sigmoid
-from jlr.maths.arrays import Array, matmul, namespace, sum_row_blocks
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jlr.maths.arrays import Array, matmul, namespace
 from jlr.maths.design import Params, pack, unpack
+from jlr.maths.matrix import add_by_group, entries, is_sparse, sum_rows, take_rows, times_rows
 from jlr.maths.penalty import ElasticNet
 from jlr.objective.plain import Rows
 
@@ -10,42 +15,65 @@ DIFFERENCE_STEP = 1e-4  # in logits: truncation and rounding errors are then bot
 
 
 def analytic_gradient(params: Params, data: Rows, penalty: ElasticNet) -> Params:
-    """Return -sum_i w_i (y_i - h_i) x_i, plus the penalty's term."""
+    """Return -sum_i w_i (y_i - h_i) x_i, plus the penalty's term. For softmax, y_i is one-hot."""
 
     def block_gradient(rows: slice) -> Array:
-        logits, y = data.logits(params, rows), data.y[rows]
-        # y - h, without the cancellation in 1 - h.
-        y_minus_h = y * sigmoid.probability(-logits) - (1 - y) * sigmoid.probability(logits)
-        weighted = data.weight[rows] * y_minus_h
-        return -pack(Params(matmul(weighted, data.X[rows]), weighted.sum()))
+        weighted = data.weight[rows] * data.family.misfit(data.logits(params, rows), data.y[rows])
+        return -pack(Params(times_rows(weighted, take_rows(data.X, rows)), weighted.sum(axis=-1)))
 
-    coef, intercept = unpack(sum_row_blocks(block_gradient, *data, *params))
+    coef, intercept = unpack(sum_rows(block_gradient, *data, *params, width=4 * params.intercept.size))
     sign = namespace(params.coef).sign(params.coef)
     return Params(coef + penalty.l1 * sign + penalty.l2 * params.coef, intercept)
 
 
-def column_reach(X: Array) -> Array:
+def column_reach(X: Any) -> Array:
     """Return the most that a unit change of each parameter, the intercept last, moves any logit."""
     xp = namespace(X)
-    reach = xp.maximum(X.max(axis=0).astype(float), -X.min(axis=0).astype(float))
+    if not is_sparse(X):
+        reach = xp.maximum(X.max(axis=0).astype(float), -X.min(axis=0).astype(float))
+    elif xp is np:
+        reach = abs(X).max(axis=0).toarray().ravel()
+    else:
+        values, _, columns = entries(X)
+        reach = jnp.zeros(X.shape[1]).at[columns].max(abs(values))
     return xp.append(xp.where(reach > 0, reach, 1), 1)
 
 
 def finite_difference_gradient(params: Params, data: Rows, penalty: ElasticNet) -> Params:
     """Return central differences, with each parameter's step suited to its column's scale."""
-    xp = namespace(*params, *data, *penalty)
+    xp, family = namespace(*params, *data, *penalty), data.family
     steps = DIFFERENCE_STEP / column_reach(data.X)
+    n_logits = params.intercept.size
+    # One row for each logit that a parameter can move.
+    units = np.eye(n_logits).reshape(n_logits, *family.class_shape, 1)
 
-    def block_difference(rows: slice) -> Array:
-        logits, y = data.logits(params, rows)[:, None], data.y[rows, None]
-        moves = xp.pad(data.X[rows], ((0, 0), (0, 1)), constant_values=1) * steps
-        return matmul(
-            data.weight[rows], sigmoid.row_loss(logits + moves, y) - sigmoid.row_loss(logits - moves, y)
+    def differences(logits: Array, y: Array, moves: Array) -> Array:
+        return xp.stack(
+            [
+                family.row_loss(logits + unit * moves, y) - family.row_loss(logits - unit * moves, y)
+                for unit in units
+            ]
         )
 
-    coef, intercept = unpack(
-        sum_row_blocks(block_difference, *data, *params, width=4 * len(steps)) / (2 * steps)
-    )
+    def block_difference(rows: slice) -> Array:
+        """Move one logit for each cell of X, and add up the changes by column."""
+        X, logits, y, weight = (
+            take_rows(data.X, rows),
+            data.logits(params, rows),
+            data.y[rows],
+            data.weight[rows],
+        )
+        if is_sparse(X):
+            values, row, column = entries(X)
+        else:
+            values, (row, column) = X.ravel(), np.indices(X.shape).reshape(2, -1)
+        changes = weight[row] * differences(logits[..., row], y[row], values * steps[column])
+        by_column = xp.stack([add_by_group(change, column, X.shape[1]) for change in changes])
+        return pack(Params(by_column, matmul(differences(logits, y, steps[-1]), weight)))
+
+    cells_per_row = data.X.shape[1] if xp is not np else -(-data.X.size // len(data.y))
+    totals = sum_rows(block_difference, *data, *params, width=8 * n_logits * cells_per_row)
+    coef, intercept = unpack(totals.reshape(*family.class_shape, -1) / (2 * steps))
     # The penalty's steps are relative, so that they never cross the kink of |coef|.
     steps = DIFFERENCE_STEP * xp.where(params.coef == 0, 1, abs(params.coef))
     return Params(

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jlr.maths import penalty, sigmoid
 from jlr.maths.arrays import matmul, row_sum
-from jlr.maths.design import DenseDesign
+from jlr.maths.design import Design
+from jlr.maths.family import Family
+from jlr.maths.penalty import Kinks, ridge_terms
 
 
 class Point(NamedTuple):
@@ -32,61 +33,84 @@ class Point(NamedTuple):
 
 
 class Objective(NamedTuple):
-    """F(theta) = sum_i weight_i * loss(logit_i, y_i) + sum_j ridge_j * theta_j^2 / 2.
+    """F(theta) = sum_i weight_i * loss(logits_i, y_i) + sum_j ridge_j * theta_j^2 / 2 + kinks(theta).
 
     Attributes
     ----------
-    y, weight, offset : arrays with one value per row
+    y, weight, offset : arrays over the rows
         `weight` sums to 1, and is 0 for padding and held-out rows.
     ridge : array of shape (d + 1,)
-        Sigma times each parameter's penalty weight; 0 for the intercept.
+        Sigma times each parameter's L2 weight; 0 for the intercept.
+    kinks : Kinks or None
+        The L1 term and the bounds. Gradients and curvatures leave them out.
     """
 
-    design: DenseDesign
+    family: Family
+    design: Design
     y: jax.Array
     weight: jax.Array
     offset: jax.Array
     ridge: jax.Array
+    kinks: Kinks | None
 
     def at(self, theta: jax.Array, has_coef: jax.Array | bool = True) -> Point:
         """Evaluate theta. Where its coefficients are known to be zero, that needs no pass over X."""
-        constant = jnp.full_like(self.offset, self.design.ones * theta[-1])
+        constant = jnp.zeros_like(self.offset) + self.design.ones * theta[..., -1, None, None]
         logits = jax.lax.cond(has_coef, self.design.apply, lambda _: constant, theta) + self.offset
-        return Point(theta, logits, self.mean(self.row_loss(logits)) + self.penalty(theta))
+        return Point(theta, logits, self.value(theta, logits))
+
+    def value(self, theta: jax.Array, logits: jax.Array) -> jax.Array:
+        smooth = self.mean(self.row_loss(logits)) + self.ridge_penalty(theta)
+        return smooth if self.kinks is None else smooth + self.kinks.value(theta)
 
     def mean(self, row_values: jax.Array) -> jax.Array:
-        if (
-            len(row_values) == 1
-        ):  # on a lone block this takes fewer kernels, and halves the textbook run's time
+        """Return the weighted mean over the rows, summed over the classes."""
+        if row_values.shape[:-1] == (1,):  # fewer kernels, which halves the textbook run's time
             return matmul(self.weight[0], row_values[0])
         return row_sum(self.weight * row_values)
 
     def row_loss(self, logits: jax.Array) -> jax.Array:
-        return sigmoid.row_loss(logits, self.y)
+        return self.family.row_loss(logits, self.y)
 
-    def penalty(self, theta: jax.Array) -> jax.Array:
-        return penalty.ridge_terms(theta, self.ridge).sum()
+    def ridge_penalty(self, theta: jax.Array) -> jax.Array:
+        return ridge_terms(theta, self.ridge).sum()
 
     def residual(self, logits: jax.Array, negligible: jax.Array) -> jax.Array:
-        """Return each row's first derivative in its logit, h - y."""
-        return self._flush(self._row_gradient(logits), negligible)
+        """Return each row's first derivative in its logits, h - y."""
+        return self._flush(self.family.residual(logits, self.y), negligible)
 
     def curvature(self, point: Point) -> jax.Array:
-        """Return each row's second derivative in its logit, h (1 - h)."""
-        _, curvature = jax.jvp(self._row_gradient, (point.logits,), (jnp.ones_like(point.logits),))
-        return self._flush(curvature, point.negligible)
+        """Return each row's second derivative in each logit, h (1 - h)."""
+        return self._flush(self.family.curvature(point.logits, self.y), point.negligible)
+
+    def residual_change(self, point: Point, move: jax.Array) -> jax.Array:
+        """Return each row's Hessian times a move of its logits."""
+        return self.curvature(point) * self.family.log_odds_move(point.logits, self.y, move)
 
     def gradient(self, point: Point) -> jax.Array:
         residual = self.residual(point.logits, point.negligible)
-        return self.design.apply_transpose(self.weight * residual) + jax.grad(self.penalty)(point.theta)
+        return self.design.apply_transpose(self.weight * residual) + jax.grad(self.ridge_penalty)(point.theta)
+
+    @property
+    def balanced_columns(self) -> jax.Array:
+        """Tell which columns' softmax coefficients are kept at a sum of zero.
+
+        The loss ignores a shift common to all classes, and this shift is the best for a ridge penalty.
+        """
+        return jnp.ones(self.ridge.shape, bool) if self.kinks is None else self.kinks.is_smooth.all(axis=0)
+
+    def balance(self, theta: jax.Array) -> jax.Array:
+        return theta - self.balanced_columns * theta.mean(axis=0) if self.family.class_shape else theta
 
     def is_separated_by(self, theta: jax.Array) -> jax.Array:
-        """Tell whether theta's unpenalised part classifies every row: a proof that no optimum exists."""
-        logits = self.design.apply(jnp.where(self.ridge == 0, theta, 0))
-        return jnp.all(sigmoid.classifies(logits, self.y) | (self.weight == 0))
-
-    def _row_gradient(self, logits: jax.Array) -> jax.Array:
-        return jax.grad(lambda z: self.row_loss(z).sum())(logits)
+        """Tell whether the part of theta that is free to grow classifies every row, so no optimum exists."""
+        is_free = self.ridge == 0
+        if self.kinks is not None:
+            is_free &= (self.kinks.l1 == 0) & jnp.isinf(
+                jnp.where(theta > 0, self.kinks.upper, self.kinks.lower)
+            )
+        margins = self.family.margins(self.design.apply(jnp.where(is_free, theta, 0)), self.y)
+        return jnp.all((margins > 0) | (self.weight == 0))
 
     def _flush(self, values: jax.Array, negligible: jax.Array) -> jax.Array:
         return jnp.where(self.weight * jnp.abs(values) < negligible, 0, values)

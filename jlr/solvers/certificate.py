@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jlr.maths.arrays import row_sum
 from jlr.objective.line import Line
 from jlr.objective.point import Objective, Point
-from jlr.solvers.preconditioners import HessianModel, Round, RowModel
+from jlr.solvers.models import HessianModel, Round, RowModel
 
 
 def certified_decrease(line: Line, rows: RowModel) -> jax.Array:
@@ -20,7 +20,9 @@ def certified_decrease(line: Line, rows: RowModel) -> jax.Array:
     up much of the model, as an outlier does that dominates the Hessian and hides the other rows.
     """
     objective = line.objective
-    move = jnp.abs(line.logit_direction)
+    move = jnp.abs(objective.family.log_odds_move(line.origin.logits, objective.y, line.logit_direction))
+    if rows.is_rough:
+        return jnp.where(_has_outliers(line, rows, move), jnp.inf, jnp.zeros_like(line.initial_slope))
     assumed = objective.weight * rows.multiplier * rows.curvature
     # Most sampled rows stand in for others like them. One that holds up much of P stands only for itself.
     assumed *= jnp.where(assumed * rows.copies * rows.size * rows.size_to_leverage > 0.3, rows.copies, 1)
@@ -32,7 +34,15 @@ def certified_decrease(line: Line, rows: RowModel) -> jax.Array:
     leverage = jnp.minimum(assumed * rows.size * rows.size_to_leverage, 1)
     doubt = jnp.where(move > 0.5, 1, jnp.where(share_of_room > 0.5, leverage, 0))
     in_doubt = row_sum(jnp.where(assumed + room > 0, doubt, 0)) > 0.5
-    return jnp.where(in_doubt, jnp.inf, row_sum(row_gap) + objective.penalty(line.direction))
+    return jnp.where(in_doubt, jnp.inf, row_sum(row_gap) + objective.ridge_penalty(line.direction))
+
+
+def _has_outliers(line: Line, rows: RowModel, move: jax.Array) -> jax.Array:
+    """Tell whether a row is on its way out, or has gone and left most of a column's curvature in P."""
+    objective = line.objective
+    curvature = objective.curvature(line.origin)
+    overrated = objective.design.gram_diagonal(objective.weight * (rows.curvature - 10 * curvature))
+    return (overrated > 9 * objective.ridge).any() | ((move > 0.5) & (objective.weight * curvature > 0)).any()
 
 
 def is_blind(objective: Objective, point: Point, model: HessianModel, round_: Round) -> jax.Array:
@@ -44,7 +54,7 @@ def is_blind(objective: Objective, point: Point, model: HessianModel, round_: Ro
 
     def is_real() -> jax.Array:
         move = objective.design.apply(direction)
-        curvature = objective.mean(objective.curvature(point) * move * move)
+        curvature = objective.mean(objective.residual_change(point, move) * move)
         return hidden & (curvature > max(15 * point.eps, 3 * round_.data_eps, 1e-12) ** 2)
 
     return jax.lax.cond(round_.axes.any(hidden), is_real, lambda: hidden)

@@ -80,7 +80,7 @@ class BFGS(Direction):
     """BFGS, with the inverse Hessian held as P^-1 plus a dense correction."""
 
     def initial_memory(self, theta: jax.Array) -> Any:
-        return _no_iterate(theta), jnp.zeros((len(theta), len(theta)), theta.dtype)
+        return _no_iterate(theta), jnp.zeros((theta.size, theta.size), theta.dtype)
 
     def propose(self, memory: Any, here: Iterate, objective: Objective) -> tuple[jax.Array, Any]:
         last, correction = memory
@@ -89,7 +89,8 @@ class BFGS(Direction):
         mapped_y = solved_y + matmul(correction, y)
         half = jnp.outer(rho * s, (1 + rho * _dot(y, mapped_y)) / 2 * s - mapped_y)
         correction = correction + half + half.T
-        return _downhill(here.newton - matmul(correction, here.gradient), here), (here, correction)
+        direction = here.newton.ravel() - matmul(correction, here.gradient.ravel())
+        return _downhill(direction, here), (here, correction)
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class LBFGS(Direction):
     n_pairs: int = 10
 
     def initial_memory(self, theta: jax.Array) -> Any:
-        return _no_iterate(theta), jnp.zeros((self.n_pairs, 3, len(theta)), theta.dtype)
+        return _no_iterate(theta), jnp.zeros((self.n_pairs, 3, theta.size), theta.dtype)
 
     def propose(self, memory: Any, here: Iterate, objective: Objective) -> tuple[jax.Array, Any]:
         last, pairs = memory
@@ -110,8 +111,8 @@ class LBFGS(Direction):
         products += jnp.diag(curvatures == 0).astype(products.dtype)  # an empty slot drops out
         scale = jnp.where(curvatures[-1] > 0, _ratio(curvatures[-1], _dot(y[-1], solved_y[-1])), 1)
 
-        alpha = solve_triangular(products, matmul(s, here.gradient))
-        direction = scale * (here.newton + matmul(alpha, solved_y))
+        alpha = solve_triangular(products, matmul(s, here.gradient.ravel()))
+        direction = scale * (here.newton.ravel() + matmul(alpha, solved_y))
         beta = solve_triangular(products, curvatures * alpha + matmul(y, direction), trans="T")
         return _downhill(direction - matmul(beta, s), here), (here, pairs)
 
@@ -150,14 +151,15 @@ def _ratio(numerator: jax.Array | float, denominator: jax.Array) -> jax.Array:
 def _no_iterate(theta: jax.Array) -> Iterate:
     """Return a previous iterate from which nothing is learnt: no move, no gradient."""
     zeros = jnp.zeros_like(theta)
-    return Iterate(theta, zeros[0], zeros, zeros)
+    return Iterate(theta, jnp.zeros((), theta.dtype), zeros, zeros)
 
 
 def _secant_pair(last: Iterate, here: Iterate) -> jax.Array:
     """Return the move s, the change of gradient y and P^-1 y; zeros where rounding broke s'y > 0."""
     pair = jnp.stack([here.theta - last.theta, here.gradient - last.gradient, last.newton - here.newton])
-    return jnp.where(_dot(pair[0], pair[1]) > 0, pair, 0)
+    return jnp.where(_dot(pair[0], pair[1]) > 0, pair, 0).reshape(3, -1)
 
 
 def _downhill(direction: jax.Array, here: Iterate) -> jax.Array:
+    direction = direction.reshape(here.theta.shape)
     return jnp.where(_dot(direction, here.gradient) < 0, direction, here.newton)

@@ -9,7 +9,7 @@ from jlr.objective.line import Line
 from jlr.objective.point import Objective, Point
 from jlr.solvers.certificate import certified_decrease
 from jlr.solvers.directions import Iterate
-from jlr.solvers.preconditioners import HessianModel
+from jlr.solvers.models import HessianModel
 from jlr.solvers.progress import Reading, Stopping, promised_gap
 from jlr.solvers.searches import Outlook
 from jlr.solvers.state import History, Method, State
@@ -32,13 +32,15 @@ def iterate(
         steps |= before.running & ~state.last_look & (state.status == Status.CONVERGED)
 
     first_step = jnp.ones_like(reading.gap) if method.direction.is_scaled else line.newton_step()
-    outlook = Outlook.of(
-        ~steps | (reading.gap <= line.origin.eps), first_step, reading.escaping, state.n_iter
-    )
+    settled = ~steps | (reading.gap <= line.origin.eps)
+    last_rounding = 4
+    if objective.kinks is not None:  # only the whole step lands on the zeros, so the last is not searched
+        settled, last_rounding = settled | ~state.running, 32
+    outlook = Outlook.of(settled, first_step, line.first_kink(), reading.escaping, state.n_iter)
     step, value = method.search(line, outlook)
     moves = steps & jnp.isfinite(value)
     if method.descends:  # a step taken on trust can run into an outlier that the model never saw
-        rounding = jnp.where(state.running, 1000, 4) * line.origin.eps
+        rounding = jnp.where(state.running, 1000, last_rounding) * line.origin.eps
         moves &= value <= line.origin.value * (1 + rounding)
     moved = Point(line.theta(step), line.logits(step), value)
     point = jax.tree.map(lambda new, old: jnp.where(moves, new, old), moved, line.origin)

@@ -10,7 +10,7 @@ from jlr.maths.arrays import Array
 from jlr.objective.point import Objective, Point
 from jlr.solvers.certificate import is_blind
 from jlr.solvers.iteration import iterate
-from jlr.solvers.preconditioners import HessianModel, Round
+from jlr.solvers.models import HessianModel, Round
 from jlr.solvers.progress import Progress, Stopping
 from jlr.solvers.state import History, Method, State
 from jlr.solvers.status import RUNNING, Status
@@ -26,7 +26,7 @@ class Solution(NamedTuple):
     n_iter: Array
     status: Array
     history: History | None
-    largest_logit: Array
+    largest_margin: Array
 
 
 def solve(objective: Objective, theta: jax.Array, stopping: Stopping, method: Method) -> Solution:
@@ -45,29 +45,34 @@ def solve(objective: Objective, theta: jax.Array, stopping: Stopping, method: Me
         state = _look_for_separation(objective, state, separable_below, method)
 
         n_blocked = axes.largest(jnp.where(state.running, state.progress.n_blocked, 0))
-        round_ = Round(n_round, n_blocked, state.running, state.sharp, axes, method.data_eps)
+        round_ = Round(n_round, n_blocked, state.running, state.sharp, stopping.goal, axes, method.data_eps)
         model = method.preconditioner.build(objective, state.point, sizes, round_)
         if method.provisional:
             _, hidden = model.flattest_direction()
             return _use_up(
-                objective, model, state.finish(hidden, Status.STALLED), stopping, method
+                objective, model, state.finish(hidden, Status.STALLED), n_round, stopping, method
             ), n_round + 1
         return _doubt_if_blind(
-            objective, model, _use_up(objective, model, state, stopping, method), round_
+            objective, model, _use_up(objective, model, state, n_round, stopping, method), round_
         ), n_round + 1
 
     start = _start(objective, theta, stopping, method)
     state, _ = jax.lax.while_loop(lambda carry: axes.any(carry[0].running), run_round, (start, jnp.int32(0)))
     point, gap = state.point, jnp.where(state.status == Status.SEPARATED, jnp.inf, state.progress.gap)
-    largest_logit = jnp.where(counted, jnp.abs(point.logits), 0).max()
-    return Solution(point.theta, point.value, gap, state.n_iter, state.status, state.history, largest_logit)
+    margins = objective.family.margins(point.logits, objective.y)
+    largest_margin = jnp.where(counted & (margins < jnp.inf), margins, 0).max()
+    return Solution(point.theta, point.value, gap, state.n_iter, state.status, state.history, largest_margin)
 
 
 def _start(objective: Objective, theta: jax.Array, stopping: Stopping, method: Method) -> State:
+    if method.direction.preconditioned:
+        theta = objective.balance(theta)
+    if objective.kinks is not None:
+        theta = objective.kinks.clip(theta)
     if method.provisional:
-        point = objective.at(theta, has_coef=method.axes.any(theta[:-1].any()))
+        point = objective.at(theta, has_coef=method.axes.any(theta[..., :-1].any()))
     else:  # the first round evaluates it
-        point = Point(theta, objective.offset, theta[0])
+        point = Point(theta, objective.offset, jnp.zeros((), theta.dtype))
     blank = jnp.full(method.history_length, jnp.nan, theta.dtype)
     return State(
         point=point,
@@ -82,15 +87,22 @@ def _start(objective: Objective, theta: jax.Array, stopping: Stopping, method: M
 
 
 def _use_up(
-    objective: Objective, model: HessianModel, state: State, stopping: Stopping, method: Method
+    objective: Objective,
+    model: HessianModel,
+    state: State,
+    n_round: jax.Array,
+    stopping: Stopping,
+    method: Method,
 ) -> State:
     """Iterate until every lane has ended, or some lane wants a new model. A last look always does."""
+    lengths = (*method.early_rounds, method.round_length)
+    length = jnp.array(lengths)[jnp.minimum(n_round, len(lengths) - 1)] if method.early_rounds else lengths[0]
 
     def goes_on(carry: tuple[State, jax.Array]) -> jax.Array:
         state, age = carry
         wants_new = state.last_look
         if method.stops_on_gap:
-            wants_new |= state.progress.wants_new_model(age, method.round_length, stopping)
+            wants_new |= state.progress.wants_new_model(age, length, stopping)
         return method.axes.any(state.running) & ((age == 0) | ~method.axes.any(state.running & wants_new))
 
     def advance(carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:

@@ -85,10 +85,11 @@ class Progress(NamedTuple):
         )
         return jax.tree.map(lambda new, old: jnp.where(running, new, old), updated, self)
 
-    def wants_new_model(self, age: jax.Array, round_length: int, stopping: Stopping) -> jax.Array:
+    def wants_new_model(self, age: jax.Array, round_length: jax.Array | int, stopping: Stopping) -> jax.Array:
         """Tell whether the model has earned its cost, and would not finish the fit within another round.
 
         A round length of 0 asks for a new model at every step.
         """
         finishes = self.gap * self.rate**round_length <= stopping.tol
-        return (age >= round_length) & ((round_length == 0) | ~finishes)
+        is_doubted = jnp.isinf(self.gap) & (self.estimate <= stopping.goal) & (age >= 10)
+        return is_doubted | ((age >= round_length) & ((round_length == 0) | ~finishes))

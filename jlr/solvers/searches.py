@@ -17,20 +17,28 @@ class Outlook(NamedTuple):
     """Nothing is left to gain above rounding error. A search would chase noise, without bound along
     collinear columns, so the lane takes a short Newton step on trust."""
     first_step: jax.Array
+    longest_step: jax.Array
     flatness: jax.Array
     """The share of the initial slope that is flat enough to stop at."""
 
     @classmethod
     def of(
-        cls, settled: jax.Array, first_step: jax.Array, escaping: jax.Array, n_iter: jax.Array
+        cls,
+        settled: jax.Array,
+        first_step: jax.Array,
+        first_kink: jax.Array,
+        escaping: jax.Array,
+        n_iter: jax.Array,
     ) -> "Outlook":
         """`escaping` means that only rows on their way out still move, by 1 logit for each Newton step.
 
         Long steps speed them up, but overshoot all other directions, so they alternate with plain ones.
+        A proximal step that meets a kink is taken whole if it gains at all, since then it lands on zeros.
         """
         first_step = jnp.where(settled, jnp.minimum(first_step, _LONGEST_TRUSTED_STEP), first_step)
+        flatness = jnp.where(escaping, jnp.where(n_iter % 2 == 0, 1e-6, 0.9), _FLAT_ENOUGH)
         return cls(
-            settled, first_step, jnp.where(escaping, jnp.where(n_iter % 2 == 0, 1e-6, 0.9), _FLAT_ENOUGH)
+            settled, first_step, jnp.maximum(first_kink, 1), jnp.where(first_kink <= 1, jnp.inf, flatness)
         )
 
 
@@ -61,18 +69,21 @@ def textbook_golden(line: Line, outlook: Outlook) -> tuple[jax.Array, jax.Array]
 
 def bracketed_golden(line: Line, outlook: Outlook) -> tuple[jax.Array, jax.Array]:
     """Golden section on an interval that starts around Newton's step and grows to hold the minimum."""
-    settled, first = outlook.settled, outlook.first_step
-    flat = outlook.flatness * line.initial_slope / 10
+    settled, first, longest, flatness = outlook
+    flat = flatness * line.initial_slope / 10
 
     def still_falls(bracket: tuple[jax.Array, jax.Array]) -> jax.Array:
         # Not "slope < 0": on separable data that holds until the loss underflows.
-        return ~settled & (line.slope(bracket[1]) < flat) & jnp.isfinite(bracket[1])
+        return ~settled & (line.slope(bracket[1]) < flat) & (bracket[1] < longest)
 
     lower, upper = jax.lax.while_loop(
         still_falls, lambda bracket: (bracket[1], 2 * bracket[1]), (jnp.zeros_like(first), 1.5 * first)
     )
-    lower, upper = jnp.where(settled, first, lower), jnp.where(settled, first, upper)
-    step = golden.minimise(line.rise(), lower, upper, line.origin.eps**2 * first, _GOLDEN_RTOL)
+    lower, upper = jnp.where(settled, first, lower), jnp.where(settled, first, jnp.minimum(upper, longest))
+    rise = line.rise()
+    step = golden.minimise(rise, lower, upper, line.origin.eps**2 * first, _GOLDEN_RTOL)
+    if line.objective.kinks is not None:  # golden section never tries the end, where the zeros are
+        step = jnp.where((longest == 1) & (rise(upper) <= 0.9 * rise(step)), upper, step)
     return step, line.value(step)
 
 
@@ -111,6 +122,7 @@ def wolfe(line: Line, outlook: Outlook) -> tuple[jax.Array, jax.Array]:
             done=accepted | (state.n_trials >= _MAX_TRIALS),
         )
         trial = jnp.where(jnp.isinf(narrowed.upper), _extrapolate(state, slope), _interpolate(narrowed))
+        trial = jnp.minimum(trial, outlook.longest_step)
         return narrowed._replace(trial=trial, done=narrowed.done | (trial == step))
 
     zero = jnp.zeros_like(initial_slope)

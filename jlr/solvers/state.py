@@ -10,7 +10,7 @@ from jlr.maths.arrays import Array
 from jlr.objective.point import Point
 from jlr.solvers.axes import Axes
 from jlr.solvers.directions import Direction
-from jlr.solvers.preconditioners import Preconditioner
+from jlr.solvers.models import Preconditioner
 from jlr.solvers.progress import Progress
 from jlr.solvers.searches import Search
 from jlr.solvers.status import RUNNING
@@ -30,6 +30,8 @@ class Method:
     shortest_step: float | None = None
     """If set, the method ends on a step this short, and not on its gap or on separation."""
     history_length: int = 0
+    early_rounds: tuple[int, ...] = ()
+    """The lengths of the first rounds, in which the curvature changes fastest."""
     provisional: bool = False
     """The caller checks the result, and can go on in a higher precision: give up early if in doubt."""
     data_eps: float = 0.0

@@ -1,0 +1,236 @@
+"""What the scikit-learn estimators share: labels, weights, options and predictions."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from numbers import Real
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+from scipy import sparse
+from sklearn import exceptions
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from jlr.fitting.results import Fit
+from jlr.frontends.functions import predict
+from jlr.host import reporting
+from jlr.host.inputs import Checks, family_for
+from jlr.host.options import Options
+from jlr.host.precision import FLOAT64
+from jlr.maths.arrays import Array, namespace
+from jlr.maths.design import Params
+from jlr.maths.family import Family
+from jlr.maths.matrix import dense, is_jax_sparse
+from jlr.solvers.progress import default_tol
+from jlr.solvers.status import Status
+
+_SCIKIT_LEARN_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+
+
+class ConvergenceWarning(reporting.ConvergenceWarning, exceptions.ConvergenceWarning):
+    """Matches a filter on either jlr's or scikit-learn's warning."""
+
+
+class Training(NamedTuple):
+    X: Any
+    y: np.ndarray
+    """Positions in `classes_`."""
+    sample_weight: np.ndarray | None
+    weight: np.ndarray | None
+    """The sample weights times the class weights."""
+
+    @property
+    def total_weight(self) -> float:
+        return len(self.y) if self.weight is None else float(self.weight.sum()) or 1.0
+
+
+class Classifier(ClassifierMixin, BaseEstimator):
+    """A subclass has `class_weight` and the parameters that `_options` reads, and ends `fit` with `_keep`."""
+
+    def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        X = self._validated(X, reset=True)
+        if type(y) is not np.ndarray or y.ndim != 1:
+            y = column_or_1d(y, warn=True)
+        if len(y) != X.shape[0]:
+            raise ValueError(f"X and y have inconsistent numbers of samples: {X.shape[0]} and {len(y)}.")
+        self.classes_ = _classes(y)
+        codes = y == self.classes_[1] if len(self.classes_) == 2 else np.searchsorted(self.classes_, y)
+        if sample_weight is not None:
+            sample_weight = (
+                np.full(len(y), sample_weight) if isinstance(sample_weight, Real) else sample_weight
+            )
+            sample_weight = Checks(FLOAT64).raw_weights(_on_host(sample_weight), len(y))
+        if self.class_weight is None:
+            return Training(X, codes, sample_weight, sample_weight)
+        with np.errstate(divide="ignore"):
+            per_class = compute_class_weight(
+                self.class_weight, classes=self.classes_, y=y, sample_weight=sample_weight
+            )
+        per_class[np.bincount(codes, sample_weight) == 0] = 0  # "balanced" gives a weightless class inf
+        weight = Checks(FLOAT64).numbers("class_weight", per_class, None, least=0)[codes.astype(int)]
+        return Training(X, codes, sample_weight, weight if sample_weight is None else weight * sample_weight)
+
+    def _validated(self, X: Any, reset: bool) -> Array:
+        # A plain float matrix needs no converting, and a JAX array stays on its device.
+        is_plain = type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype.kind == "f"
+        if is_plain or isinstance(X, jax.Array) or is_jax_sparse(X):
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        return validate_data(
+            self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False
+        )  # jlr needs no pass for that
+
+    def _options(self, data: Training, **others: Any) -> Options:
+        return Options(
+            fit_intercept=self.fit_intercept,
+            sample_weight=data.weight,
+            n_classes=len(self.classes_),
+            solver="auto" if self.solver in _SCIKIT_LEARN_SOLVERS else self.solver,
+            line_search=self.line_search,
+            tol=None if isinstance(self.tol, Real) and float(self.tol) > default_tol(FLOAT64) else self.tol,
+            max_iter=self.max_iter,
+            dtype=self.dtype,
+            device=self.device,
+            **others,
+        )
+
+    def _keep(self, result: Fit, sigma: float) -> Self:
+        self.coef_ = np.array(result.coef, ndmin=2)
+        self.intercept_ = np.array(result.intercept, ndmin=1)
+        self.n_iter_ = np.array(result.n_iter, ndmin=1)
+        self.sigma_ = sigma
+        self.status_ = Status(int(result.status))
+        self.history_ = result.history and jax.tree.map(np.array, result.history)
+        reporting.warn_of(result.status, result.gap, ConvergenceWarning)
+        return self
+
+    def _family(self) -> Family:
+        return family_for(len(self.classes_))
+
+    def _params(self) -> Params:
+        coef = dense(self.coef_)
+        intercept = np.asarray(self.intercept_).reshape(-1)  # people assign these, in more than one shape
+        return Params(coef[0], intercept[0]) if len(coef) == 1 else Params(coef, intercept)
+
+    def _predict(self, link: Callable[[Array], Array], X: Any, offset: Any) -> Array:
+        return predict(link, self._params(), self._validated(X, reset=False), offset)
+
+    def _for_each_class(
+        self, link: Callable[[Family], Callable[[Array], Array]], X: Any, offset: Any
+    ) -> Array:
+        check_is_fitted(self)
+        function = link(self._family())
+        if len(self.classes_) > 2:
+            return self._predict(function, X, offset)
+        return self._predict(lambda z: function(namespace(z).stack([-z, z], axis=-1)), X, offset)
+
+    def decision_function(self, X: Any, offset: Any = None) -> Array:
+        """Return the logits: (n,) of `classes_[1]` for two classes, else (n, k)."""
+        check_is_fitted(self)
+        return self._predict(lambda logits: logits, X, offset)
+
+    def predict_proba(self, X: Any, offset: Any = None) -> Array:
+        """Return the probabilities of `classes_`, of shape (n, k)."""
+        return self._for_each_class(lambda family: family.probability, X, offset)
+
+    def predict_log_proba(self, X: Any, offset: Any = None) -> Array:
+        """Return the logarithms of the probabilities, exact even where those underflow."""
+        logarithms = self._for_each_class(lambda family: family.log_probability, X, offset)
+        return logarithms * (namespace(logarithms).exp(logarithms) < 1)  # 0 where the probability is 1
+
+    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+        """Return labels. Of two classes, a probability of exactly 0.5 gives `classes_[1]`."""
+        check_is_fitted(self)
+        if len(self.classes_) > 2:
+            return self.classes_[np.asarray(self.decision_function(X, offset)).argmax(axis=1)]
+        return self.classes_[
+            (np.asarray(self._predict(self._family().probability, X, offset)) >= 0.5).astype(int)
+        ]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+class LinearClassifier(Classifier):
+    def sparsify(self) -> Self:
+        """Store `coef_` as a sparse matrix, as scikit-learn does."""
+        check_is_fitted(self)
+        self.coef_ = sparse.csr_matrix(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        check_is_fitted(self)
+        self.coef_ = np.atleast_2d(self._params().coef)
+        return self
+
+
+@contextmanager
+def unchanged_on_error(estimator: BaseEstimator) -> Iterator[None]:
+    before = dict(vars(estimator))
+    try:
+        yield
+    except BaseException:
+        estimator.__dict__ = before
+        raise
+
+
+def only_one(**penalties: Any) -> tuple[str, Any]:
+    """Return the name and value of the penalty that is given; the first name and None if none is."""
+    given = [(name, value) for name, value in penalties.items() if value is not None]
+    if len(given) > 1:
+        raise ValueError(
+            f"Pass {given[0][0]} or {given[1][0]}, not both: C = 1 / alpha = 1 / (sigma * the total weight)."
+        )
+    return given[0] if given else (next(iter(penalties)), None)
+
+
+def as_sigmas(name: str, values: Any, total_weight: float) -> np.ndarray:
+    """Convert values of C, alpha or sigma, by the name of the parameter that holds them."""
+    if name.startswith("C"):
+        C = np.asarray(values)
+        if C.dtype.kind not in "iuf" or not (C > 0).all():
+            raise ValueError(
+                f"{name} must be {'positive numbers' if C.ndim else 'a positive number'}, not {values!r}."
+            )
+        return 1 / C.astype(float) / total_weight
+    checked = Checks(FLOAT64).numbers(name, _on_host(values), None, least=0)
+    return checked if name.startswith("sigma") else checked / total_weight
+
+
+def sigma_for(total_weight: float, **penalties: Any) -> float:
+    name, value = only_one(**penalties)
+    if np.ndim(value):
+        raise ValueError(f"{name} must be a single number. LogisticRegressionCV takes several.")
+    return float(as_sigmas(name, 1.0 if value is None else value, total_weight))
+
+
+def l1_ratios_for(penalty: str | None, given: Any) -> Any:
+    """Apply scikit-learn's older `penalty` parameter."""
+    ratios = {"deprecated": given, "elasticnet": given, "l1": [1.0], "l2": [0.0], "none": [0.0], None: [0.0]}
+    if penalty not in ratios:
+        raise ValueError(f"penalty must be 'l2', 'l1', 'elasticnet' or None, not {penalty!r}.")
+    return ratios[penalty]
+
+
+def _classes(y: np.ndarray) -> np.ndarray:
+    try:
+        classes = np.unique(y)
+    except TypeError:
+        raise ValueError("y has missing labels, or mixes text and numbers.") from None
+    if classes.dtype.kind == "f" and not np.isfinite(classes).all():
+        raise ValueError("y contains NaN or infinity.")
+    if classes.dtype.kind in "Oc" or (classes.dtype.kind == "f" and (classes % 1).any()):
+        check_classification_targets(y)
+    if len(classes) < 2:
+        raise ValueError(f"y has only one class, {classes[0]}, and a fit needs two classes.")
+    return classes
+
+
+def _on_host(value: Any) -> Any:
+    return np.asarray(value) if isinstance(value, jax.Array) else value

@@ -1,0 +1,67 @@
+"""What a few evenly spaced rows tell of the columns."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jlr.maths.arrays import Array, is_traced, namespace
+from jlr.maths.matrix import is_jax_sparse, is_sparse
+from jlr.objective.plain import Rows
+
+_SAMPLE_ROWS = 63
+
+
+class Columns(NamedTuple):
+    shift: Array
+    """The median of each column that lies far from 0, else 0.
+
+    Without it a timestamp keeps few digits of its variation and is collinear with the intercept. The
+    median, unlike the mean, ignores outliers, and turns a constant column into exact zeros.
+    """
+    magnitude: Array
+    """The size of a typical cell."""
+    reach: Array
+    """The size of the largest cell, after the shift."""
+
+    @classmethod
+    def of(cls, data: Rows, centre: bool) -> "Columns":
+        if is_jax_sparse(data.X):  # traced: a shift would need cells that the pattern may lack
+            return cls(*np.zeros((3, data.X.shape[1])))
+        rows = cls.sample_rows(data.weight)
+        return (
+            cls._of_sparse(data.X, rows, centre) if is_sparse(data.X) else cls.of_sample(data.X[rows], centre)
+        )
+
+    @staticmethod
+    def sample_rows(weight: Array) -> np.ndarray:
+        if namespace(weight) is np and weight.min() == 0:
+            counted = np.flatnonzero(weight)
+            return counted[np.arange(_SAMPLE_ROWS) * len(counted) // _SAMPLE_ROWS]
+        return np.arange(_SAMPLE_ROWS) * len(weight) // _SAMPLE_ROWS
+
+    @classmethod
+    def of_sample(cls, sample: Array, centre: bool, far: float = 1) -> "Columns":
+        xp = jnp if is_traced(sample) else np
+        sample = xp.sort(xp.asarray(sample, float), axis=0)
+        lower, median, upper = (sample[_SAMPLE_ROWS * quarter // 4] for quarter in (1, 2, 3))
+        with np.errstate(all="ignore"):
+            shift = xp.where(centre & (abs(median) > far * (upper - lower)), median, 0)
+            return cls(
+                shift, (abs(lower) + abs(upper)) / 2, xp.maximum(sample[-1] - shift, shift - sample[0])
+            )
+
+    @classmethod
+    def _of_sparse(cls, X: Any, rows: np.ndarray, centre: bool) -> "Columns":
+        """Only mostly stored columns get a shift, so it adds few cells. It costs a copy, so fewer do."""
+        sample, table = X[rows], np.zeros((3, X.shape[1]))
+        np.maximum.at(table[2], sample.indices, abs(sample.data))
+        common = np.flatnonzero(np.bincount(sample.indices) > _SAMPLE_ROWS // 2)
+        table[:, common] = cls.of_sample(sample[:, common].toarray(), centre, far=10)
+        if np.count_nonzero(table[0]) * X.shape[0] > 2 * X.nnz:  # the weighted rows are unlike the rest
+            table[0] = 0
+        return cls(*table)
+
+    def suit_float32(self) -> bool:
+        """Tell whether float32 holds the cells' squares, times a weight."""
+        return bool(((self.reach == 0) | ((self.reach > 1e-12) & (self.reach < 1e12))).all())

@@ -1,0 +1,112 @@
+"""A kernel's features and logits, computed a block of rows at a time."""
+
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jlr.host.blas import single_threaded_blas
+from jlr.host.columns import Columns
+from jlr.host.matrices import as_matrix, on_host_if_sparse, refuse_non_finite
+from jlr.host.padding import aligned_empty, row_bucket
+from jlr.host.precision import FLOAT32, FLOAT64
+from jlr.maths.arrays import map_row_blocks
+from jlr.maths.design import Params, linear_logits
+from jlr.maths.kernels import Kernel, whitening
+from jlr.maths.matrix import is_sparse
+
+_EXACT_ROWS = 2000
+_USUAL_LANDMARKS = 1000
+_USUAL_CELLS = 1 << 28
+MAX_LANDMARKS = 8192
+MAX_CELLS = 1 << 30
+_FLOAT64_CELLS = 1 << 23
+
+
+def kernel_rows(X: Any) -> Any:
+    X = on_host_if_sparse(as_matrix(X))
+    refuse_non_finite(X)
+    return X if is_sparse(X) else np.asarray(X)
+
+
+def landmark_count(wanted: Any, n_candidates: int, n_rows: int) -> int:
+    if wanted == "auto":
+        wanted = min(
+            _EXACT_ROWS if n_candidates <= _EXACT_ROWS else _USUAL_LANDMARKS, max(1, _USUAL_CELLS // n_rows)
+        )
+    if not (wanted is None or (isinstance(wanted, Integral) and int(wanted) >= 1)):
+        raise ValueError(f"n_landmarks must be 'auto', None or a count of at least 1, not {wanted!r}.")
+    count, most = min(n_candidates, int(wanted or n_candidates)), min(MAX_LANDMARKS, MAX_CELLS // n_rows)
+    if count > most:
+        asked = "An exact kernel" if count == n_candidates else f"n_landmarks={count}"
+        raise ValueError(
+            f"{asked} on {n_rows:,} rows needs a {n_rows:,} x {count:,} matrix. "
+            f"Use n_landmarks='auto', or at most {most:,}."
+        )
+    return count
+
+
+class KernelFeatures(NamedTuple):
+    X: np.ndarray
+    """Laid out as the solver stages a matrix, so that it makes no copy. Padding rows need a weight of 0."""
+    weights: np.ndarray
+    """(landmarks, features): X = kernel @ weights - shift."""
+    shift: np.ndarray
+
+    @classmethod
+    def of(
+        cls, X: Any, weight: np.ndarray, kernel: Kernel, landmarks: Any, centre: bool, dtype: Any
+    ) -> "KernelFeatures":
+        n_rows = X.shape[0]
+        basis, inverse = whitening(_checked(kernel, landmarks, landmarks))
+        width = _column_bucket(len(basis))
+        inverse, spanning = np.pad(inverse, ((0, 0), (0, width - len(basis)))), landmarks[basis]
+
+        def features(rows: slice | np.ndarray) -> np.ndarray:
+            return _checked(kernel, X[rows], spanning) @ inverse
+
+        shift = Columns.of_sample(features(Columns.sample_rows(weight)), centre).shift
+        dtype = np.dtype(dtype or (FLOAT64 if n_rows * width <= _FLOAT64_CELLS else FLOAT32))
+        staged = aligned_empty((row_bucket(n_rows, width), width), dtype)
+        staged[n_rows:] = 0
+
+        def fill(rows: slice) -> None:
+            np.subtract(features(rows), shift, out=staged[rows], casting="unsafe")
+
+        with single_threaded_blas():
+            map_row_blocks(fill, n_rows, width + X.size // n_rows)
+        weights = np.zeros((landmarks.shape[0], width))
+        weights[basis] = inverse
+        return cls(staged, weights, shift)
+
+    def on_landmarks(self, params: Params) -> Params:
+        intercept = params.intercept - params.coef @ self.shift
+        return Params(params.coef @ self.weights.T, intercept - (intercept.mean() if intercept.ndim else 0))
+
+
+def kernel_logits(X: Any, kernel: Kernel, landmarks: Any, params: Params) -> np.ndarray:
+    def logits(rows: slice) -> np.ndarray:
+        return linear_logits(params, _checked(kernel, X[rows], landmarks))
+
+    with single_threaded_blas():
+        return np.concatenate(
+            map_row_blocks(logits, X.shape[0], landmarks.shape[0] + X.size // X.shape[0]), axis=-1
+        )
+
+
+def _checked(kernel: Kernel, X: Any, landmarks: Any) -> np.ndarray:
+    shape = X.shape[0], landmarks.shape[0]
+    with np.errstate(all="ignore"):
+        values = kernel(X, landmarks) if shape[1] else np.empty(shape)
+    if values.shape != shape:
+        raise ValueError(
+            f"The kernel must map two matrices to one value a pair of rows, {shape}, not {values.shape}."
+        )
+    if not np.isfinite(values).all():
+        raise ValueError("The kernel gave NaN or infinity. Rescale X, or use standardize=True.")
+    return values if values.dtype.kind == "f" else values.astype(float)
+
+
+def _column_bucket(count: int) -> int:
+    """Round up, so that kernels of nearby rank share a compiled program."""
+    return 1 << max(3, (count - 1).bit_length()) if count <= 128 else -(-count // 128) * 128

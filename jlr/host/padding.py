@@ -1,0 +1,68 @@
+"""Padded copies, in buffers that XLA can share."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jlr.maths.arrays import BLOCK_ROWS, Array, map_row_blocks
+
+_ALIGNMENT = 64  # XLA shares a CPU buffer aligned so, and copies any other at a tenth of the speed
+
+
+def row_bucket(n_rows: int, n_columns: int) -> int:
+    """Round a row count up, so that nearby counts share a compiled program."""
+    power_of_two = max(128, 1 << (n_rows - 1).bit_length())
+    if power_of_two * (n_columns + 20) <= 1 << 19:
+        return power_of_two
+    n_steps = 16 if n_rows * n_columns < 1 << 23 else 32  # on large data, padding costs as much as compiling
+    step = max(power_of_two // n_steps, BLOCK_ROWS if n_rows > BLOCK_ROWS else 32)
+    return -(-n_rows // step) * step
+
+
+def padded(values: Array, n_rows: int, dtype: np.dtype) -> Array:
+    """Cast, and pad the last axis with zeros."""
+    *lanes, length = values.shape
+    if isinstance(values, jax.Array):
+        return jnp.pad(values.astype(dtype), [(0, 0)] * len(lanes) + [(0, n_rows - length)])
+    buffer = aligned_empty((*lanes, n_rows), dtype)
+    buffer[..., :length], buffer[..., length:] = values, 0
+    return buffer
+
+
+def padded_copy(X: Array, shift: Array, n_rows: int, dtype: np.dtype) -> Array:
+    """Return X - shift, cast only after the subtraction, and padded with rows of zeros."""
+    return (_device_copy if isinstance(X, jax.Array) else _host_copy)(X, shift, n_rows, dtype)
+
+
+@partial(jax.jit, static_argnames=("n_rows", "dtype"))
+def _device_copy(X: jax.Array, shift: jax.Array, n_rows: int, dtype: np.dtype) -> jax.Array:
+    return jnp.pad((X - shift).astype(dtype), ((0, n_rows - len(X)), (0, 0)))
+
+
+def _host_copy(X: np.ndarray, shift: np.ndarray, n_rows: int, dtype: np.dtype) -> np.ndarray:
+    if (
+        (len(X), X.dtype, X.ctypes.data % _ALIGNMENT) == (n_rows, dtype, 0)
+        and X.flags.c_contiguous
+        and not shift.any()
+    ):
+        return X
+    copy = aligned_empty((n_rows, X.shape[1]), dtype)
+    copy[len(X) :] = 0
+
+    def fill(rows: slice) -> None:
+        np.copyto(copy[rows], X[rows], casting="unsafe")
+
+    def fill_shifted(rows: slice) -> None:
+        np.subtract(X[rows], shift, out=copy[rows], casting="unsafe")
+
+    map_row_blocks(fill_shifted if shift.any() else fill, *X.shape)
+    return copy
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    n_bytes = int(np.prod(shape)) * dtype.itemsize
+    buffer = np.empty(n_bytes + _ALIGNMENT, np.uint8)
+    start = -buffer.ctypes.data % _ALIGNMENT
+    return buffer[start : start + n_bytes].view(dtype).reshape(shape)

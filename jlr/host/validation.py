@@ -1,0 +1,101 @@
+"""Fitting each fold of a problem, and scoring its held-out rows."""
+
+import warnings
+from collections.abc import Iterator
+from functools import cache
+
+import jax
+import numpy as np
+
+from jlr.fitting.selection import SCORERS, Scorer
+from jlr.host.folds import Split
+from jlr.host.problem import Problem, choose_lanes
+from jlr.host.reporting import caller_level
+from jlr.maths.arrays import Array, is_traced, map_row_blocks, namespace
+from jlr.maths.design import Params, unpack
+from jlr.objective.plain import Rows
+from jlr.solvers.loop import Solution
+from jlr.solvers.status import Status
+
+_SCORED_CELLS = 1 << 22  # lanes x classes x held-out rows at a time
+
+
+def solve_each_fold(
+    problem: Problem, splits: list[Split], sigmas: Array, whole: Solution, keep_c: bool = False
+) -> Iterator[tuple[Split, Solution]]:
+    """Yield each fold's lanes, given those of all rows. With `keep_c`, sigma grows as the rows get fewer."""
+    # Each fold's optimum is close to that of all rows. Where it is unique, the start leaves no trace.
+    reusable = (whole.status == Status.CONVERGED) & (sigmas > 0) & (problem.penalty_factor > 0).all()
+    reusable &= problem.may_start_warm
+    size, _ = problem.chunk_size(len(splits), len(sigmas))
+    for first in range(0, len(splits), size):
+        chunk = splits[first : first + size]
+        weights = [_training_weight(problem, split) for split in chunk]
+        weight = namespace(*weights).stack(weights + weights[-1:] * (size - len(chunk)))
+        share = weight.sum(axis=1, keepdims=True)
+        weight = weight / share
+        is_whole = _has_every_class(problem.data, weight)[:, None]
+        start = choose_lanes(reusable & is_whole, whole.theta[None], problem.start(weight, len(sigmas)))
+        solution = problem.solve_folds(problem.folds(weight, 1 / share if keep_c else 1.0), sigmas, start)
+        for fold, split in enumerate(chunk):
+            yield split, jax.tree.map(lambda leaf: leaf[fold], solution)  # noqa: B023
+
+
+def _training_weight(problem: Problem, split: Split) -> Array:
+    weight = problem.data.weight * split.train_counts(len(problem.data.y))
+    problem.checks.require(weight.max() > 0, lambda: "A fold has no training rows with positive weight.")
+    return weight
+
+
+def _has_every_class(data: Rows, weight: Array) -> Array:
+    is_whole = ((data.family.shares(data.y, weight) > 0) | (data.class_shares() == 0)).all(axis=1)
+    if not is_traced(is_whole) and not is_whole.all():
+        message = "A class is missing from a fold's training rows, so its scores say little. Use fewer folds."
+        warnings.warn(message, stacklevel=caller_level())
+    return is_whole
+
+
+def held_out_scores(problem: Problem, test: np.ndarray, weight: Array, theta: Array, scorer: Scorer) -> Array:
+    """Score each lane where the fit ran. On a CPU that is done by NumPy, which needs no compiling."""
+    data, device = problem.data, problem.precision.device
+    on_jax = (
+        namespace(theta, *data) is not np or (device.platform if device else jax.default_backend()) != "cpu"
+    )
+    if on_jax and scorer in SCORERS.values():
+        scorer = _compiled(scorer)
+    truth, n_lanes = (
+        data.family.targets(data.y[test]),
+        _SCORED_CELLS // (len(test) * data.family.n_classes) + 1,
+    )
+
+    def logits(params: Params) -> Array:
+        if on_jax:
+            return data.logits(jax.device_put(params, device), test)
+        blocks = map_row_blocks(
+            lambda rows: data.logits(params, test[rows]), len(test), data.X.size // len(data.y) + 1
+        )
+        return np.concatenate(blocks, axis=-1)
+
+    with np.errstate(invalid="ignore"):  # a fold without weight scores NaN
+        parts = [
+            scorer(
+                truth, data.family.probability(logits(unpack(theta[first : first + n_lanes]))), weight[test]
+            )
+            for first in range(0, len(theta), n_lanes)
+        ]
+    return namespace(theta, *data).concatenate(parts)
+
+
+_compiled = cache(jax.jit)
+
+
+def warn_of_undefined(scores: np.ndarray) -> None:
+    """Scores have shape (folds, models)."""
+    undefined = np.isnan(scores)
+    cause = "a class is missing from their test rows, or those have no weight"
+    if undefined.all():
+        raise ValueError(f"The score is undefined in all folds: {cause}.")
+    if undefined.any():
+        count = undefined.any(axis=1).sum()
+        message = f"The score is undefined in {count} of the folds, which are left out: {cause}."
+        warnings.warn(message, stacklevel=caller_level())

@@ -1,0 +1,112 @@
+"""Hessian models that are factored matrices: one for all parameters, or one for each class."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import cho_solve
+
+from jlr.maths.design import Sizes
+from jlr.objective.point import Objective, Point
+from jlr.solvers.gram import Gram
+from jlr.solvers.models import Round, RowModel, where_curved
+
+
+class Factor(NamedTuple):
+    """P = diag(1 / scale) L L' diag(1 / scale), without the coordinates whose scale is 0."""
+
+    lower: jax.Array
+    scale: jax.Array
+    jitter: jax.Array
+
+    @classmethod
+    def of(cls, hessian: jax.Array, round_: Round, kept: jax.Array | bool = True) -> "Factor":
+        """Factor at unit diagonal, with the least jitter that makes collinear columns factor."""
+        diagonal = jnp.diagonal(hessian)
+        scale = jnp.where(kept & (diagonal != 0), jax.lax.rsqrt(diagonal), 0)
+        scaled, identity = hessian * scale * scale[:, None], jnp.eye(len(scale), dtype=bool)
+
+        def failed(attempt: tuple[jax.Array, jax.Array]) -> jax.Array:
+            lower, jitter = attempt
+            return round_.running & jnp.isnan(lower[-1, -1]) & (jitter < 1)
+
+        def retry(attempt: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            jitter = jnp.where(failed(attempt), 8 * attempt[1], attempt[1])
+            jittered = jnp.where(identity, 1 + jitter, scaled)
+            return jax.lax.linalg.cholesky(jittered.T, symmetrize_input=False), jitter
+
+        untried = jnp.full_like(hessian, jnp.nan), round_.jitter / 8
+        lower, jitter = jax.lax.while_loop(lambda attempt: round_.axes.any(failed(attempt)), retry, untried)
+        return cls(lower, scale, jitter)
+
+    def solve(self, vector: jax.Array) -> jax.Array:
+        return self.scale * cho_solve((self.lower, True), self.scale * vector)
+
+    def flattest_direction(self, ridge: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Return a flattest direction, by inverse iteration, and whether the jitter hides it."""
+        direction = jnp.where(
+            self.scale > 0, jnp.cos(jnp.arange(len(self.scale), dtype=self.scale.dtype) ** 2), 0
+        )
+        for _ in range(3):
+            direction = cho_solve((self.lower, True), direction / jnp.linalg.norm(direction))
+        growth = jnp.linalg.norm(direction)
+        direction = self.scale * direction / growth
+        # Collinear indicators under a weak penalty are flat, but that penalty is known, and in plain sight.
+        held_by_penalty = (ridge * direction * direction).sum() > self.jitter / 2
+        return direction, (self.jitter * growth > 0.3) & ~held_by_penalty
+
+
+class Factored(NamedTuple):
+    objective: Objective
+    factor: Factor
+    """Over the flattened parameters, or with a leading axis, over each class's."""
+    rows: RowModel
+
+    def newton(self, point: Point, gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
+        solve = jax.vmap(Factor.solve) if self._has_blocks else Factor.solve
+        flat = gradient.reshape(self.factor.scale.shape)
+        direction = where_curved(self.factor.scale > 0, -solve(self.factor, flat), point, flat)
+        decrease = -(flat * direction).sum() / 2
+        if self._has_blocks:
+            decrease *= BLOCKS_UNDERSTATE
+        return self.objective.balance(direction.reshape(gradient.shape)), decrease
+
+    def flattest_direction(self) -> tuple[jax.Array, jax.Array]:
+        ridge, class_shape = self.objective.ridge, self.objective.family.class_shape
+        if self._has_blocks:
+            directions, hidden = jax.vmap(Factor.flattest_direction, (0, None))(self.factor, ridge)
+            return jnp.where(hidden[:, None], directions, 0), hidden.any()
+        direction, hidden = self.factor.flattest_direction(jnp.tile(ridge, class_shape or 1))
+        return direction.reshape(*class_shape, -1), hidden
+
+    @property
+    def _has_blocks(self) -> bool:
+        return self.factor.scale.ndim > 1
+
+
+BLOCKS_UNDERSTATE = 1.0
+
+
+@dataclass(frozen=True)
+class Cholesky:
+    gram: Gram
+
+    def prepare(self, objective: Objective) -> Sizes | None:
+        return self.gram.prepare(objective)
+
+    def build(self, objective: Objective, point: Point, sizes: Sizes | None, round_: Round) -> Factored:
+        hessian = self.gram.whole(objective, point, sizes, round_)
+        return Factored(objective, Factor.of(hessian.matrix(), round_), hessian.rows)
+
+
+@dataclass(frozen=True)
+class ClassBlocks(Cholesky):
+    """Softmax's Hessian without the blocks that couple the classes. Each class draws its own rows."""
+
+    def build(self, objective: Objective, point: Point, sizes: Sizes | None, round_: Round) -> Factored:
+        def of_class(curvature: jax.Array) -> Factor:
+            return Factor.of(self.gram.of_one_logit(objective, curvature, sizes, round_).matrix(), round_)
+
+        curvature = objective.curvature(point)
+        return Factored(objective, jax.lax.map(of_class, curvature), RowModel(curvature, is_rough=True))

@@ -1,0 +1,69 @@
+"""A Hessian model for data too wide for a d x d matrix."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jlr.maths.design import Sizes
+from jlr.objective.point import Objective, Point
+from jlr.solvers.models import Round, RowModel, where_curved
+
+
+class Centred(NamedTuple):
+    """The diagonal of the Hessian, in coordinates that uncouple the columns from the intercept."""
+
+    objective: Objective
+    mean: jax.Array
+    diagonal: jax.Array
+    least_curvature: jax.Array
+    rows: RowModel
+
+    def newton(self, point: Point, gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Return the scaled direction, and a bound on the decrease that any direction can give."""
+        centred, curved = gradient - self.mean * gradient[..., -1:], self.diagonal > 0
+        direction = where_curved(curved, -centred / self.diagonal, point, centred)
+        boldest = where_curved(curved, -centred / self.least_curvature, point, centred)
+        direction = direction.at[..., -1].add(-(self.mean * direction).sum(axis=-1))
+        return self.objective.balance(direction), -(centred * boldest).sum() / 2
+
+    def flattest_direction(self) -> tuple[jax.Array, jax.Array]:
+        return jnp.zeros_like(self.mean), jnp.array(False)
+
+
+@dataclass(frozen=True)
+class Diagonal:
+    def prepare(self, objective: Objective) -> None:
+        return None
+
+    def build(self, objective: Objective, point: Point, sizes: Sizes | None, round_: Round) -> Centred:
+        curvature, ridge = objective.curvature(point), objective.ridge
+        row_weight = objective.weight * curvature
+        sums, squares = (
+            objective.design.apply_transpose(row_weight),
+            objective.design.gram_diagonal(row_weight),
+        )
+        mean = jnp.where(sums[..., -1:] > 0, sums / sums[..., -1:], 0).at[..., -1].set(0)
+        diagonal = jnp.maximum(squares - mean * sums, point.eps * squares) + ridge
+        # The ridge is a true lower bound. Without one, columns are taken to be at most 99.99% correlated.
+        least = jnp.where(ridge > 0, ridge, 1e-4 * diagonal).at[..., -1].set(diagonal[..., -1])
+        diagonal += ridge * (_crowding(diagonal, ridge, row_weight) - 1)
+        return Centred(objective, mean, diagonal, least, RowModel(curvature, is_rough=True))
+
+
+def _crowding(diagonal: jax.Array, ridge: jax.Array, row_weight: jax.Array) -> jax.Array:
+    """Return the factor on the ridge at which the columns' degrees of freedom add up to the rows.
+
+    Where columns outnumber rows, most directions have the ridge for their only curvature. Scaling columns
+    below this level would spread that one eigenvalue out, and slow conjugate gradients down.
+    """
+    ratio = jnp.where(ridge > 0, diagonal / ridge - 1, 0)
+    share = row_weight / row_weight.sum(axis=(-2, -1), keepdims=True)
+    per_row = jnp.nan_to_num(share * share).sum(axis=(-2, -1))[..., None]
+
+    def improve(_: jax.Array, level: jax.Array) -> jax.Array:
+        return jnp.maximum(level * per_row * (ratio / (ratio + level)).sum(axis=-1, keepdims=True), 1)
+
+    # From below, so that a few huge columns cannot keep it high.
+    return jax.lax.fori_loop(0, 20, improve, jnp.ones_like(per_row))

@@ -1,0 +1,76 @@
+"""What the loop asks of a model P of the Hessian, and what it tells one."""
+
+import math
+from typing import NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+
+from jlr.maths.design import Sizes
+from jlr.objective.point import Objective, Point
+from jlr.solvers.axes import Axes
+
+_JITTER_EPS = 16  # just above the rounding error of a unit-diagonal Gram matrix
+_CALM_JITTER = 1e-11  # rounding in the gradient, over the jitter, is how far duplicate columns drift apart
+
+
+class Round(NamedTuple):
+    """What a preconditioner needs to know of the loop."""
+
+    number: jax.Array
+    n_blocked: jax.Array
+    running: jax.Array
+    sharp: jax.Array
+    goal: jax.Array
+    axes: Axes
+    data_eps: float
+
+    @property
+    def jitter(self) -> jax.Array:
+        """The share of its diagonal to add to a Hessian, so that collinear columns do no harm."""
+        least = _JITTER_EPS * float(jnp.finfo(self.goal.dtype).eps)
+        # In float32 data collinear columns differ by rounding, which float64 must not fit as a feature.
+        calm = max(least, _CALM_JITTER, self.data_eps / 10)
+        return jnp.where(self.sharp, least, calm).astype(self.goal.dtype)
+
+
+class RowModel(NamedTuple):
+    """What P assumes of each row. Lanes that share a Gram matrix share the arrays, but not the scalars."""
+
+    curvature: jax.Array
+    multiplier: jax.Array | float = 1.0
+    """The lane's own factor on the curvature."""
+    copies: jax.Array | float = 1.0
+    """How many times the row is counted, if P comes from a sample."""
+    size: jax.Array | float = 1.0
+    size_to_leverage: jax.Array | float = math.inf
+    """Times a row's size and weighted curvature, a bound on its share of P's diagonal."""
+    is_rough: bool = False
+    """Whether P leaves out parts of each row's Hessian, so that its step gives no dual point."""
+
+
+class HessianModel(Protocol):
+    @property
+    def rows(self) -> RowModel: ...
+
+    def newton(self, point: Point, gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Return the step to the model's minimum, and an estimate of what is left to gain."""
+
+    def flattest_direction(self) -> tuple[jax.Array, jax.Array]:
+        """Return a flattest direction, and whether the jitter hides it."""
+
+
+class Preconditioner(Protocol):
+    """A static rule for making models."""
+
+    def prepare(self, objective: Objective) -> Sizes | None:
+        """Return what every `build` for this X can reuse."""
+
+    def build(
+        self, objective: Objective, point: Point, sizes: Sizes | None, round_: Round
+    ) -> HessianModel: ...
+
+
+def where_curved(curved: jax.Array, direction: jax.Array, point: Point, gradient: jax.Array) -> jax.Array:
+    """Give coordinates without curvature the step that would bring a straight objective to zero."""
+    return jnp.where(curved, direction, jnp.where(gradient == 0, 0, -point.value / gradient))

@@ -9,7 +9,8 @@ from jlr.host.padding import row_bucket
 from jlr.maths.matrix import is_sparse
 from jlr.objective.plain import Rows
 from jlr.solvers import directions, searches
-from jlr.solvers.cholesky import Cholesky, ClassBlocks
+from jlr.solvers.blocks import Blocks
+from jlr.solvers.cholesky import Cholesky
 from jlr.solvers.diagonal import Diagonal
 from jlr.solvers.gram import Gram
 from jlr.solvers.models import Preconditioner
@@ -36,6 +37,7 @@ class _Matrix(Enum):
 
     WHOLE = auto()
     CLASS_BLOCKS = auto()
+    ROW_SPACE = auto()
     NONE = auto()
 
 
@@ -105,9 +107,23 @@ def chunk_size(shape: Shape, options: Options, n_folds: int, n_sigmas: int) -> t
     return 1, _even_share(n_sigmas, min(n_lanes, 16 if n_sigmas <= 64 else 25))
 
 
-def choose_method(shape: Shape, options: Options, n_sigmas: int) -> Method:
+def head_start(shape: Shape, options: Options, n_sigmas: int) -> int | None:
+    """Return how many iterations the usual method gets before a thorough one takes over, if there is one."""
+    usual, thorough = _stored_matrix(shape, options), _thorough_matrix(shape, options)
+    if thorough is None or usual == _Matrix.WHOLE:
+        return None if thorough is None else 100
+    width = _width(shape, thorough)
+    n_terms = shape.n_parameters if thorough == _Matrix.ROW_SPACE else min(shape.n_rows, 6 * width)
+    worth = 10 * n_sigmas * shape.model_cost(width, n_terms, 1) / shape.iteration_cost(n_sigmas)
+    return int(min(max(100, worth), 500)) // (5 if options.has_kinks else 1)
+
+
+def choose_method(shape: Shape, options: Options, n_sigmas: int, thorough: bool) -> Method:
     """Return the method for a chunk of `n_sigmas` sigmas."""
-    preconditioner, round_length = _hessian_model(shape, options, n_sigmas)
+    matrix = (thorough and _thorough_matrix(shape, options)) or _stored_matrix(shape, options)
+    preconditioner, round_length = _hessian_model(shape, options, n_sigmas, matrix)
+    if thorough:
+        round_length = min(round_length, 5)
     history_length = _history_length(options)
     if not options.is_named:
         optimiser, round_length = directions.Optax(options.solver), max(round_length, 50)
@@ -126,20 +142,21 @@ def choose_method(shape: Shape, options: Options, n_sigmas: int) -> Method:
     elif isinstance(preconditioner, Diagonal):
         direction = directions.ConjugateGradient()  # L-BFGS's memory would cost as much as the passes
     method = Method(direction, search, preconditioner, round_length, 3, shortest_step, history_length)
-    if isinstance(preconditioner, Diagonal | ClassBlocks):
+    if isinstance(preconditioner, Diagonal | Blocks):
         early_rounds = (3, 6, 12, 24) if isinstance(preconditioner, Diagonal) else (3, 6)
         return replace(method, patience=20, early_rounds=early_rounds if options.is_auto else ())
     return method
 
 
-def _hessian_model(shape: Shape, options: Options, n_sigmas: int) -> tuple[Preconditioner, int]:
+def _hessian_model(
+    shape: Shape, options: Options, n_sigmas: int, matrix: _Matrix
+) -> tuple[Preconditioner, int]:
     """Return the preconditioner, and the iterations that cost as much as building it."""
-    matrix = _stored_matrix(shape, options)
+    if matrix == _Matrix.ROW_SPACE:
+        return Blocks(None), 5
     if matrix == _Matrix.NONE:
         return (ProximalProducts(), 0) if options.has_kinks else (Diagonal(), 100)
-    kind = (
-        ClassBlocks if matrix == _Matrix.CLASS_BLOCKS else ProximalMatrix if options.has_kinks else Cholesky
-    )
+    kind = Blocks if matrix == _Matrix.CLASS_BLOCKS else ProximalMatrix if options.has_kinks else Cholesky
     if matrix == _Matrix.WHOLE and _is_exact(shape, options):
         return kind(Gram()), 0
 
@@ -175,8 +192,19 @@ def _stored_matrix(shape: Shape, options: Options) -> _Matrix:
     return _Matrix.CLASS_BLOCKS if shape.n_parameters * shape.n_columns <= _BLOCK_CELLS else _Matrix.NONE
 
 
+def _thorough_matrix(shape: Shape, options: Options) -> _Matrix | None:
+    """Return the fullest model of the Hessian that is affordable, where the usual one may crawl."""
+    if shape.n_columns <= 2 * shape.n_rows:
+        return _Matrix.WHOLE if shape.n_parameters <= MAX_DENSE_PARAMETERS else None
+    n_cells = shape.n_rows * (shape.n_columns + shape.n_logits * shape.n_rows)
+    if options.has_kinks or shape.n_stored is not None or n_cells > _BLOCK_CELLS:
+        return _Matrix.WHOLE if shape.n_parameters <= 512 else None
+    return _Matrix.ROW_SPACE
+
+
 def _width(shape: Shape, matrix: _Matrix) -> int:
-    return shape.n_parameters if matrix == _Matrix.WHOLE else shape.n_columns
+    widths = {_Matrix.WHOLE: shape.n_parameters, _Matrix.ROW_SPACE: shape.n_rows}
+    return widths.get(matrix, shape.n_columns)
 
 
 def _is_exact(shape: Shape, options: Options) -> bool:

@@ -14,7 +14,7 @@ from jlr.host.compiling import compiled_solver
 from jlr.host.matrices import refuse_non_finite
 from jlr.host.options import Options
 from jlr.host.padding import padded
-from jlr.host.planning import Shape, choose_method, chunk_size, is_light
+from jlr.host.planning import Shape, choose_method, chunk_size, head_start, is_light
 from jlr.host.precision import FLOAT32, FLOAT64, Precision
 from jlr.host.staging import stage
 from jlr.host.verdicts import allow_for_rounding
@@ -40,7 +40,7 @@ class Runner:
 
     A large NumPy X is first tried in float32, which halves the bytes of each pass, and each result is checked
     against the caller's X in float64. At the first doubt the call goes on in float64. So does one on a
-    float32 JAX array, if it stalls.
+    float32 JAX array, if it stalls. A lane that crawls goes on with a fuller model of the Hessian.
     """
 
     def __init__(
@@ -53,6 +53,7 @@ class Runner:
         self._may_switch = not (
             precision.forced or precision.traced or options.uses_plain_coordinates or options.history
         )
+        self._is_unwatched = options.hides_iterations and not precision.traced
         on_host = not (precision.forced or precision.jax_out)
         self._provisional = (
             on_host
@@ -69,26 +70,55 @@ class Runner:
         n_folds, n_sigmas = len(folds.weight), len(sigmas)
         start = namespace(start).broadcast_to(start, (n_folds, n_sigmas, *start.shape[2:]))
         size = size or chunk_size(self.shape, self.options, n_folds, n_sigmas)[1]
-        warm = self.options.hides_iterations and not self.precision.traced
-        solution = solve_in_chunks(partial(self._solve_chunk, folds), sigmas, start, size, warm)
+        solution = solve_in_chunks(partial(self._solve_chunk, folds), sigmas, start, size, self._is_unwatched)
         tol = None if self.options.tol is None else self.tol
         return allow_for_rounding(solution, self.columns, self.precision.dtype, tol)
 
     def _solve_chunk(self, folds: Folds, sigmas: Array, start: Array) -> Solution:
         limit = np.full(start.shape[:2], self.options.iteration_limit, np.int32)
-        solution = self._run(folds, sigmas, start, limit)
+        early = head_start(self.shape, self.options, len(sigmas)) if self._is_unwatched else None
+        first_limit = limit if early is None else np.minimum(limit, early)
+        solution = self._run(folds, sigmas, start, first_limit)
         if self._dtype == FLOAT32 and self._may_switch:
             solution = self._confirmed(solution, folds, sigmas) or self._in_float64(
-                solution, folds, sigmas, start, limit
+                solution, folds, sigmas, start, first_limit
             )
         if not self.precision.traced and (solution.status == Status.INVALID_INPUT.value).any():
             refuse_cells(self.data, self._dtype)
+        return solution if early is None else self._thoroughly(solution, folds, sigmas, limit)
+
+    def _thoroughly(self, solution: Solution, folds: Folds, sigmas: Array, limit: Array) -> Solution:
+        """Go on with the lanes that used up their head start, one at a time, since each takes more memory."""
+        unfinished = np.argwhere((solution.status == Status.MAX_ITER) & (solution.n_iter < limit))
+        if not unfinished.size:
+            return solution
+        if self._may_switch:
+            self._leave_float32()
+        solution = jax.tree.map(
+            lambda leaf: leaf.astype(float if leaf.dtype.kind == "f" else leaf.dtype), solution
+        )
+        for fold, sigma in unfinished:
+            lane = np.s_[fold : fold + 1, sigma : sigma + 1]
+            spent, one_fold = solution.n_iter[lane].copy(), jax.tree.map(lambda leaf: leaf[lane[0]], folds)  # noqa: B023
+            result = self._run(
+                one_fold, sigmas[lane[1]], solution.theta[lane], limit[lane] - spent, thorough=True
+            )
+            for whole, part in zip(
+                *map(jax.tree.leaves, (solution, result._replace(n_iter=spent + result.n_iter))), strict=True
+            ):
+                whole[lane] = part
         return solution
 
-    def _run(self, folds: Folds, sigmas: Array, start: Array, limit: Array) -> Solution:
+    def _leave_float32(self) -> None:
+        if self._dtype == FLOAT32:
+            self._staged, self._provisional, self._dtype = None, False, FLOAT64
+
+    def _run(
+        self, folds: Folds, sigmas: Array, start: Array, limit: Array, thorough: bool = False
+    ) -> Solution:
         dtype, shift, device = self._dtype, self.columns.shift, self.precision.device
         method = replace(
-            choose_method(self.shape, self.options, len(sigmas)),
+            choose_method(self.shape, self.options, len(sigmas), thorough),
             provisional=bool(self._provisional),
             data_eps=float(np.finfo(FLOAT32).eps) if self.precision.dtype.itemsize < dtype.itemsize else 0.0,
         )
@@ -140,7 +170,7 @@ class Runner:
         """Go on from where a float32 attempt ended."""
         if (attempt.status == Status.INVALID_INPUT).any():
             refuse_non_finite(self.data.X)
-        self._staged, self._provisional, self._dtype = None, False, FLOAT64
+        self._leave_float32()
         start = np.where(
             (attempt.n_iter > 0).reshape(*limit.shape, *[1] * (start.ndim - 2)), attempt.theta, start
         )

@@ -1,5 +1,6 @@
 """The caller's X, whatever holds it: a NumPy or JAX array, a SciPy CSR array, or JAX's BCOO."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -66,7 +67,7 @@ def times_rows(row_values: Array, X: Any) -> Array:
 
 
 def _product(vectors: Array, X: Any) -> Array:
-    flat = vectors if vectors.ndim <= 2 else vectors.reshape(-1, vectors.shape[-1])
+    flat = vectors if vectors.ndim <= 2 else vectors.reshape(math.prod(vectors.shape[:-1]), vectors.shape[-1])
     if not is_sparse(X):
         product = matmul(flat, X)
     else:

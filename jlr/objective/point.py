@@ -83,6 +83,11 @@ class Objective(NamedTuple):
         """Return each row's second derivative in each logit, h (1 - h)."""
         return self._flush(self.family.curvature(point.logits, self.y), point.negligible)
 
+    def probabilities(self, point: Point) -> jax.Array:
+        """Return softmax's h, with 0 wherever `curvature` counts as 0."""
+        flat = self.family.probability(point.logits.reshape(len(point.logits), -1))
+        return flat.reshape(point.logits.shape) * (self.curvature(point) > 0)
+
     def residual_change(self, point: Point, move: jax.Array) -> jax.Array:
         """Return each row's Hessian times a move of its logits."""
         return self.curvature(point) * self.family.log_odds_move(point.logits, self.y, move)

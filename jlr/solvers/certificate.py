@@ -21,8 +21,14 @@ def certified_decrease(line: Line, rows: RowModel) -> jax.Array:
     """
     objective = line.objective
     move = jnp.abs(objective.family.log_odds_move(line.origin.logits, objective.y, line.logit_direction))
-    if rows.is_rough:
-        return jnp.where(_has_outliers(line, rows, move), jnp.inf, jnp.zeros_like(line.initial_slope))
+    if rows.remeasure is not None:
+        # In doubt if a row is on its way out, or if rows that have gone left most of a column's curvature.
+        is_leaving = (move > 0.2) & (objective.weight * objective.curvature(line.origin) > 0)
+        overrated = objective.design.gram_diagonal(
+            objective.weight * (rows.curvature - 4 * rows.remeasure(line.origin))
+        )
+        in_doubt = is_leaving.any() | (overrated > 3 * objective.ridge).any()
+        return jnp.where(in_doubt, jnp.inf, jnp.zeros_like(line.initial_slope))
     assumed = objective.weight * rows.multiplier * rows.curvature
     # Most sampled rows stand in for others like them. One that holds up much of P stands only for itself.
     assumed *= jnp.where(assumed * rows.copies * rows.size * rows.size_to_leverage > 0.3, rows.copies, 1)
@@ -35,14 +41,6 @@ def certified_decrease(line: Line, rows: RowModel) -> jax.Array:
     doubt = jnp.where(move > 0.5, 1, jnp.where(share_of_room > 0.5, leverage, 0))
     in_doubt = row_sum(jnp.where(assumed + room > 0, doubt, 0)) > 0.5
     return jnp.where(in_doubt, jnp.inf, row_sum(row_gap) + objective.ridge_penalty(line.direction))
-
-
-def _has_outliers(line: Line, rows: RowModel, move: jax.Array) -> jax.Array:
-    """Tell whether a row is on its way out, or has gone and left most of a column's curvature in P."""
-    objective = line.objective
-    curvature = objective.curvature(line.origin)
-    overrated = objective.design.gram_diagonal(objective.weight * (rows.curvature - 10 * curvature))
-    return (overrated > 9 * objective.ridge).any() | ((move > 0.5) & (objective.weight * curvature > 0)).any()
 
 
 def is_blind(objective: Objective, point: Point, model: HessianModel, round_: Round) -> jax.Array:

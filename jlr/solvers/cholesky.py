@@ -1,4 +1,4 @@
-"""Hessian models that are factored matrices: one for all parameters, or one for each class."""
+"""The Hessian model that is one factored matrix."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -60,32 +60,17 @@ class Factor(NamedTuple):
 class Factored(NamedTuple):
     objective: Objective
     factor: Factor
-    """Over the flattened parameters, or with a leading axis, over each class's."""
     rows: RowModel
 
     def newton(self, point: Point, gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
-        solve = jax.vmap(Factor.solve) if self._has_blocks else Factor.solve
-        flat = gradient.reshape(self.factor.scale.shape)
-        direction = where_curved(self.factor.scale > 0, -solve(self.factor, flat), point, flat)
-        decrease = -(flat * direction).sum() / 2
-        if self._has_blocks:
-            decrease *= BLOCKS_UNDERSTATE
-        return self.objective.balance(direction.reshape(gradient.shape)), decrease
+        flat = gradient.ravel()
+        direction = where_curved(self.factor.scale > 0, -self.factor.solve(flat), point, flat)
+        return self.objective.balance(direction.reshape(gradient.shape)), -(flat * direction).sum() / 2
 
     def flattest_direction(self) -> tuple[jax.Array, jax.Array]:
-        ridge, class_shape = self.objective.ridge, self.objective.family.class_shape
-        if self._has_blocks:
-            directions, hidden = jax.vmap(Factor.flattest_direction, (0, None))(self.factor, ridge)
-            return jnp.where(hidden[:, None], directions, 0), hidden.any()
-        direction, hidden = self.factor.flattest_direction(jnp.tile(ridge, class_shape or 1))
+        class_shape = self.objective.family.class_shape
+        direction, hidden = self.factor.flattest_direction(jnp.tile(self.objective.ridge, class_shape or 1))
         return direction.reshape(*class_shape, -1), hidden
-
-    @property
-    def _has_blocks(self) -> bool:
-        return self.factor.scale.ndim > 1
-
-
-BLOCKS_UNDERSTATE = 1.0
 
 
 @dataclass(frozen=True)
@@ -98,15 +83,3 @@ class Cholesky:
     def build(self, objective: Objective, point: Point, sizes: Sizes | None, round_: Round) -> Factored:
         hessian = self.gram.whole(objective, point, sizes, round_)
         return Factored(objective, Factor.of(hessian.matrix(), round_), hessian.rows)
-
-
-@dataclass(frozen=True)
-class ClassBlocks(Cholesky):
-    """Softmax's Hessian without the blocks that couple the classes. Each class draws its own rows."""
-
-    def build(self, objective: Objective, point: Point, sizes: Sizes | None, round_: Round) -> Factored:
-        def of_class(curvature: jax.Array) -> Factor:
-            return Factor.of(self.gram.of_one_logit(objective, curvature, sizes, round_).matrix(), round_)
-
-        curvature = objective.curvature(point)
-        return Factored(objective, jax.lax.map(of_class, curvature), RowModel(curvature, is_rough=True))

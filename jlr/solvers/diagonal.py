@@ -49,7 +49,7 @@ class Diagonal:
         # The ridge is a true lower bound. Without one, columns are taken to be at most 99.99% correlated.
         least = jnp.where(ridge > 0, ridge, 1e-4 * diagonal).at[..., -1].set(diagonal[..., -1])
         diagonal += ridge * (_crowding(diagonal, ridge, row_weight) - 1)
-        return Centred(objective, mean, diagonal, least, RowModel(curvature, is_rough=True))
+        return Centred(objective, mean, diagonal, least, RowModel(curvature, remeasure=objective.curvature))
 
 
 def _crowding(diagonal: jax.Array, ridge: jax.Array, row_weight: jax.Array) -> jax.Array:

@@ -74,7 +74,7 @@ class Gram:
     ) -> Hessian:
         """Block (a, b) is X' diag(h_a [a = b] - h_a h_b) X."""
         curvature, (k,) = objective.curvature(point), objective.family.class_shape
-        h = objective.family.probability(point.logits.reshape(k, -1)) * (curvature > 0).reshape(k, -1)
+        h = objective.probabilities(point).reshape(k, -1)
         same_class = jnp.eye(k, dtype=bool)[:, None, :, None]
 
         def batch(rows: jax.Array | None, weight: jax.Array) -> jax.Array:

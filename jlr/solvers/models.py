@@ -1,6 +1,7 @@
 """What the loop asks of a model P of the Hessian, and what it tells one."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import jax
@@ -45,8 +46,8 @@ class RowModel(NamedTuple):
     size: jax.Array | float = 1.0
     size_to_leverage: jax.Array | float = math.inf
     """Times a row's size and weighted curvature, a bound on its share of P's diagonal."""
-    is_rough: bool = False
-    """Whether P leaves out parts of each row's Hessian, so that its step gives no dual point."""
+    remeasure: Callable[[Point], jax.Array] | None = None
+    """Gives `curvature` at another point, where P is too rough for its step to give a dual point."""
 
 
 class HessianModel(Protocol):

@@ -103,7 +103,10 @@ def descend(problem: Quadratic, enough: jax.Array, flattest: jax.Array, limit: i
     first = kinks.steepest(zeros, problem.gradient, zeros)
     size = row_sum(inverse * first * first)
     start = _Descent(zeros, zeros, first, size, -inverse * first, jnp.ones_like(size), zeros[0], jnp.int32(0))
-    return answer(jax.lax.while_loop(goes_on, advance, start))
+    end = jax.lax.while_loop(goes_on, advance, start)
+    # A column that only an outlier holds up has nothing to gain, but the certificate must see that row move.
+    piece, is_harmless = kinks.piece(end.step, -end.steepest), end.size * end.step.size <= enough
+    return answer(end._replace(step=jnp.clip(end.step - is_harmless * inverse * end.steepest, *piece)))
 
 
 class _Face(NamedTuple):

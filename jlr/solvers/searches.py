@@ -18,6 +18,7 @@ class Outlook(NamedTuple):
     collinear columns, so the lane takes a short Newton step on trust."""
     first_step: jax.Array
     longest_step: jax.Array
+    """1 for a proximal step that meets a kink. It is taken whole if it gains enough, to land on zeros."""
     flatness: jax.Array
     """The share of the initial slope that is flat enough to stop at."""
 
@@ -33,13 +34,11 @@ class Outlook(NamedTuple):
         """`escaping` means that only rows on their way out still move, by 1 logit for each Newton step.
 
         Long steps speed them up, but overshoot all other directions, so they alternate with plain ones.
-        A proximal step that meets a kink is taken whole if it gains at all, since then it lands on zeros.
+
         """
         first_step = jnp.where(settled, jnp.minimum(first_step, _LONGEST_TRUSTED_STEP), first_step)
         flatness = jnp.where(escaping, jnp.where(n_iter % 2 == 0, 1e-6, 0.9), _FLAT_ENOUGH)
-        return cls(
-            settled, first_step, jnp.maximum(first_kink, 1), jnp.where(first_kink <= 1, jnp.inf, flatness)
-        )
+        return cls(settled, first_step, jnp.maximum(first_kink, 1), flatness)
 
 
 Search: TypeAlias = Callable[[Line, Outlook], tuple[jax.Array, jax.Array]]
@@ -110,6 +109,10 @@ def wolfe(line: Line, outlook: Outlook) -> tuple[jax.Array, jax.Array]:
         value, slope = line.value(step), line.slope(step)
         decreases = value <= origin.value + _SUFFICIENT_DECREASE * step * initial_slope + rounding
         accepted = outlook.settled | (decreases & (jnp.abs(slope) <= -outlook.flatness * initial_slope))
+        if line.objective.kinks is not None:
+            accepted |= (step == outlook.longest_step) & (
+                value <= origin.value + step * initial_slope / 10 + rounding
+            )
         keep = accepted | (decreases & (slope < 0))
         narrowed = _Wolfe(
             trial=step,

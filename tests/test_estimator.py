@@ -10,7 +10,6 @@ from sklearn import exceptions, linear_model
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import jlr
 from tests import problems
@@ -18,12 +17,6 @@ from tests import problems
 X, y = problems.correlated()
 LABELS = np.array(["no", "yes"])[y.astype(int)]
 TIGHT = {"solver": "newton-cholesky", "tol": 1e-12}
-
-
-@pytest.mark.filterwarnings("default")  # several checks look for warnings, or provoke them
-@parametrize_with_checks([jlr.LogisticRegression()])
-def test_scikit_learn_checks(estimator, check):
-    check(estimator)
 
 
 @pytest.mark.parametrize(

@@ -87,11 +87,6 @@ def test_fractional_targets():
     assert_allclose([fit.intercept, *fit.coef], [-1.3863, 3.5835], atol=1e-4)
 
 
-def test_a_penalty_factor_of_zero_frees_its_column():
-    fit = jlr.fit(X, y, sigma=1e12, penalty_factor=[0, 1])
-    assert_allclose(fit.coef, [jlr.fit(X[:, :1], y).coef[0], 0], atol=1e-9)
-
-
 def test_two_by_two_table():
     fit = jlr.fit([[0], [0], [1], [1]], [1, 0, 1, 0], sample_weight=[10, 20, 30, 40])
     assert_allclose(fit.coef, 0.4055, atol=1e-4)

@@ -21,6 +21,7 @@ _USUAL_CELLS = 1 << 28
 MAX_LANDMARKS = 8192
 MAX_CELLS = 1 << 30
 _FLOAT64_CELLS = 1 << 23
+_PANEL = 256
 
 
 def kernel_rows(X: Any) -> Any:
@@ -63,7 +64,10 @@ class KernelFeatures(NamedTuple):
         inverse, spanning = np.pad(inverse, ((0, 0), (0, width - len(basis)))), landmarks[basis]
 
         def features(rows: slice | np.ndarray) -> np.ndarray:
-            return _checked(kernel, X[rows], spanning) @ inverse
+            values = _checked(kernel, X[rows], spanning)
+            # The matrix is upper triangular, so each panel of columns needs only the rows down to its end.
+            ends = range(_PANEL, width + _PANEL, _PANEL)
+            return np.hstack([values[:, :end] @ inverse[:end, end - _PANEL : end] for end in ends])
 
         shift = Columns.of_sample(features(Columns.sample_rows(weight)), centre).shift
         dtype = np.dtype(dtype or (FLOAT64 if n_rows * width <= _FLOAT64_CELLS else FLOAT32))

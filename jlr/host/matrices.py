@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jlr.maths.arrays import Array, is_traced, map_row_blocks
-from jlr.maths.matrix import entries, is_jax_sparse, is_sparse
+from jlr.maths.matrix import as_jax_sparse, entries, is_jax_sparse, is_sparse
 
 
 def as_numbers(name: str, value: Any) -> Array:
@@ -43,7 +43,7 @@ def _as_numpy(value: Any) -> np.ndarray:
 
 
 def as_matrix(X: Any) -> Any:
-    """Return a dense array, a SciPy CSR array or a BCOO. A sparse one stores each cell at most once."""
+    """Return a dense array, a SciPy CSR array or a BCOO. A sparse one has no cell in two parts."""
     if _is_sparse_frame(X):
         X = X.sparse.to_coo()
     X = _real("X", X) if is_sparse(X) else as_numbers("X", X)
@@ -73,17 +73,21 @@ def _as_csr(X: Any) -> Any:
 
 
 def _as_bcoo(X: Any) -> Any:
-    """Sort the cells by row, and turn the padding that JAX allows into stored zeros."""
+    """Add up duplicates, and turn the padding that JAX allows into stored zeros."""
     from jax.experimental import sparse
 
     if not isinstance(X, sparse.BCOO | sparse.BCSR):
         raise TypeError(f"X is a {type(X).__name__}, and of JAX's sparse arrays jlr takes BCOO and BCSR.")
     X = X.to_bcoo() if isinstance(X, sparse.BCSR) else X
     X = X.update_layout(n_batch=0, n_dense=0, on_inefficient=None)
-    X = X.astype(jnp.result_type(X.dtype, 1.0)).sum_duplicates(nse=max(1, X.nse))
+    X = X.astype(jnp.result_type(X.dtype, 1.0))
+    if is_traced(X.data + 0) and not X.unique_indices:  # inside a jit, a constant is traced too
+        X = X.sum_duplicates(nse=max(1, X.nse))
     last = jnp.array(X.shape, X.indices.dtype) - 1
     values = jnp.where((X.indices <= last).all(axis=1), X.data, 0)
-    return sparse.BCOO((values, jnp.minimum(X.indices, last)), shape=X.shape, indices_sorted=True)
+    matrix = sparse.BCOO((values, jnp.minimum(X.indices, last)), shape=X.shape)
+    # SciPy adds up duplicates many times faster than XLA sorts.
+    return matrix if is_traced(matrix) or X.unique_indices else as_jax_sparse(on_host_if_sparse(matrix))
 
 
 def on_host_if_sparse(X: Any) -> Any:

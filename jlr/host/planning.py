@@ -66,11 +66,6 @@ class Shape:
         """Exact Newton in float64 then takes less time than sampling and checking would add."""
         return self.n_rows * _gram_row_cost(self.n_parameters) <= 500_000
 
-    def is_row_bound(self, n_sigmas: int) -> bool:
-        """Tell whether work on the logits, and not passes over X or overheads, takes much of the time."""
-        has_short_rows = self.n_columns < 64 or self.n_stored is not None
-        return not self.is_small and (n_sigmas * self.n_logits > 1 or has_short_rows)
-
     def iteration_cost(self, n_sigmas: int) -> float:
         n_vectors = n_sigmas * self.n_logits
         n_cells = self.n_rows * self.n_columns if self.n_stored is None else 3 * self.n_stored
@@ -89,6 +84,12 @@ def _gram_row_cost(width: int) -> float:
 def is_light(shape: Shape, options: Options) -> bool:
     """Tell whether a fit is so little work that float32 would save less than checking it costs."""
     return shape.is_small and _stored_matrix(shape, options) != _Matrix.NONE
+
+
+def is_elementwise_bound(shape: Shape, options: Options, n_sigmas: int) -> bool:
+    """Tell whether work on the logits or the kinks, and not passes over X or overheads, takes much time."""
+    has_short_rows = shape.n_columns < 64 or shape.n_stored is not None
+    return not is_light(shape, options) and (n_sigmas * shape.n_logits > 1 or has_short_rows)
 
 
 def chunk_size(shape: Shape, options: Options, n_folds: int, n_sigmas: int) -> tuple[int, int]:

@@ -123,7 +123,7 @@ class Problem:
 
     def _is_screened(self, sigmas: Array) -> bool:
         n_columns = self.shape.n_columns
-        is_wide = n_columns > 2 * first_size(self.shape) and self.shape.n_stored is None
+        is_wide = n_columns > 2 * first_size(self.shape)
         return self.options.has_l1 and is_wide and self.may_start_warm and bool(sigmas.min() > 0)
 
     def _screened(self, folds: Folds, sigmas: Array, start: Array) -> Solution:

@@ -14,7 +14,7 @@ from jlr.host.compiling import compiled_solver
 from jlr.host.matrices import refuse_non_finite
 from jlr.host.options import Options
 from jlr.host.padding import padded
-from jlr.host.planning import Shape, choose_method, chunk_size, head_start, is_light
+from jlr.host.planning import Shape, choose_method, chunk_size, head_start, is_elementwise_bound, is_light
 from jlr.host.precision import FLOAT32, FLOAT64, Precision
 from jlr.host.staging import stage
 from jlr.host.verdicts import allow_for_rounding
@@ -132,7 +132,9 @@ class Runner:
                 lanes = jax.device_put(lanes, device)
             # A positive tol must stay positive, since 0 means "to rounding error".
             tol = (self.tol + (self.tol > 0) * float(np.finfo(dtype).tiny)).astype(dtype)
-            solver = compiled_solver(self.precision.traced, not self.shape.is_row_bound(len(sigmas)))
+            solver = compiled_solver(
+                self.precision.traced, not is_elementwise_bound(self.shape, self.options, len(sigmas))
+            )
             solution = solver(self._staged, lanes, tol, method=method)
             if not self.precision.traced:  # the rest is small, and each eager JAX step would compile
                 solution = jax.tree.map(np.asarray, solution)

@@ -17,7 +17,7 @@ from jlr.maths.penalty import Bounds, ElasticNet
 from jlr.objective.plain import Rows
 from jlr.solvers.loop import Solution
 
-_FEW = 0.03
+_FEW = 0.06
 _N_SCOUTS = 8
 _SCOUTING_TOL = 3e-2
 _CHECKED_CELLS = 1 << 22  # lanes x rows or columns at a time
@@ -26,6 +26,8 @@ _ROUNDS_TO_DOUBLE = 12  # a set that has not settled by then grows, so that the 
 
 def first_size(shape: Shape) -> int:
     """Return the size of the first working set. Each size compiles a program, so it is generous."""
+    if shape.n_stored is not None:
+        return 4096
     return min(1024, 128 * -(-3 * shape.n_rows // 512) * (1 + (shape.n_rows > 128)))
 
 
@@ -46,11 +48,13 @@ class Screening:
         self.options, self.precision, self.tol = options, precision, np.asarray(tol)
         self.shape = Shape.of(data)
         self.size = first_size(self.shape)
+        self.is_kept = self.penalty.l1 == 0
+        if options.bounds is not None:
+            self.is_kept |= _in_use(np.clip(0, *self.bounds))
 
     def solve(self, sigmas: np.ndarray, start: np.ndarray) -> Solution:
         """Return lanes (s,), from a start of shape (1 or s, ..., d + 1)."""
-        inside = np.clip(0, *self.bounds) != 0
-        columns = np.flatnonzero(_in_use(start[..., :-1]) | _in_use(inside) | (self.penalty.l1 == 0))
+        columns = np.flatnonzero(_in_use(start[..., :-1]))
         theta = start[..., np.append(columns, -1)]
         _, n_lanes = chunk_size(replace(self.shape, n_columns=self.size), self.options, 1, len(sigmas))
         n_scouts = n_lanes if n_lanes < 2 * _N_SCOUTS else _N_SCOUTS  # another count compiles another program
@@ -160,7 +164,7 @@ class Screening:
             violated[lanes] = np.any(found, axis=0)
         if not np.isfinite(pressure).all():
             refuse_cells(self.data, self.precision.dtype)
-        return np.where(self.penalty.l1 > 0, pressure, np.inf), violated
+        return np.where(self.is_kept, np.inf, pressure), violated
 
     def _pull(self, data: Rows, theta: np.ndarray, sigmas: np.ndarray) -> np.ndarray:
         """Return the row values whose product with X is minus the gradient, over sigma."""

@@ -70,8 +70,11 @@ def _product(vectors: Array, X: Any) -> Array:
     flat = vectors if vectors.ndim <= 2 else vectors.reshape(math.prod(vectors.shape[:-1]), vectors.shape[-1])
     if not is_sparse(X):
         product = matmul(flat, X)
+    elif namespace(flat, X) is np:
+        product = flat @ X
     else:
-        product = flat @ (X if namespace(flat, X) is np else as_jax_sparse(X).astype(flat.dtype))
+        flat = jnp.asarray(flat)
+        product = flat @ as_jax_sparse(X).astype(flat.dtype)
     return product.reshape(*vectors.shape[:-1], X.shape[1])
 
 

@@ -69,22 +69,23 @@ class Kinks(NamedTuple):
 
     def slopes(self, x: jax.Array, heading: jax.Array | float) -> jax.Array:
         """Return each term's derivative, on the side of x that its heading points to."""
-        return self.l1 * (2 * self._is_above(x, heading).astype(x.dtype) - 1)
+        return self.l1 * _sign(self._is_above(x, heading), x)
 
     def steepest(self, x: jax.Array, gradient: jax.Array, change: jax.Array) -> jax.Array:
         """Return the least subgradient, given a smooth part's gradient + change. It is 0 at an optimum.
 
         The change is added last: the other two nearly cancel, and do so exactly.
         """
-        upwards, downwards = (gradient + self.slopes(x, heading) + change for heading in (1.0, -1.0))
-        return jnp.minimum(upwards, 0) * (x < self.upper) + jnp.maximum(downwards, 0) * (x > self.lower)
+        upwards = gradient + self.l1 * _sign(x >= self.zero, x) + change + _unless(x < self.upper, x)
+        downwards = gradient + self.l1 * _sign(x > self.zero, x) + change - _unless(x > self.lower, x)
+        return jnp.minimum(upwards, 0) + jnp.maximum(downwards, 0)
 
     def piece(self, x: jax.Array, heading: jax.Array) -> Bounds:
         """Return the box on which the function stays linear, for a move from x with the given heading."""
         above, bends = self._is_above(x, heading), self.l1 > 0
         return Bounds(
-            jnp.where(bends & above, jnp.maximum(self.lower, self.zero), self.lower),
-            jnp.where(bends & ~above, jnp.minimum(self.upper, self.zero), self.upper),
+            jnp.maximum(self.lower, self.zero - _unless(bends & above, x)),
+            jnp.minimum(self.upper, self.zero + _unless(bends & ~above, x)),
         )
 
     def holds(self, x: jax.Array) -> jax.Array:
@@ -93,6 +94,15 @@ class Kinks(NamedTuple):
 
     def _is_above(self, x: jax.Array, heading: jax.Array | float) -> jax.Array:
         return (x > self.zero) | ((x == self.zero) & (heading > 0))
+
+
+def _sign(is_positive: jax.Array, like: jax.Array) -> jax.Array:
+    return jnp.where(is_positive, jnp.ones_like(like), -1)
+
+
+def _unless(condition: jax.Array, like: jax.Array) -> jax.Array:
+    """Return 0, or infinity where the condition fails. XLA vectorises a choice only between constants."""
+    return jnp.where(condition, jnp.zeros_like(like), jnp.inf)
 
 
 def steps_to_edge(box: Bounds, x: jax.Array, direction: jax.Array) -> jax.Array:

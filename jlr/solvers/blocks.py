@@ -65,7 +65,7 @@ class Blocks:
     gram: Gram | None
 
     def prepare(self, objective: Objective) -> Sizes | None:
-        return self.gram and self.gram.prepare(objective)
+        return None if self.gram is None else self.gram.prepare(objective)
 
     def build(self, objective: Objective, point: Point, sizes: Sizes | None, round_: Round) -> Summed:
         def factor(curvature: jax.Array) -> Factor | RowFactor:

@@ -4,7 +4,7 @@ Moving such a group's logits together costs little, though moving any one of the
 Hessian model with one block for each class cannot see that, and would understate the gap a thousandfold.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -31,9 +31,7 @@ class Groups(NamedTuple):
         confusion = axes.largest(matmul(h * objective.weight.ravel(), h.T)) * (1 - alone)
         class_cuts = confusion.sum(axis=1)
 
-        def join(
-            state: tuple[jax.Array, ...], _: None
-        ) -> tuple[tuple[jax.Array, ...], tuple[jax.Array, jax.Array]]:
+        def join(state: Any, _: None) -> tuple[Any, tuple[jax.Array, jax.Array]]:
             members, confusion, modelled = (
                 state  # modelled: a group's curvature, as the blocks so far have it
             )

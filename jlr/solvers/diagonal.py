@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from jlr.maths.design import Sizes
 from jlr.objective.point import Objective, Point
+from jlr.solvers.centring import Centring
 from jlr.solvers.models import Round, RowModel, where_curved
 
 
@@ -15,21 +16,20 @@ class Centred(NamedTuple):
     """The diagonal of the Hessian, in coordinates that uncouple the columns from the intercept."""
 
     objective: Objective
-    mean: jax.Array
+    centring: Centring
     diagonal: jax.Array
     least_curvature: jax.Array
     rows: RowModel
 
     def newton(self, point: Point, gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Return the scaled direction, and a bound on the decrease that any direction can give."""
-        centred, curved = gradient - self.mean * gradient[..., -1:], self.diagonal > 0
+        centred, curved = self.centring.centred_gradient(gradient), self.diagonal > 0
         direction = where_curved(curved, -centred / self.diagonal, point, centred)
         boldest = where_curved(curved, -centred / self.least_curvature, point, centred)
-        direction = direction.at[..., -1].add(-(self.mean * direction).sum(axis=-1))
-        return self.objective.balance(direction), -(centred * boldest).sum() / 2
+        return self.objective.balance(self.centring.plain_step(direction)), -(centred * boldest).sum() / 2
 
     def flattest_direction(self) -> tuple[jax.Array, jax.Array]:
-        return jnp.zeros_like(self.mean), jnp.array(False)
+        return jnp.zeros_like(self.diagonal), jnp.array(False)
 
 
 @dataclass(frozen=True)
@@ -40,16 +40,14 @@ class Diagonal:
     def build(self, objective: Objective, point: Point, sizes: Sizes | None, round_: Round) -> Centred:
         curvature, ridge = objective.curvature(point), objective.ridge
         row_weight = objective.weight * curvature
-        sums, squares = (
-            objective.design.apply_transpose(row_weight),
-            objective.design.gram_diagonal(row_weight),
-        )
-        mean = jnp.where(sums[..., -1:] > 0, sums / sums[..., -1:], 0).at[..., -1].set(0)
-        diagonal = jnp.maximum(squares - mean * sums, point.eps * squares) + ridge
+        centring = Centring.of(objective.design, row_weight)
+        diagonal = centring.diagonal + ridge
         # The ridge is a true lower bound. Without one, columns are taken to be at most 99.99% correlated.
         least = jnp.where(ridge > 0, ridge, 1e-4 * diagonal).at[..., -1].set(diagonal[..., -1])
         diagonal += ridge * (_crowding(diagonal, ridge, row_weight) - 1)
-        return Centred(objective, mean, diagonal, least, RowModel(curvature, remeasure=objective.curvature))
+        return Centred(
+            objective, centring, diagonal, least, RowModel(curvature, remeasure=objective.curvature)
+        )
 
 
 def _crowding(diagonal: jax.Array, ridge: jax.Array, row_weight: jax.Array) -> jax.Array:

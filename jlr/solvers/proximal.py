@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from jlr.maths.design import Sizes
 from jlr.objective.point import Objective, Point
+from jlr.solvers.centring import Centring
 from jlr.solvers.cholesky import Factor
 from jlr.solvers.gram import Gram, Hessian
 from jlr.solvers.models import Round, RowModel
@@ -93,16 +94,22 @@ class WithProducts(NamedTuple):
         objective, origin, round_, rows = self
         design, row_weight = objective.design, objective.weight * rows.curvature
 
-        def times(flat: jax.Array) -> jax.Array:
-            step = flat.reshape(gradient.shape)
-            move = objective.family.log_odds_move(origin.logits, objective.y, design.apply(step))
-            return (design.apply_transpose(row_weight * move) + objective.ridge * step).ravel()
+        centring = Centring.of(design, row_weight)
 
-        diagonal = (design.gram_diagonal(row_weight) + objective.ridge).ravel()
-        problem, _ = _quadratic(objective, point, gradient, times, diagonal, round_)
+        def times(flat: jax.Array) -> jax.Array:
+            step = centring.plain_step(flat.reshape(gradient.shape))
+            move = objective.family.log_odds_move(origin.logits, objective.y, design.apply(step))
+            return centring.centred_gradient(
+                design.apply_transpose(row_weight * move) + objective.ridge * step
+            ).ravel()
+
+        diagonal = (centring.diagonal + objective.ridge).ravel()
+        problem, _ = _quadratic(
+            objective, point, centring.centred_gradient(gradient), times, diagonal, round_
+        )
         flattest = jnp.clip(40 * round_.goal, _FLATTEST_UNSEEN, 0.1)  # a rough goal needs no such care
         answer = descend(problem, round_.goal * point.value, flattest, _MOST_PRODUCTS, round_)
-        return objective.balance(answer.step.reshape(gradient.shape)), answer.gain
+        return objective.balance(centring.plain_step(answer.step.reshape(gradient.shape))), answer.gain
 
     def flattest_direction(self) -> tuple[jax.Array, jax.Array]:
         return jnp.zeros_like(self.origin.theta), jnp.array(False)

@@ -59,11 +59,17 @@ def descend(problem: Quadratic, enough: jax.Array, flattest: jax.Array, limit: i
     """
     kinks, inverse = problem.kinks, jnp.where(problem.diagonal > 0, 1 / problem.diagonal, 0)
 
+    zeros = jnp.zeros_like(problem.gradient)
+    first = kinks.steepest(zeros, problem.gradient, zeros)
+    first_size = row_sum(inverse * first * first)
+    # Lanes that wait for others stop here. Further on, rounding and underflow would make them diverge.
+    least_size = jnp.maximum(jnp.finfo(zeros.dtype).eps ** 2 * first_size, 1e-3 * flattest * enough)
+
     def answer(state: _Descent) -> Answer:
         bound = state.gain + state.size / (2 * flattest)
         is_large = state.gain > enough
         solved = jnp.where(is_large, state.size <= _ROUGHLY * state.gain, ~(bound > enough))
-        return Answer(state.step, jnp.where(is_large, state.gain, bound), solved)
+        return Answer(state.step, jnp.where(is_large, state.gain, bound), solved | (state.size <= least_size))
 
     def advance(state: _Descent) -> _Descent:
         step, steepest = state.step, state.steepest
@@ -75,22 +81,26 @@ def descend(problem: Quadratic, enough: jax.Array, flattest: jax.Array, limit: i
         bend = problem.times(move)
         slope, curvature = row_sum(steepest * move), row_sum(move * bend)
         to_edge = steps_to_edge(piece, step, move)
-        share = jnp.where((slope < 0) & (curvature > 0), jnp.minimum(-slope / curvature, to_edge.min()), 0)
-        edge = jnp.where(move > 0, piece.upper, piece.lower)
-        step, change = jnp.where(to_edge <= share, edge, step + share * move), state.change + share * bend
+        descends = (slope < 0) & (curvature > 0) & (state.size > least_size)
+        share = jnp.where(descends, jnp.minimum(-slope / curvature, to_edge.min()), 0)
+        is_touching = (to_edge <= 1) & (
+            problem.diagonal * move * move <= least_size
+        )  # too near to change P step
+        lands = (to_edge <= share) | is_touching  # overshooting and clipping makes that exact
+        step = jnp.clip(step + (share + 2 * lands.astype(share.dtype)) * move, *piece)
+        change = state.change + share * bend
 
         new = kinks.steepest(step, problem.gradient, change)
         scaled = inverse * new
-        momentum = jnp.where(
-            state.size > 0, jnp.maximum(row_sum(scaled * (new - steepest)) / state.size, 0), 0
-        )
+        # Coordinates that are about to land will hardly move, so they have no say in what is conjugate.
+        momentum = jnp.where(share > 0, jnp.maximum(row_sum(scaled * bend * (to_edge > 1)) / curvature, 0), 0)
         best_length = jnp.where(share > 0, -state.length * slope / curvature, state.length)
         return _Descent(
             step,
             change,
             new,
             size=row_sum(scaled * new),
-            direction=momentum * move / state.length - scaled,
+            direction=momentum * move - scaled,
             length=jnp.clip(best_length, 1e-6, 1e3),
             gain=state.gain - share * (slope + share * curvature / 2),
             n_steps=state.n_steps + 1,
@@ -99,10 +109,7 @@ def descend(problem: Quadratic, enough: jax.Array, flattest: jax.Array, limit: i
     def goes_on(state: _Descent) -> jax.Array:
         return round_.axes.any(round_.running & ~answer(state).solved) & (state.n_steps < limit)
 
-    zeros = jnp.zeros_like(problem.gradient)
-    first = kinks.steepest(zeros, problem.gradient, zeros)
-    size = row_sum(inverse * first * first)
-    start = _Descent(zeros, zeros, first, size, -inverse * first, jnp.ones_like(size), zeros[0], jnp.int32(0))
+    start = _Descent(zeros, zeros, first, first_size, -inverse * first, zeros[0] + 1, zeros[0], jnp.int32(0))
     end = jax.lax.while_loop(goes_on, advance, start)
     # A column that only an outlier holds up has nothing to gain, but the certificate must see that row move.
     piece, is_harmless = kinks.piece(end.step, -end.steepest), end.size * end.step.size <= enough

@@ -23,7 +23,7 @@ class RowFactor(NamedTuple):
     @classmethod
     def of(cls, objective: Objective, curvature: jax.Array, round_: Round) -> "RowFactor":
         row_weight = objective.weight * curvature
-        # The identity subtracts, so R must keep a share of the diagonal that leaves digits for the difference.
+        # The identity subtracts, so R must be large enough to leave digits for the difference.
         least = jnp.sqrt(jnp.finfo(curvature.dtype).eps) * objective.design.gram_diagonal(row_weight)
         ridge = jnp.maximum(objective.ridge, least)
         scale, root = jnp.where(ridge > 0, jax.lax.rsqrt(ridge), 0), jnp.sqrt(row_weight)

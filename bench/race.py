@@ -16,6 +16,7 @@ from scipy import sparse
 
 from bench.contestants import CONTESTANTS, jlr_function
 from bench.job import N_FOLDS, Job
+from bench.worker import timed
 from bench.workloads import Workload
 
 ROOT = Path(__file__).parent.parent
@@ -62,7 +63,7 @@ def _best_objectives(job: Job, favourite: str) -> dict[str, np.ndarray]:
     def best(part: Job) -> np.ndarray:
         candidates = [jlr_function(replace(part, line_search="auto", device="cpu"), 1e-12)]
         with suppress(ImportError), warnings.catch_warnings(action="ignore"):
-            candidates.append(CONTESTANTS[favourite].run(part, 1e-9))
+            candidates.append(timed(favourite, part, 3e-7)[0])
         return np.min([part.objectives(models) for models in candidates], axis=0)
 
     if job.task == "textbook":

@@ -35,7 +35,7 @@ class Workload:
     target: float
     task: str = "fit"
     """One of "fit", "path", "cv", "textbook", "kernel", "predict" (after a fit) and "process"."""
-    sigmas: Callable[[np.ndarray, np.ndarray], np.ndarray] = staticmethod(from_c(1))  # noqa: RUF009
+    sigmas: Callable[[np.ndarray, np.ndarray], np.ndarray] = from_c(1)  # noqa: RUF009
     line_search: str = "auto"
     l1_ratio: float = 0.0
     favourite: str = "scikit-learn newton-cholesky"
@@ -90,7 +90,7 @@ def iris(scale: float) -> Data:
 
 
 def _lasso(title: str, make: Maker, target: float) -> Workload:
-    return Workload(title, make, target, "path", lasso_grid, l1_ratio=1.0, favourite="skglm")
+    return Workload(title, make, target, "path", lasso_grid, l1_ratio=1.0, favourite="glmnet")
 
 
 _NEWTON_CG = "scikit-learn newton-cg"

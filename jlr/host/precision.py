@@ -18,6 +18,9 @@ from jlr.maths.matrix import as_jax_sparse, is_sparse
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
+_COPIED_CELLS = 1 << 16  # smaller results may be views of an input, and cost nothing to copy
+
+
 def callers_float() -> np.dtype:
     """Return the widest float of the caller's JAX mode."""
     return FLOAT64 if jax.enable_x64.value else FLOAT32

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.job import N_FOLDS, N_LANDMARKS, TEXTBOOK_STEPS, Job, stack_models
+from bench.job import N_FOLDS, N_LANDMARKS, N_RESAMPLES, TEXTBOOK_STEPS, Job, stack_models
 
 MAX_ITER = 10_000
 
@@ -28,7 +28,7 @@ class Contestant:
     can: tuple[str, ...] = ("l1", "sparse", "softmax")
     has_tol: bool = True
     makes_folds: bool = False
-    """Whether it cross-validates by itself. Otherwise it is run on each fold in turn."""
+    """Whether it takes folds or many problems by itself. Otherwise it is run on each in turn."""
     python: str | None = sys.executable
 
 
@@ -42,7 +42,15 @@ def jlr_function(job: Job, tol: float | None) -> np.ndarray:
         )
         model.fit(job.X, job.y)
         return stack_models(model.coef_, model.intercept_, 1)
-    if job.task == "textbook":
+    if job.task == "table":
+        summary = jlr.logit(job.formula, job.frame)
+        str(summary)
+        return np.roll(summary.table["coef"].fillna(0).to_numpy(), -1)[None]
+    if job.task == "many":
+        fit = jlr.fit_many(job.X, job.y, sigma=job.sigmas[0], **options)
+    elif job.task == "bootstrap":
+        fit = jlr.bootstrap(job.X, job.y, N_RESAMPLES, sigma=job.sigmas[0], **options)
+    elif job.task == "textbook":
         fit = jlr.fit(job.X, job.y, solver="gd", fit_intercept=False, max_iter=TEXTBOOK_STEPS, **options)
         assert fit.n_iter == TEXTBOOK_STEPS
     elif job.task == "path":
@@ -53,7 +61,7 @@ def jlr_function(job: Job, tol: float | None) -> np.ndarray:
         fit = jlr.fit(job.X, job.y, sigma=job.sigmas[0], **options)
     if job.task == "predict":
         jlr.predict_proba(fit, job.X)
-    return stack_models(fit.coef, fit.intercept, len(job.sigmas))
+    return stack_models(fit.coef, fit.intercept, np.size(fit.status))
 
 
 def jlr_estimator(job: Job, tol: None) -> np.ndarray:
@@ -72,7 +80,9 @@ def scikit_learn(solver: str, job: Job, tol: float) -> np.ndarray:
     model = LogisticRegression(
         solver=solver, l1_ratio=job.l1_ratio, tol=tol, max_iter=MAX_ITER, intercept_scaling=1e3
     )
-    return _warm_started(model, job, lambda sigma: {"C": 1 / (sigma * len(job.y))})
+    if job.start is not None:
+        model.coef_, model.intercept_ = job.start[None, :-1].copy(), job.start[-1:].copy()
+    return _warm_started(model, job, lambda sigma: {"C": 1 / (sigma * len(job.y)) if sigma else np.inf})
 
 
 def _on_nystroem_features(solver: str, job: Job, tol: float) -> np.ndarray:
@@ -106,6 +116,7 @@ def glum(job: Job, tol: float) -> np.ndarray:
     model = GeneralizedLinearRegressor(
         family="binomial", l1_ratio=job.l1_ratio, gradient_tol=tol, max_iter=MAX_ITER
     )
+    model.start_params = None if job.start is None else np.roll(job.start, 1)
     if len(job.sigmas) == 1:
         return _warm_started(model, job, lambda sigma: {"alpha": sigma})
     model.set_params(alpha=job.sigmas, alpha_search=True).fit(job.X, job.y)
@@ -136,6 +147,27 @@ def statsmodels(job: Job, tol: float) -> np.ndarray:
         alpha = np.append(np.full(job.X.shape[1], sigma), 0)
         models.append(model.fit_regularized(alpha=alpha, L1_wt=0, start_params=models[-1]).params)
     return np.array(models[1:])
+
+
+def statsmodels_logit(job: Job, tol: float) -> np.ndarray:
+    from statsmodels.discrete.discrete_model import Logit
+
+    rows = slice(None) if job.weight is None else np.arange(len(job.y)).repeat(job.weight.astype(int))
+    model = Logit(job.y[rows], np.column_stack([job.X, np.ones(len(job.y))])[rows], check_rank=False)
+    return _unpenalised(model, job, tol)
+
+
+def statsmodels_formula(job: Job, tol: float) -> np.ndarray:
+    from statsmodels.formula.api import logit
+
+    return np.roll(_unpenalised(logit(job.formula, job.frame), job, tol), -1)
+
+
+def _unpenalised(model, job: Job, tol: float) -> np.ndarray:
+    result = model.fit(job.start, tol=tol, disp=False, skip_hessian=job.task != "table")
+    if job.task == "table":
+        str(result.summary())
+    return np.asarray(result.params)[None]
 
 
 def glmnet(job: Job, tol: float) -> tuple[np.ndarray, float]:
@@ -213,7 +245,7 @@ def _warm_started(model, job: Job, penalty: Callable[[float], dict]) -> np.ndarr
     for sigma in job.sigmas:
         for name, value in {**penalty(sigma), "warm_start": True}.items():
             setattr(model, name, value)
-        model.fit(job.X, job.y)
+        model.fit(job.X, job.y, sample_weight=job.weight)
         models.append(np.column_stack([np.atleast_2d(model.coef_), model.intercept_]).ravel())
     if job.task == "predict":
         model.predict_proba(job.X)
@@ -221,6 +253,7 @@ def _warm_started(model, job: Job, penalty: Callable[[float], dict]) -> np.ndarr
 
 
 _EVERY_FIT = ("fit", "path", "cv", "predict", "process")
+_LOOPS = ("many", "bootstrap")
 _SCIKIT_LEARN_CAN = {
     "newton-cholesky": ("softmax",),  # the sparse workloads' Hessians would take 16 GB and more
     "lbfgs": ("sparse", "softmax"),
@@ -231,10 +264,14 @@ _SCIKIT_LEARN_CAN = {
 }
 
 CONTESTANTS = {
-    "jlr": Contestant(jlr_function, (*_EVERY_FIT, "kernel", "textbook"), has_tol=False, makes_folds=True),
+    "jlr": Contestant(
+        jlr_function, (*_EVERY_FIT, *_LOOPS, "kernel", "table", "textbook"), has_tol=False, makes_folds=True
+    ),
     "jlr estimator": Contestant(jlr_estimator, ("fit", "predict", "process"), has_tol=False),
     **{
-        f"scikit-learn {solver}": Contestant(partial(scikit_learn, solver), (*_EVERY_FIT, "kernel"), can)
+        f"scikit-learn {solver}": Contestant(
+            partial(scikit_learn, solver), (*_EVERY_FIT, *_LOOPS, "kernel"), can
+        )
         for solver, can in _SCIKIT_LEARN_CAN.items()
     },
     **{
@@ -243,10 +280,12 @@ CONTESTANTS = {
         )
         for solver in ("newton-cholesky", "lbfgs")
     },
-    "glum": Contestant(glum, can=("l1", "sparse")),
+    "glum": Contestant(glum, ("fit", "path", "cv", *_LOOPS), can=("l1", "sparse")),
     "glmnet": Contestant(glmnet),
     "adelie": Contestant(adelie, python=os.environ.get("JLR_ADELIE_PYTHON")),
     "skglm": Contestant(skglm, can=("l1", "sparse")),
     "statsmodels": Contestant(statsmodels, can=(), has_tol=False),
+    "statsmodels Logit": Contestant(statsmodels_logit, (*_LOOPS, "table")),
+    "statsmodels formula": Contestant(statsmodels_formula, ("table",)),
     "Python loop": Contestant(python_loop, ("textbook",), has_tol=False),
 }

@@ -3,6 +3,7 @@
 This module and `worker` need NumPy and SciPy alone, so that a peer can run in an environment of its own.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 
 N_FOLDS = 5
 N_LANDMARKS = 1000
+N_RESAMPLES = 1000
 TEXTBOOK_STEPS = 600
 REQUIRED_GAP = 1e-6
 
@@ -28,6 +30,8 @@ class Job:
     line_search: str
     device: str | None
     folder: Path
+    weight: np.ndarray | None = None
+    start: np.ndarray | None = None
 
     @property
     def n_classes(self) -> int:
@@ -51,6 +55,26 @@ class Job:
         rows = self.fold_ids != fold
         return replace(self, X=self.X[rows], y=self.y[rows], task="path")
 
+    def problems(self, start: np.ndarray | None = None) -> Iterator["Job"]:
+        """Yield the separate fits of a stack or a bootstrap. A resample weighs each row it drew."""
+        if self.task == "many":
+            yield from (replace(self, X=X, y=y, task="fit") for X, y in zip(self.X, self.y, strict=True))
+            return
+        for lane in range(N_RESAMPLES):  # the draws that jlr makes from a seed of 0
+            draws = np.random.default_rng([0, lane]).integers(len(self.y), size=len(self.y))
+            rows, counts = np.unique(draws, return_counts=True)
+            yield replace(self, X=self.X[rows], y=self.y[rows], task="fit", weight=1.0 * counts, start=start)
+
+    @cached_property
+    def frame(self) -> Any:
+        import pandas as pd
+
+        return pd.DataFrame(self.X).add_prefix("x").assign(y=self.y)
+
+    @property
+    def formula(self) -> str:
+        return "y ~ " + " + ".join(self.frame.columns[:-1])
+
     @cached_property
     def gamma(self) -> float:
         return 1 / (self.X.shape[1] * self.X.var())
@@ -59,6 +83,9 @@ class Job:
         """Return the objective of each model; with a leading axis over folds, on that fold's rows."""
         if models.ndim == 3:
             return np.stack([self.training_part(fold).objectives(part) for fold, part in enumerate(models)])
+        if self.task in ("many", "bootstrap"):
+            pairs = zip(self.problems(), models, strict=True)
+            return np.concatenate([problem.objectives(model[None]) for problem, model in pairs])
         if self.task == "kernel":
             return self._kernel_objective(models[0, :-1], models[0, -1])
         models = models.reshape(len(models), -1, self.X.shape[1] + 1)
@@ -72,7 +99,7 @@ class Job:
         if logits.shape[-1] == 1:
             logits = np.concatenate([np.zeros_like(logits), logits], axis=-1)
         of_label = logits[np.arange(len(self.y)), :, self.y.astype(int)]
-        return np.logaddexp.reduce(logits - of_label[..., None], axis=-1).mean(axis=0)
+        return np.average(np.logaddexp.reduce(logits - of_label[..., None], axis=-1), 0, self.weight)
 
     def _kernel_objective(self, dual_coef: np.ndarray, intercept: float) -> np.ndarray:
         from scipy.spatial.distance import cdist

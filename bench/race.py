@@ -93,6 +93,8 @@ def _run_worker(name: str, folder: Path, deadline: float) -> dict:
     ) as worker:
         try:
             output, errors = worker.communicate(timeout=deadline)
+            with suppress(ProcessLookupError):
+                os.killpg(worker.pid, signal.SIGKILL)
         except (subprocess.TimeoutExpired, KeyboardInterrupt) as stop:
             os.killpg(worker.pid, signal.SIGKILL)
             if isinstance(stop, KeyboardInterrupt):
@@ -104,6 +106,8 @@ def _run_worker(name: str, folder: Path, deadline: float) -> dict:
                 if last.get("outcome") == "ok"
                 else {**last, "outcome": "timed out", "deadline": deadline}
             )
+    if worker.returncode == -signal.SIGALRM:
+        return {**_last_report(output), "outcome": "timed out"}
     if worker.returncode:
         return {**_last_report(output), "outcome": "failed", "detail": errors.strip()[-300:]}
     return _last_report(output)

@@ -1,11 +1,13 @@
 """Times one contestant on one job, in a process of its own. It prints a line of JSON after every run."""
 
 import json
+import signal
 import statistics
 import subprocess
 import sys
 import time
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +40,11 @@ def timed(name: str, job: Job, tol: float | None, limit: float = np.inf) -> tupl
         while len(runs) < N_FOLDS and sum(seconds for _, seconds in runs) <= limit:
             runs.append(timed(name, job.training_part(len(runs)), tol))
         return np.stack([models for models, _ in runs]), sum(seconds for _, seconds in runs)
+    if job.task in ("many", "bootstrap") and not contestant.makes_folds:
+        # Nor is drawing the resamples, or the fit on all rows from which each of them starts.
+        whole = contestant.run(replace(job, task="fit"), tol)[0] if job.task == "bootstrap" else None
+        runs = [timed(name, problem, tol) for problem in job.problems(whole)]
+        return np.concatenate([models for models, _ in runs]), sum(seconds for _, seconds in runs)
     start = time.perf_counter()
     result = contestant.run(job, tol)
     return result if isinstance(result, tuple) else (result, time.perf_counter() - start)
@@ -68,7 +75,9 @@ def race(name: str, folder: Path) -> None:
 
     for tol in TOLERANCES if CONTESTANTS[name].has_tol else [None]:
         limit = settings["limit"] + (0 if report else START_UP_SECONDS)
+        signal.alarm(int(min(1.5 * limit + 5, 900)))  # ends this process, even inside a library's own loop
         models, seconds = timed(name, job, tol, limit)
+        signal.alarm(0)
         say(
             outcome="slower",
             tol=tol,

@@ -34,7 +34,7 @@ class Workload:
     make: Maker
     target: float
     task: str = "fit"
-    """One of "fit", "path", "cv", "textbook", "kernel", "predict" (after a fit) and "process"."""
+    """What `jlr_function` in `contestants` is to do; "process" is a fit with its imports."""
     sigmas: Callable[[np.ndarray, np.ndarray], np.ndarray] = from_c(1)  # noqa: RUF009
     line_search: str = "auto"
     l1_ratio: float = 0.0
@@ -56,6 +56,16 @@ def synthetic(n_rows: int, n_columns: int, raw: bool = False, seed: int = 0) -> 
         if raw:
             X = (X + 3 * rng.normal(size=n_columns)) * 10 ** rng.uniform(-1, 2, n_columns)
         return X, y.astype(float)
+
+    return make
+
+
+def stacked(n_problems: int, n_rows: int, n_columns: int) -> Maker:
+    def make(scale: float) -> Data:
+        problems = [
+            synthetic(n_rows, n_columns, seed=seed)(1) for seed in range(max(2, int(n_problems * scale)))
+        ]
+        return np.stack([X for X, _ in problems]), np.stack([y for _, y in problems])
 
     return make
 
@@ -93,6 +103,10 @@ def _lasso(title: str, make: Maker, target: float) -> Workload:
     return Workload(title, make, target, "path", lasso_grid, l1_ratio=1.0, favourite="glmnet")
 
 
+def _unpenalised(title: str, make: Maker, target: float, task: str) -> Workload:
+    return Workload(title, make, target, task, from_c(np.inf), favourite="statsmodels Logit")
+
+
 _NEWTON_CG = "scikit-learn newton-cg"
 
 WORKLOADS = {
@@ -117,6 +131,9 @@ WORKLOADS = {
         "sparse softmax, news20", real("news20", tf_idf), 3, sigmas=from_c(10), favourite=_NEWTON_CG
     ),
     "kernel": Workload("RBF kernel, ijcnn1", real("ijcnn1"), 3, "kernel", favourite=_NEWTON_CG),
+    "many": _unpenalised("5,000 fits of 200 x 10", stacked(5000, 200, 10), 10, "many"),
+    "bootstrap": _unpenalised("1,000 resamples of 10,000 x 20", synthetic(10_000, 20), 10, "bootstrap"),
+    "table": _unpenalised("logit's table, flights", real("flights"), 3, "table"),
     "small": Workload("fit and predict, 100 x 5", synthetic(100, 5), 1, "predict"),
     "process-raw": Workload(
         "whole process, 500,000 x 100, raw", synthetic(500_000, 100, raw=True), 1, "process"

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from jlr.frontends.functions import predict_proba as predict_proba
     from jlr.frontends.gradient_check import analytic_gradient as analytic_gradient
     from jlr.frontends.gradient_check import check_gradient as check_gradient
+    from jlr.frontends.inference import logit as logit
+    from jlr.frontends.many import bootstrap as bootstrap
+    from jlr.frontends.many import fit_many as fit_many
     from jlr.frontends.norm_limit import fit_to_norm as fit_to_norm
     from jlr.frontends.scalar_search import golden_section as golden_section
     from jlr.host.reporting import ConvergenceWarning as ConvergenceWarning
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
     from jlr.host.reporting import SeparationWarning as SeparationWarning
     from jlr.maths.design import Params as Params
     from jlr.solvers.status import Status as Status
+    from jlr.statistics.summary import Summary as Summary
 
 __version__ = "0.1.0.dev0"
 
@@ -42,14 +46,18 @@ _HOMES = {
     "PrecisionWarning": "host.reporting",
     "SeparationWarning": "host.reporting",
     "Status": "solvers.status",
+    "Summary": "statistics.summary",
     "analytic_gradient": "frontends.gradient_check",
+    "bootstrap": "frontends.many",
     "check_gradient": "frontends.gradient_check",
     "cross_validate": "frontends.cross_validation",
     "fit": "frontends.fits",
+    "fit_many": "frontends.many",
     "fit_path": "frontends.fits",
     "fit_to_norm": "frontends.norm_limit",
     "golden_section": "frontends.scalar_search",
     "gradient": "frontends.functions",
+    "logit": "frontends.inference",
     "loss": "frontends.functions",
     "predict_proba": "frontends.functions",
 }

@@ -122,11 +122,6 @@ def test_invalid_lanes_under_a_trace(x64):
     assert_allclose(fits.coef[0], jlr.fit(X, y, sigma=0.1).coef)
 
 
-def test_derivatives_through_a_fit_are_refused(x64):
-    with pytest.raises(NotImplementedError, match="differentiat"):
-        jax.jvp(lambda sigma: jlr.fit(X, y, sigma=sigma).coef, (0.1,), (1.0,))
-
-
 def test_the_callers_strict_promotion_rules_do_not_reach_inside():
     columns, labels = jnp.float32(X), jnp.int32(y)
     with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):

@@ -12,7 +12,7 @@ import pytest
 import jlr
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["maths", "objective", "solvers", "fitting", "host", "metrics", "frontends"]
+LAYERS = ["maths", "objective", "solvers", "fitting", "host", "metrics", "statistics", "frontends"]
 
 
 def run(*command, cwd=ROOT):

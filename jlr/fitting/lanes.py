@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 
+from jlr.fitting.implicit import with_derivative
 from jlr.maths.arrays import Array
 from jlr.maths.design import Design
 from jlr.maths.family import Family
@@ -19,7 +20,7 @@ from jlr.solvers.state import Method
 
 
 class Staged(NamedTuple):
-    """What all lanes have in common, with the rows padded and in blocks."""
+    """The data, with the rows padded and in blocks. X, y and the offset may each have an axis of folds."""
 
     family: Family
     design: Design
@@ -28,9 +29,18 @@ class Staged(NamedTuple):
     bounds: Bounds | None
     """Shaped like theta; None for a smooth objective, one without L1 terms too."""
 
+    def fold_axes(self) -> Any:
+        """Return the `in_axes` of a vmap over the folds."""
+
+        def axis(array: Array | None, own_axes: int) -> Any:
+            return 0 if array is not None and array.ndim > own_axes else None
+
+        of_x, of_offset = axis(self.design.shift, 1), axis(self.offset, 2 + len(self.family.class_shape))
+        return Staged(self.family, Design(of_x, of_x, axis(None, 0)), axis(self.y, 2), of_offset, None)
+
 
 class Lanes(NamedTuple):
-    """A grid of f folds by s sigmas."""
+    """A grid of f folds, or separate problems, by s sigmas."""
 
     weight: Array
     """(f, n), each row summing to 1."""
@@ -44,54 +54,38 @@ class Lanes(NamedTuple):
     """(f, s)"""
 
 
-_LaneSolver: TypeAlias = Callable[[Lanes], Solution]
+_LaneSolver: TypeAlias = Callable[[Staged, Lanes], Solution]
 
 
 def solve_lanes(staged: Staged, lanes: Lanes, tol: Array, method: Method) -> Solution:
     """Return a solution whose leading axes are (f, s)."""
-    family, design, y, offset, bounds = staged
-    offset = jnp.zeros((*family.class_shape, *y.shape), y.dtype) if offset is None else offset
-
     n_folds, n_sigmas = lanes.max_iter.shape
     names = tuple(name for name, size in ((FOLD, n_folds), (SIGMA, n_sigmas)) if size > 1)
     method = replace(method, axes=Axes(names))
 
-    def solve_lane(lane: Lanes) -> Solution:
+    def solve_lane(staged: Staged, lane: Lanes) -> Solution:
+        family, design, y, offset, bounds = staged
+        offset = jnp.zeros((*family.class_shape, *y.shape), y.dtype) if offset is None else offset
         l1, ridge = (jnp.pad(lane.sigma * weight, (0, 1)) for weight in lane.penalty)
         kinks = None if bounds is None else Kinks(l1, *bounds)
         objective = Objective(family, design, y, lane.weight, offset, ridge, kinks)
-        return solve(objective, lane.theta, Stopping(tol, lane.max_iter), method)
+        fixed = jax.lax.stop_gradient((objective, lane.theta, Stopping(tol, lane.max_iter)))
+        return with_derivative(objective, solve(*fixed, method))
 
-    over_sigmas = _over(solve_lane, SIGMA, n_sigmas, Lanes(None, None, 0, 0, 0))
-    return _without_derivative(_over(over_sigmas, FOLD, n_folds, Lanes(0, 0, None, 0, 0))(lanes))
+    over_sigmas = _over(solve_lane, SIGMA, n_sigmas, (None, Lanes(None, None, 0, 0, 0)))
+    return _over(over_sigmas, FOLD, n_folds, (staged.fold_axes(), Lanes(0, 0, None, 0, 0)))(staged, lanes)
 
 
 def _over(solver: _LaneSolver, name: str, size: int, in_axes: Any) -> _LaneSolver:
     """Vmap a solver. A lone lane skips vmap, and so traces and runs faster."""
     if size > 1:
-        return jax.vmap(solver, in_axes=(in_axes,), axis_name=name)
+        return jax.vmap(solver, in_axes, axis_name=name)
 
-    def solve_alone(lanes: Lanes) -> Solution:
-        lane = Lanes(
-            *(field if axis is None else _first(field) for field, axis in zip(lanes, in_axes, strict=True))
-        )
-        return jax.tree.map(lambda leaf: leaf[None], solver(lane))
+    def first(axis: int | None, tree: Any) -> Any:
+        return tree if axis is None else jax.tree.map(lambda leaf: leaf[0], tree)
+
+    def solve_alone(*arguments: Any) -> Solution:
+        lane = jax.tree.map(first, in_axes, arguments, is_leaf=lambda axis: axis is None)
+        return jax.tree.map(lambda leaf: leaf[None], solver(*lane))
 
     return solve_alone
-
-
-def _first(tree: Any) -> Any:
-    return jax.tree.map(lambda leaf: leaf[0], tree)
-
-
-@jax.custom_jvp
-def _without_derivative(solution: Solution) -> Solution:
-    return solution
-
-
-@_without_derivative.defjvp
-def _refuse_derivative(primals: object, tangents: object) -> NoReturn:
-    # Forward mode would run, and return the derivative of the iterations in place of the optimum's.
-    raise NotImplementedError(
-        "jlr cannot differentiate through a fit. Wrap its inputs in jax.lax.stop_gradient."
-    )

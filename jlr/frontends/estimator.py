@@ -1,11 +1,17 @@
 """`LogisticRegression`."""
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
 
 from jlr.frontends.estimator_base import LinearClassifier, l1_ratios_for, sigma_for, unchanged_on_error
 from jlr.frontends.fits import fit_quietly
+from jlr.statistics.sample import Labels
+
+if TYPE_CHECKING:
+    from jlr.statistics.summary import Summary
 
 
 class LogisticRegression(LinearClassifier):
@@ -120,3 +126,39 @@ class LogisticRegression(LinearClassifier):
             )
             result = fit_quietly(data.X, data.y, sigma, options)
         return self._keep(result, sigma)
+
+    def summary(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, **options: Any
+    ) -> "Summary":
+        """Return the table of coefficients and the fit statistics, given the data passed to `fit`.
+
+        Weights are frequencies, unless there are class weights. `options` are `jlr.logit`'s `weight_type`,
+        `cov`, `cluster`, `ci` and `level`.
+        """
+        from jlr.frontends.inference import summarise_model  # pandas is slow to import
+
+        check_is_fitted(self)
+        if self.sigma_ > 0 or self.bounds is not None:
+            raise ValueError(
+                "Standard errors and p-values do not hold for a penalised or bounded model. "
+                "Fit LogisticRegression(C=np.inf), or use jlr.bootstrap."
+            )
+        self._validated(X, reset=False)
+        twin = clone(self)
+        data = twin._training(X, y, sample_weight)
+        if not np.array_equal(twin.classes_, self.classes_):
+            raise ValueError("y has other classes than the model was fitted on.")
+        names = getattr(self, "feature_names_in_", [f"x{column}" for column in range(self.n_features_in_)])
+        options = options if self.class_weight is None else {"weight_type": "sampling", **options}
+        labels = Labels(str(getattr(y, "name", None) or "y"), self.classes_.tolist())
+        return summarise_model(
+            self._params(),
+            self.fit_intercept,
+            data.X,
+            data.y,
+            data.weight,
+            offset,
+            list(names),
+            labels,
+            options,
+        )

@@ -1,6 +1,6 @@
 """`fit_to_norm`."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 import numpy as np
@@ -92,7 +92,7 @@ class _Search:
         )
         bracket = self._narrowed(unknown, sigmas, solution)
         if xp is not np:
-            return jax.lax.while_loop(self._is_open, self._advance, bracket)
+            return _without_derivative(jax.lax.while_loop(self._is_open, self._advance, bracket))
         while self._is_open(bracket):
             bracket = self._advance(bracket)
         return bracket
@@ -149,3 +149,16 @@ class _Search:
             jax.tree.map(new_inside, solution, bracket.best),
             bracket.n_grids + 1,
         )
+
+
+@jax.custom_jvp
+def _without_derivative(bracket: _Bracket) -> _Bracket:
+    return bracket
+
+
+@_without_derivative.defjvp
+def _refuse_derivative(primals: object, tangents: object) -> NoReturn:
+    # Forward mode would run, and return the derivative of the search in place of the optimum's.
+    raise NotImplementedError(
+        "jlr cannot differentiate through fit_to_norm. Use fit, at the sigma that it found."
+    )

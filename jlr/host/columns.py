@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -28,6 +29,10 @@ class Columns(NamedTuple):
     def of(cls, data: Rows, centre: bool) -> "Columns":
         if is_jax_sparse(data.X):  # traced: a shift would need cells that the pattern may lack
             return cls(*np.zeros((3, data.X.shape[1])))
+        if len(data.X.shape) > 2:  # a few rows of each problem: a poor shift costs only a second attempt
+            return cls.of_sample(
+                data.X[:, np.arange(7) * data.X.shape[1] // 7].swapaxes(0, 1), centre, far=10
+            )
         rows = cls.sample_rows(data.weight)
         return (
             cls._of_sparse(data.X, rows, centre) if is_sparse(data.X) else cls.of_sample(data.X[rows], centre)
@@ -42,9 +47,9 @@ class Columns(NamedTuple):
 
     @classmethod
     def of_sample(cls, sample: Array, centre: bool, far: float = 1) -> "Columns":
-        xp = jnp if is_traced(sample) else np
+        xp, sample = (jnp, jax.lax.stop_gradient(sample)) if is_traced(sample) else (np, sample)
         sample = xp.sort(xp.asarray(sample, float), axis=0)
-        lower, median, upper = (sample[_SAMPLE_ROWS * quarter // 4] for quarter in (1, 2, 3))
+        lower, median, upper = (sample[len(sample) * quarter // 4] for quarter in (1, 2, 3))
         with np.errstate(all="ignore"):
             shift = xp.where(centre & (abs(median) > far * (upper - lower)), median, 0)
             return cls(

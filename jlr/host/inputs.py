@@ -28,13 +28,13 @@ def family_of(model: Any) -> Family:
     """Return the family of a `Fit`, or of `Params`, where an axis before the columns counts classes."""
     if isinstance(model, Fit):
         return family_for(model.n_classes)
-    shape = np.shape(_pair("params", model)[0])
+    shape = np.shape(as_pair("params", model)[0])
     if shape[-2:-1] == (1,):
         raise ValueError(f"params.coef has shape {shape}, but for two classes it needs shape ({shape[-1]},).")
     return Softmax(shape[-2]) if len(shape) > 1 else Sigmoid()
 
 
-def _pair(name: str, model: Any) -> tuple[Any, ...]:
+def as_pair(name: str, model: Any) -> tuple[Any, ...]:
     pair = model.params if isinstance(model, Fit) else model
     if not isinstance(pair, tuple) or len(pair) != 2:
         raise ValueError(
@@ -187,7 +187,7 @@ class Checks:
 
     def params(self, name: str, params: Any, n_columns: int, family: Family, lanes: bool) -> Params:
         """Return the `Params` of a `Params`, a `Fit` or a pair. With `lanes`, leading axes are allowed."""
-        coef, intercept = _pair(name, params)
+        coef, intercept = as_pair(name, params)
         coef, shape = self.numbers(f"{name}.coef", coef, None), (*family.class_shape, n_columns)
         if (coef.shape[-len(shape) :] if lanes else coef.shape) != shape:
             raise ValueError(

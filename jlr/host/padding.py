@@ -32,32 +32,35 @@ def padded(values: Array, n_rows: int, dtype: np.dtype) -> Array:
 
 
 def padded_copy(X: Array, shift: Array, n_rows: int, dtype: np.dtype) -> Array:
-    """Return X - shift, cast only after the subtraction, and padded with rows of zeros."""
+    """Return X - shift, cast only after the subtraction, and padded with rows of zeros.
+
+    X may be a stack of matrices, with a shift for each.
+    """
     return (_device_copy if isinstance(X, jax.Array) else _host_copy)(X, shift, n_rows, dtype)
 
 
 @partial(jax.jit, static_argnames=("n_rows", "dtype"))
 def _device_copy(X: jax.Array, shift: jax.Array, n_rows: int, dtype: np.dtype) -> jax.Array:
-    return jnp.pad((X - shift).astype(dtype), ((0, n_rows - len(X)), (0, 0)))
+    return jnp.pad(
+        (X - shift[..., None, :]).astype(dtype), [(0, 0)] * (X.ndim - 2) + [(0, n_rows - X.shape[-2]), (0, 0)]
+    )
 
 
 def _host_copy(X: np.ndarray, shift: np.ndarray, n_rows: int, dtype: np.dtype) -> np.ndarray:
-    if (
-        (len(X), X.dtype, X.ctypes.data % _ALIGNMENT) == (n_rows, dtype, 0)
-        and X.flags.c_contiguous
-        and not shift.any()
-    ):
+    length, is_plain = X.shape[-2], X.flags.c_contiguous and not shift.any()
+    if is_plain and (length, X.dtype, X.ctypes.data % _ALIGNMENT) == (n_rows, dtype, 0):
         return X
-    copy = aligned_empty((n_rows, X.shape[1]), dtype)
-    copy[len(X) :] = 0
+    copy = aligned_empty((*X.shape[:-2], n_rows, X.shape[-1]), dtype)
+    copy[..., length:, :] = 0
+    target, shifts = copy[..., :length, :], np.broadcast_to(shift[..., None, :], X.shape)
 
-    def fill(rows: slice) -> None:
-        np.copyto(copy[rows], X[rows], casting="unsafe")
+    def fill(part: slice) -> None:
+        np.copyto(target[part], X[part], casting="unsafe")
 
-    def fill_shifted(rows: slice) -> None:
-        np.subtract(X[rows], shift, out=copy[rows], casting="unsafe")
+    def fill_shifted(part: slice) -> None:
+        np.subtract(X[part], shifts[part], out=target[part], casting="unsafe")
 
-    map_row_blocks(fill_shifted if shift.any() else fill, *X.shape)
+    map_row_blocks(fill_shifted if shift.any() else fill, len(X), X[0].size)
     return copy
 
 

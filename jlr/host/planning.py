@@ -6,6 +6,7 @@ from enum import Enum, auto
 
 from jlr.host.options import Options
 from jlr.host.padding import row_bucket
+from jlr.maths.dense import WIDEST_OUTER_PRODUCT
 from jlr.maths.matrix import is_sparse
 from jlr.objective.plain import Rows
 from jlr.solvers import directions, searches
@@ -21,6 +22,7 @@ from jlr.solvers.state import Method
 MAX_DENSE_PARAMETERS = 4096  # for the solvers that cannot do without a matrix over all of them
 _LANE_BYTES = 256 << 20
 _BLOCK_CELLS = 1 << 26
+_BATCH_ROWS = 1 << 18  # over the problems of a chunk: enough to hide overheads, and few enough for the cache
 
 _DIRECTIONS = {
     "auto": directions.LBFGS(),
@@ -51,11 +53,23 @@ class Shape:
     n_stored: int | None
     """For a sparse X, its number of cells, rounded up to a power of two."""
 
+    n_problems: int = 1
+    """Of `fit_many`, which either share X or are a stack."""
+    is_stack: bool = False
+
     @classmethod
-    def of(cls, data: Rows) -> "Shape":
-        X, n_logits = data.X, math.prod(data.family.class_shape)
-        n_stored = 1 << X.data.size.bit_length() if is_sparse(X) else None
-        return cls(row_bucket(*X.shape), X.shape[1], n_logits, n_stored)
+    def of(cls, data: Rows, n_problems: int = 1, is_stack: bool = False) -> "Shape":
+        (n_rows, n_columns), n_logits = data.X.shape, math.prod(data.family.class_shape)
+        n_stored = 1 << data.X.data.size.bit_length() if is_sparse(data.X) else None
+        return cls(
+            row_bucket(n_rows, n_columns * n_problems), n_columns, n_logits, n_stored, n_problems, is_stack
+        )
+
+    @property
+    def shares_outer_products(self) -> bool:
+        """Whether many problems on the same few columns get their exact Hessians from one product."""
+        is_narrow = self.n_parameters < min(WIDEST_OUTER_PRODUCT, self.n_problems)
+        return is_narrow and self.n_logits == 1 and not self.is_stack
 
     @property
     def n_parameters(self) -> int:
@@ -89,7 +103,9 @@ def is_light(shape: Shape, options: Options) -> bool:
 def is_elementwise_bound(shape: Shape, options: Options, n_sigmas: int) -> bool:
     """Tell whether work on the logits or the kinks, and not passes over X or overheads, takes much time."""
     has_short_rows = shape.n_columns < 64 or shape.n_stored is not None
-    return not is_light(shape, options) and (n_sigmas * shape.n_logits > 1 or has_short_rows)
+    return shape.n_problems > 1 or (
+        not is_light(shape, options) and (n_sigmas * shape.n_logits > 1 or has_short_rows)
+    )
 
 
 def chunk_size(shape: Shape, options: Options, n_folds: int, n_sigmas: int) -> tuple[int, int]:
@@ -98,9 +114,15 @@ def chunk_size(shape: Shape, options: Options, n_folds: int, n_sigmas: int) -> t
     lane_cells = 8 * shape.n_rows * shape.n_logits + 80 * shape.n_parameters + 6 * _history_length(options)
     if matrix != _Matrix.NONE:
         lane_cells += 4 * shape.n_parameters * _width(shape, matrix)
-    if matrix == _Matrix.WHOLE and (_is_exact(shape, options) or shape.n_logits > 1):
+    if (
+        matrix == _Matrix.WHOLE
+        and (_is_exact(shape, options) or shape.n_logits > 1)
+        and not shape.shares_outer_products
+    ):
         lane_cells += min(shape.n_rows, 4 * BATCH_ROWS) * shape.n_parameters
-    n_lanes = max(1, _LANE_BYTES // (8 * lane_cells))
+    n_lanes = max(1, _LANE_BYTES // (8 * (lane_cells + shape.is_stack * shape.n_rows * shape.n_columns)))
+    if shape.n_problems > 1:
+        return _even_share(n_folds, min(n_lanes, max(32, _BATCH_ROWS // shape.n_rows))), 1
     if shape.is_small and not options.has_kinks:
         n_sigmas = _even_share(n_sigmas, n_lanes)
         return _even_share(n_folds, n_lanes // n_sigmas), n_sigmas
@@ -209,7 +231,7 @@ def _width(shape: Shape, matrix: _Matrix) -> int:
 
 
 def _is_exact(shape: Shape, options: Options) -> bool:
-    return shape.is_small or options.solver == "newton"
+    return shape.is_small or shape.shares_outer_products or options.solver == "newton"
 
 
 def _history_length(options: Options) -> int:

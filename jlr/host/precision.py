@@ -78,11 +78,11 @@ class Precision:
     def output(self, value: Array) -> Array:
         """Return a result as the caller gets it. Call it inside `scope`."""
         dtype = self.dtype if value.dtype.kind == "f" else value.dtype
-        return (
-            jax.device_put(value.astype(dtype), self.device)
-            if self.jax_out
-            else np.array(value, dtype, order="C")[()]
-        )
+        if self.jax_out:
+            return jax.device_put(value.astype(dtype), self.device)
+        array = np.asarray(value, dtype)
+        is_ours = array.size > _COPIED_CELLS and array.flags.writeable and array.strides[-1] == array.itemsize
+        return array if is_ours else np.array(array, order="C")[()]
 
 
 def _checked_dtype(dtype: DTypeLike) -> np.dtype:

@@ -18,10 +18,11 @@ from jlr.host.matrices import as_matrix, on_host_if_sparse, refuse_non_finite
 from jlr.host.options import Options
 from jlr.host.planning import Shape, chunk_size
 from jlr.host.precision import Precision
-from jlr.host.running import Folds, Runner, refuse_cells
+from jlr.host.program import Folds, Settings
+from jlr.host.running import Runner, refuse_cells
 from jlr.host.screening import Screening, first_size
 from jlr.host.verdicts import mark_separation
-from jlr.maths.arrays import Array, is_traced, matmul, namespace
+from jlr.maths.arrays import Array, choose_lanes, is_traced, matmul, namespace
 from jlr.maths.design import Params, pack, unpack
 from jlr.maths.penalty import ElasticNet, standardizing_variance
 from jlr.objective.plain import Rows, mean_loss
@@ -44,7 +45,7 @@ class Problem:
         self.penalty_factor = checks.penalty_factor(options.penalty_factor, n_columns)
         self.l1_ratio = checks.numbers("l1_ratio", options.l1_ratio, (), least=0, most=1)
         coef_shape = (*data.family.class_shape, n_columns)
-        self.bounds = checks.bounds(options.bounds, coef_shape) if options.has_kinks else None
+        bounds = checks.bounds(options.bounds, coef_shape) if options.has_kinks else None
         checks.enough_classes(data)
         if namespace(X) is np and (X.size <= _CHECKED_UP_FRONT or precision.traced):
             refuse_non_finite(X)
@@ -52,9 +53,8 @@ class Problem:
             data = jax.tree.map(lambda a: jax.device_put(a, device) if isinstance(a, jax.Array) else a, data)
         self.data: Rows = data
         self.shape = Shape.of(data)
-        self.tol = checks.numbers(
-            "tol", default_tol(precision.dtype) if options.tol is None else options.tol, (), least=0
-        )
+        tol = default_tol(precision.dtype) if options.tol is None else options.tol
+        self.settings = Settings(options, precision, bounds, checks.numbers("tol", tol, (), least=0))
 
     @classmethod
     @contextmanager
@@ -68,7 +68,7 @@ class Problem:
 
     @cached_property
     def _runner(self) -> Runner:
-        return Runner(self.data, self.bounds, self.options, self.precision, self.tol)
+        return Runner(self.data, self.settings)
 
     def sigmas(self, sigmas: Any) -> Array:
         """Return the checked grid, or the default one for a count."""
@@ -118,31 +118,23 @@ class Problem:
         if self.precision.traced:
             return self._runner.solve(folds, sigmas, start)
         solution = (self._screened if self._is_screened(sigmas) else self._runner.solve)(folds, sigmas, start)
-        unpenalised = np.asarray(sigmas == 0), np.asarray(self.penalty_factor == 0)
-        return mark_separation(solution, self.data, folds.weight, *unpenalised, self.bounds, self.options)
+        return mark_separation(solution, self.data, folds.weight, sigmas, self.penalty_factor, self.settings)
 
     def _is_screened(self, sigmas: Array) -> bool:
         n_columns = self.shape.n_columns
         is_wide = n_columns > 2 * first_size(self.shape)
-        return self.options.has_l1 and is_wide and self.may_start_warm and bool(sigmas.min() > 0)
+        return self.options.has_l1 and is_wide and self.settings.is_unwatched and bool(sigmas.min() > 0)
 
     def _screened(self, folds: Folds, sigmas: Array, start: Array) -> Solution:
-        assert self.bounds is not None
         parts = []
         for weight, l1, l2, theta in zip(folds.weight, *folds.penalty, start, strict=True):
             data = self.data._replace(weight=weight)
-            screening = Screening(
-                data, ElasticNet(l1, l2), self.bounds, self.options, self.precision, self.tol
-            )
+            screening = Screening(data, ElasticNet(l1, l2), self.settings)
             parts.append(screening.solve(np.asarray(sigmas), np.asarray(theta)))
         return jax.tree.map(lambda *leaves: np.stack(leaves) if len(leaves) > 1 else leaves[0][None], *parts)
 
     def chunk_size(self, n_folds: int, n_sigmas: int) -> tuple[int, int]:
         return chunk_size(self.shape, self.options, n_folds, n_sigmas)
-
-    @property
-    def may_start_warm(self) -> bool:
-        return self.options.hides_iterations and not self.precision.traced
 
     def fit(self, sigmas: Array) -> Fit:
         return self.report(self.solve(sigmas), sigmas)
@@ -178,8 +170,8 @@ class Problem:
         if self.precision.traced:
             valid = self.checks.valid & (solution.status != Status.INVALID_INPUT)
             solution = solution._replace(
-                theta=choose_lanes(valid, solution.theta, jnp.nan),
-                objective=jnp.where(valid, solution.objective, jnp.nan),
+                theta=solution.theta * choose_lanes(valid, jnp.ones_like(solution.theta), jnp.nan),
+                objective=solution.objective * jnp.where(valid, 1, jnp.nan),  # so are their derivatives
                 gap=jnp.where(valid, solution.gap, jnp.nan),
                 status=jnp.where(valid, solution.status, jnp.int32(Status.INVALID_INPUT)),
             )
@@ -198,9 +190,3 @@ class Problem:
             self.data.family.n_classes,
         )
         return jax.tree.map(self.precision.output, fit)
-
-
-def choose_lanes(flags: Array, theta: Array, otherwise: Array) -> Array:
-    """Return theta in the flagged lanes, which are its leading axes."""
-    flags = flags.reshape(*flags.shape, *[1] * (theta.ndim - flags.ndim))
-    return namespace(flags, theta, otherwise).where(flags, theta, otherwise)

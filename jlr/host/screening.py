@@ -6,10 +6,9 @@ import jax
 import numpy as np
 
 from jlr.fitting.schedule import interpolate, joined, spread_first
-from jlr.host.options import Options
 from jlr.host.planning import Shape, chunk_size
-from jlr.host.precision import Precision
-from jlr.host.running import Folds, Runner, refuse_cells
+from jlr.host.program import Folds, Settings
+from jlr.host.running import Runner, refuse_cells
 from jlr.maths.arrays import Array, map_row_blocks
 from jlr.maths.design import unpack
 from jlr.maths.matrix import is_sparse, times_rows
@@ -34,22 +33,16 @@ def first_size(shape: Shape) -> int:
 class Screening:
     """Fits one fold. A few sigmas spread over the grid scout for the columns that all of them will need."""
 
-    def __init__(
-        self,
-        data: Rows,
-        penalty: ElasticNet,
-        bounds: Bounds,
-        options: Options,
-        precision: Precision,
-        tol: Array,
-    ) -> None:
+    def __init__(self, data: Rows, penalty: ElasticNet, settings: Settings) -> None:
         self.data = Rows(data.X, *jax.tree.map(np.asarray, tuple(data[1:])))
-        self.penalty, self.bounds = jax.tree.map(np.asarray, (penalty, bounds))
-        self.options, self.precision, self.tol = options, precision, np.asarray(tol)
+        self.penalty, self.bounds, self.tol = jax.tree.map(
+            np.asarray, (penalty, settings.bounds, settings.tol)
+        )
+        self.settings, self.options = settings, settings.options
         self.shape = Shape.of(data)
         self.size = first_size(self.shape)
         self.is_kept = self.penalty.l1 == 0
-        if options.bounds is not None:
+        if self.options.bounds is not None:
             self.is_kept |= _in_use(np.clip(0, *self.bounds))
 
     def solve(self, sigmas: np.ndarray, start: np.ndarray) -> Solution:
@@ -119,7 +112,7 @@ class Screening:
         self, columns: np.ndarray, sigmas: np.ndarray, theta: np.ndarray, n_lanes: int, tol: Array
     ) -> Solution:
         bounds = Bounds(*(side[..., columns] for side in self.bounds))
-        runner = Runner(self._only(columns), bounds, self.options, self.precision, tol)
+        runner = Runner(self._only(columns), self.settings._replace(bounds=bounds, tol=tol))
         folds = Folds(self.data.weight[None], ElasticNet(*(part[None, columns] for part in self.penalty)))
         return jax.tree.map(lambda leaf: leaf[0], runner.solve(folds, sigmas, theta[None], n_lanes))
 
@@ -163,7 +156,7 @@ class Screening:
             )
             violated[lanes] = np.any(found, axis=0)
         if not np.isfinite(pressure).all():
-            refuse_cells(self.data, self.precision.dtype)
+            refuse_cells(self.data, self.settings.precision.dtype)
         return np.where(self.is_kept, np.inf, pressure), violated
 
     def _pull(self, data: Rows, theta: np.ndarray, sigmas: np.ndarray) -> np.ndarray:

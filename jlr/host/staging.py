@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jlr.fitting.lanes import Staged
-from jlr.host.padding import padded, padded_copy, row_bucket
+from jlr.host.padding import padded, padded_copy
 from jlr.host.sparse_staging import sparse_cells
 from jlr.maths.arrays import Array, blocked, namespace
 from jlr.maths.dense import DenseCells
@@ -18,19 +18,20 @@ from jlr.objective.plain import Rows
 _SENT_WITH_EACH_CALL = 1 << 14  # cells. For so few, device_put costs more than the transfer.
 
 
-def stage(
-    data: Rows, bounds: Bounds | None, shift: Array, fit_intercept: bool, dtype: np.dtype, device: Any
-) -> Staged:
-    n_rows = row_bucket(*data.X.shape)
-    cells = (sparse_cells if is_sparse(data.X) else _dense_cells)(data.X, shift, n_rows, dtype, device)
+def stage_design(
+    X: Any, shift: Array, fit_intercept: bool, n_rows: int, dtype: np.dtype, device: Any
+) -> Design:
+    cells = (sparse_cells if is_sparse(X) else _dense_cells)(X, shift, n_rows, dtype, device)
+    return Design(cells, shift.astype(dtype), dtype.type(fit_intercept))
+
+
+def stage(data: Rows, design: Design, bounds: Bounds | None, n_rows: int, dtype: np.dtype) -> Staged:
     y, offset = (None if v is None else blocked(padded(v, n_rows, dtype)) for v in (data.y, data.offset))
     if bounds is not None:
         bounds = Bounds(
             _with_intercept(bounds.lower, -np.inf, dtype), _with_intercept(bounds.upper, np.inf, dtype)
         )
-    return Staged(
-        data.family, Design(cells, shift.astype(dtype), dtype.type(fit_intercept)), y, offset, bounds
-    )
+    return Staged(data.family, design, y, offset, bounds)
 
 
 def _dense_cells(X: Array, shift: Array, n_rows: int, dtype: np.dtype, device: Any) -> DenseCells:

@@ -9,9 +9,10 @@ import numpy as np
 
 from jlr.fitting.selection import SCORERS, Scorer
 from jlr.host.folds import Split
-from jlr.host.problem import Problem, choose_lanes
+from jlr.host.problem import Problem
+from jlr.host.progress import with_progress
 from jlr.host.reporting import caller_level
-from jlr.maths.arrays import Array, is_traced, map_row_blocks, namespace
+from jlr.maths.arrays import Array, choose_lanes, is_traced, map_row_blocks, namespace
 from jlr.maths.design import Params, unpack
 from jlr.objective.plain import Rows
 from jlr.solvers.loop import Solution
@@ -26,9 +27,9 @@ def solve_each_fold(
     """Yield each fold's lanes, given those of all rows. With `keep_c`, sigma grows as the rows get fewer."""
     # Each fold's optimum is close to that of all rows. Where it is unique, the start leaves no trace.
     reusable = (whole.status == Status.CONVERGED) & (sigmas > 0) & (problem.penalty_factor > 0).all()
-    reusable &= problem.may_start_warm
+    reusable &= problem.settings.is_unwatched
     size, _ = problem.chunk_size(len(splits), len(sigmas))
-    for first in range(0, len(splits), size):
+    for first in with_progress(range(0, len(splits), size), "Cross-validating"):
         chunk = splits[first : first + size]
         weights = [_training_weight(problem, split) for split in chunk]
         weight = namespace(*weights).stack(weights + weights[-1:] * (size - len(chunk)))

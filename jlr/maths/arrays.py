@@ -87,3 +87,9 @@ def map_row_blocks(function: Callable[[slice], Result], n_rows: int, row_cells: 
 def _helpers(process_id: int) -> ThreadPoolExecutor:
     """Return this process's pool: a forked child inherits its parent's pool, but not the threads."""
     return ThreadPoolExecutor(_N_THREADS - 1, thread_name_prefix="jlr")
+
+
+def choose_lanes(flags: Array, theta: Array, otherwise: Array) -> Array:
+    """Return theta in the flagged lanes, which are its leading axes."""
+    flags = flags.reshape(*flags.shape, *[1] * (theta.ndim - flags.ndim))
+    return namespace(flags, theta, otherwise).where(flags, theta, otherwise)

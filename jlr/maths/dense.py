@@ -5,8 +5,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jlr.maths.arrays import BLOCK_ROWS, contract, matmul
+
+WIDEST_OUTER_PRODUCT = 64
 
 
 class DenseCells(NamedTuple):
@@ -14,6 +17,9 @@ class DenseCells(NamedTuple):
 
     def times_columns(self, coef: jax.Array) -> jax.Array:
         return contract("d,nd->n", coef, self.X)
+
+    def plainly_times_columns(self, coef: jax.Array) -> jax.Array:
+        return self.times_columns(coef)
 
     def times_rows(self, row_values: jax.Array) -> jax.Array:
         return _transposed_product(row_values, self.X)
@@ -54,3 +60,28 @@ def _transposed_products(
     """For several lanes XLA calls a matrix kernel, which adds accurately and is faster without blocks."""
     in_axes = tuple(0 if flag else None for flag in batched)
     return jax.vmap(lambda values, X: matmul(values.ravel(), X), in_axes)(row_values, X), True
+
+
+@jax.custom_batching.custom_vmap
+def weighted_gram(weight: jax.Array, X: jax.Array) -> jax.Array:
+    """Return X' diag(weight) X."""
+    return _plain_gram(weight, X)
+
+
+def _plain_gram(weight: jax.Array, X: jax.Array) -> jax.Array:
+    scaled = X * jnp.sqrt(weight)[:, None]
+    return matmul(scaled.T, scaled)
+
+
+@weighted_gram.def_vmap
+def _weighted_grams(
+    size: int, batched: list[bool], weight: jax.Array, X: jax.Array
+) -> tuple[jax.Array, bool]:
+    """Many lanes on few shared columns make one product with the rows' outer products, and copy no rows."""
+    width = X.shape[-1]
+    if batched[1] or width > min(2 * size, WIDEST_OUTER_PRODUCT):
+        return jax.vmap(_plain_gram, tuple(0 if flag else None for flag in batched))(weight, X), True
+    first, second = np.triu_indices(width)
+    position = np.zeros((width, width), np.int32)
+    position[first, second] = position[second, first] = np.arange(len(first))
+    return matmul(weight, (X.T[first] * X.T[second]).T)[:, position], True

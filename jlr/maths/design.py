@@ -67,6 +67,12 @@ class Design(NamedTuple):
             return jax.vmap(self.apply)(theta)
         return blocked(self.cells.times_columns(theta[:-1])) + self.ones * theta[-1]
 
+    def apply_plainly(self, theta: jax.Array) -> jax.Array:
+        """Like `apply`, but without rules of its own for vmap, which autodiff cannot transpose."""
+        if theta.ndim > 1:
+            return jax.vmap(self.apply_plainly)(theta)
+        return blocked(self.cells.plainly_times_columns(theta[:-1])) + self.ones * theta[-1]
+
     def apply_transpose(self, row_values: jax.Array) -> jax.Array:
         """Return [X, 1]' row_values."""
         if row_values.ndim > 2:

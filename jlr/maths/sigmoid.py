@@ -85,4 +85,4 @@ class Sigmoid:
 
     def shares(self, y: Array, weight: Array) -> Array:
         xp = namespace(y, weight)
-        return xp.stack([xp.einsum("...n,n->...", weight, part) for part in (1 - y, y)], axis=-1)
+        return xp.stack([xp.einsum("...n,...n->...", weight, part) for part in (1 - y, y)], axis=-1)

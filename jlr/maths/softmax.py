@@ -70,7 +70,9 @@ class Softmax:
         return logits - logits.mean(axis=-1, keepdims=True)
 
     def shares(self, y: Array, weight: Array) -> Array:
-        return matmul(weight, self.targets(y).T)
+        if y.ndim == 1:
+            return matmul(weight, self.targets(y).T)
+        return np.vecdot(self.targets(y), weight).T
 
     def probability_and_complement(self, logits: Array, y: Array) -> tuple[Array, Array]:
         """Return h and 1 - h."""

@@ -55,6 +55,9 @@ class SparseCells(NamedTuple):
     def times_columns(self, coef: jax.Array) -> jax.Array:
         return self.by_rows.times(coef)
 
+    def plainly_times_columns(self, coef: jax.Array) -> jax.Array:
+        return _product(1, self.by_rows, coef)
+
     def times_rows(self, row_values: jax.Array) -> jax.Array:
         return self.by_columns.times(row_values.ravel())
 

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jlr.maths.arrays import matmul
+from jlr.maths.dense import weighted_gram
 from jlr.maths.design import Sizes
 from jlr.objective.point import Objective, Point
 from jlr.solvers import sampling
@@ -64,7 +65,7 @@ class Gram:
             curvature, multiplier = least, jnp.where(total > 0, objective.mean(curvature) / total, 1)
 
         def batch(rows: jax.Array | None, weight: jax.Array) -> jax.Array:
-            return _square(objective.design.take(rows) * jnp.sqrt(weight * _take(curvature, rows))[:, None])
+            return weighted_gram(weight * _take(curvature, rows), objective.design.take(rows))
 
         gram, copies = self._add_up(batch, objective, curvature, sizes, round_)
         return _with_leverage(Hessian(gram, objective.ridge, RowModel(curvature, multiplier, copies)), sizes)
@@ -102,8 +103,8 @@ class Gram:
             n_rows = self.n_rows * 1.5 ** jnp.minimum(growth, 60)
             copies = sampling.row_copies(weight, importance, sizes.rows, n_rows)
             return sampling.sum_batches(batch, weight, copies, round_.axes), copies
-        if weight.size > 4 * sampling.BATCH_ROWS:  # every row, but in batches, to make no copy of X
-            return sampling.sum_batches(batch, weight, jnp.sign(weight), round_.axes), 1.0
+        if weight.size > 4 * sampling.BATCH_ROWS:  # in batches, to make no copy of X
+            return sampling.sum_all(batch, weight), 1.0
         return batch(None, weight.ravel()), 1.0
 
 

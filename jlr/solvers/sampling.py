@@ -49,6 +49,15 @@ def sum_batches(
     return jax.lax.fori_loop(first, n_batches, lambda batch, total: total + of_batch(batch), empty)
 
 
+def sum_all(term: Callable[[jax.Array, jax.Array], jax.Array], weight: jax.Array) -> jax.Array:
+    """Like `sum_batches` with every row once. The batches are then the same in all lanes."""
+    n = weight.size
+    batches = jnp.pad(weight.ravel(), (0, -n % BATCH_ROWS)).reshape(-1, BATCH_ROWS)
+    rows = jnp.minimum(jnp.arange(batches.size, dtype=jnp.int32), n - 1).reshape(batches.shape)
+    empty = jnp.zeros_like(jax.eval_shape(term, rows[0], batches[0]))
+    return jax.lax.scan(lambda total, batch: (total + term(*batch), None), empty, (rows, batches))[0]
+
+
 def _even_uniforms(n: int, dtype: jnp.dtype) -> jax.Array:
     """Return i / phi mod 1: spread evenly over any run or stride of rows, so sorted data does no harm."""
     fraction = jnp.arange(n, dtype=jnp.uint32) * jnp.uint32(2654435769)

@@ -1,0 +1,128 @@
+"""Derivatives of the optimum, by the implicit function theorem.
+
+At the optimum the gradient g is zero in every free parameter, whatever the data. So a change of the data
+moves those parameters by -H^-1 dg. Parameters at zero or at a bound stay there.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.sparse.linalg import cg
+
+from jlr.objective.point import Objective
+from jlr.solvers.axes import Axes
+from jlr.solvers.centring import Centring
+from jlr.solvers.cholesky import Factor
+from jlr.solvers.gram import Gram
+from jlr.solvers.loop import Solution
+from jlr.solvers.models import Round
+from jlr.solvers.status import Status
+
+_LARGEST_FACTORED = 1024  # parameters
+_POLISHING_STEPS = 2  # each squares the error, which starts near 1e-4
+
+
+def with_derivative(objective: Objective, solution: Solution) -> Solution:
+    """Return the same solution, which must not depend on the objective itself, with its derivative."""
+    theta, value = _attached(
+        objective, solution.theta, solution.objective, solution.status == Status.CONVERGED
+    )
+    return solution._replace(theta=theta, objective=value)
+
+
+@jax.custom_jvp
+def _attached(objective: Objective, theta: jax.Array, value: jax.Array, converged: jax.Array) -> Any:
+    return theta, value
+
+
+@_attached.defjvp
+def _attached_jvp(primals: Any, tangents: Any) -> Any:
+    objective, theta, _, converged = primals
+
+    def at_optimum(objective: Objective) -> tuple[jax.Array, jax.Array]:
+        best = _on_kinks(objective, theta, _optimum(objective, theta, converged))
+        return best, _value(objective, best)
+
+    return _attached(*primals), jax.jvp(at_optimum, (objective,), tangents[:1])[1]
+
+
+@jax.custom_jvp
+def _optimum(objective: Objective, near: jax.Array, converged: jax.Array) -> jax.Array:
+    def polish(_: jax.Array, theta: jax.Array) -> jax.Array:
+        step = _inverse_hessian(objective, near, theta, converged)(_gradient(objective, near, theta))
+        return theta - jnp.nan_to_num(step)
+
+    return jax.lax.fori_loop(0, _POLISHING_STEPS, polish, near)
+
+
+@_optimum.defjvp
+def _optimum_jvp(primals: Any, tangents: Any) -> Any:
+    objective, near, converged = primals
+    best = _optimum(*primals)  # through this rule again, so that higher derivatives are right too
+    _, change = jax.jvp(lambda objective: _gradient(objective, near, best), (objective,), tangents[:1])
+    return best, -_inverse_hessian(objective, near, best, converged)(change)
+
+
+def _on_kinks(objective: Objective, near: jax.Array, theta: jax.Array) -> jax.Array:
+    """Return theta, but on the kinks that hold `near`."""
+    if objective.kinks is None:
+        return theta
+    _, lower, upper, _ = objective.kinks
+    held_at = jnp.where(near <= lower, lower, jnp.where(near >= upper, upper, 0))
+    return jnp.where(objective.kinks.holds(near), held_at, theta)
+
+
+def _value(objective: Objective, theta: jax.Array) -> jax.Array:
+    return objective.value(theta, objective.design.apply_plainly(theta) + objective.offset)
+
+
+def _gradient(objective: Objective, near: jax.Array, theta: jax.Array) -> jax.Array:
+    return jax.grad(lambda theta: _value(objective, _on_kinks(objective, near, theta)))(theta)
+
+
+def _inverse_hessian(
+    objective: Objective, near: jax.Array, theta: jax.Array, converged: jax.Array
+) -> Callable[[jax.Array], jax.Array]:
+    """Return a linear map that autodiff can transpose. It gives NaN where it has no answer."""
+    scale, precondition, most_steps = _preconditioner(*jax.lax.stop_gradient((objective, near, theta)))
+    _, hessian = jax.linearize(lambda theta: _gradient(objective, near, theta), theta)
+    tol = float(jnp.finfo(theta.dtype).eps) ** 0.7
+
+    def times(vector: jax.Array) -> jax.Array:
+        return scale * objective.balance(hessian(objective.balance(scale * vector)))
+
+    def solve(times: Callable[[jax.Array], jax.Array], target: jax.Array) -> jax.Array:
+        size = jnp.abs(target).max()
+        unit = jnp.where(converged & (size > 0), target / size, 0)
+        answer, _ = cg(times, unit, tol=tol, maxiter=most_steps, M=precondition)
+        is_solved = converged & (jnp.abs(times(answer) - unit).max() <= tol**0.5)
+        # A lane that nobody asks about must not put NaN into the gradient of data that it shares.
+        return jnp.where(size == 0, 0, jnp.where(is_solved, size * answer, jnp.nan))
+
+    def inverse(vector: jax.Array) -> jax.Array:
+        scaled = jax.lax.custom_linear_solve(times, scale * objective.balance(vector), solve, symmetric=True)
+        return objective.balance(scale * scaled)
+
+    return inverse
+
+
+def _preconditioner(
+    objective: Objective, near: jax.Array, theta: jax.Array
+) -> tuple[jax.Array, Callable[[jax.Array], jax.Array] | None, int]:
+    """Return the scale of the free parameters, a rough inverse Hessian at that scale, and a step limit."""
+    point = objective.at(theta)
+    diagonal = (
+        Centring.of(objective.design, objective.weight * objective.curvature(point)).diagonal
+        + objective.ridge
+    )
+    free = (diagonal > 0) if objective.kinks is None else (diagonal > 0) & ~objective.kinks.holds(near)
+    scale = jnp.where(free, jax.lax.rsqrt(diagonal), 0)
+    if theta.size > _LARGEST_FACTORED:
+        return scale, None, 5000
+    zero = jnp.zeros_like(point.value)
+    round_ = Round(jnp.int32(0), zero, jnp.array(True), jnp.array(False), zero, Axes(), 0.0)
+    matrix = Gram().whole(objective, point, None, round_).matrix() * scale.ravel() * scale.reshape(-1, 1)
+    factor = Factor.of(matrix, round_)
+    return scale, lambda vector: factor.solve(vector.ravel()).reshape(vector.shape), 30

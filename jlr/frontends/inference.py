@@ -1,0 +1,148 @@
+"""`logit`, and the table of a fitted estimator."""
+
+import sys
+from collections import ChainMap
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jlr.host.inputs import Checks, family_of
+from jlr.host.matrices import as_matrix, on_host_if_sparse, refuse_non_finite
+from jlr.host.precision import FLOAT64
+from jlr.maths.design import Params
+from jlr.maths.matrix import dense
+from jlr.objective.plain import Rows, mean_loss
+from jlr.statistics import formulas
+from jlr.statistics.analysis import analyse
+from jlr.statistics.estimation import refuse_too_many
+from jlr.statistics.sample import Labels, Method, Sample
+from jlr.statistics.summary import Summary
+
+
+def logit(
+    formula: str,
+    data: Any,
+    *,
+    positive: Any = None,
+    weights: Any = None,
+    weight_type: str = "frequency",
+    offset: Any = None,
+    firth: bool = False,
+    cov: str | None = None,
+    cluster: Any = None,
+    ci: str | None = None,
+    level: float = 0.95,
+    missing: str = "drop",
+) -> Summary:
+    """Fit by maximum likelihood, to rounding error, and return the table that R's `glm` would give.
+
+    Parameters
+    ----------
+    formula : str
+        In formulaic's language, such as "chd ~ sbp + I(age**2) + C(famhist)". The outcome holds labels, or
+        shares between 0 and 1. More than two classes give contrasts against the first.
+    data : data frame or dict of columns
+    positive : label, optional
+        The class to model, against all others. By default the last of two.
+    weights, offset, cluster : column names or arrays, optional
+        For shares, the weights are the numbers of trials.
+    weight_type : "frequency" or "sampling"
+    firth : bool
+        Reduce the bias of small samples by Firth's penalty, which also keeps separated terms finite.
+    cov : "model", "HC0" or "HC1", optional
+        By default "model"; "HC0" for sampling weights, and "HC1" for clusters.
+    ci : "wald" or "profile", optional
+        By default "wald", and under Firth "profile", which then also gives the p-values.
+    level : float
+    missing : "drop" or "raise"
+        What to do with rows that miss a value that the model uses.
+
+    Returns
+    -------
+    Summary
+
+    Examples
+    --------
+    >>> counts = {"ill": [1, 0, 1, 0], "exposed": [0, 0, 1, 1], "people": [10, 20, 30, 40]}
+    >>> table = logit("ill ~ exposed", counts, weights="people").table
+    >>> table.loc["exposed", ["odds_ratio", "se"]].round(4).tolist()
+    [1.5, 0.4564]
+    """
+    method, caller = Method(weight_type, firth, cov, ci, level, cluster is not None), sys._getframe(1)
+    names = ChainMap(caller.f_locals, caller.f_globals)  # a formula may call the caller's functions
+    sample, predictor = formulas.read(
+        formula, data, names, positive, missing, weights=weights, offset=offset, cluster=cluster
+    )
+    return analyse(sample, method, predictor, is_weighted=weights is not None)
+
+
+class _ColumnPredictor(NamedTuple):
+    names: list[str]
+    has_intercept: bool
+    has_offset: bool
+
+    def __call__(self, X: Any, offset: Any) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, pd.Index]:
+        if self.has_offset and offset is None:
+            raise ValueError("The model has an offset, so predict needs offset= too.")
+        is_frame = isinstance(X, pd.DataFrame)
+        columns = self.terms_of(X[self.names] if is_frame and set(self.names) <= set(X.columns) else X)
+        is_complete = ~np.isnan(columns).any(axis=1)
+        offset = None if offset is None else np.asarray(offset, float)[is_complete]
+        return columns[is_complete], offset, is_complete, X.index if is_frame else pd.RangeIndex(len(columns))
+
+    def terms_of(self, X: Any) -> np.ndarray:
+        X = on_host_if_sparse(as_matrix(X))
+        if X.shape[1] != len(self.names):
+            raise ValueError(f"X has {X.shape[1]} columns, and the model has {len(self.names)}.")
+        return np.hstack([np.ones((X.shape[0], int(self.has_intercept))), dense(X)])
+
+
+def summarise_model(
+    params: Params,
+    has_intercept: bool,
+    X: Any,
+    y: np.ndarray,
+    weight: np.ndarray | None,
+    offset: Any,
+    names: list[str],
+    labels: Labels,
+    options: dict[str, Any],
+) -> Summary:
+    """Return the table of an unpenalised model, after checking that it was fitted on this data."""
+    checks, family, cluster = Checks(FLOAT64), family_of(params), options.get("cluster")
+    if options.get("firth"):
+        raise ValueError("Firth's method gives another model than the fitted one. Use jlr.logit.")
+    method = Method(
+        **{name: value for name, value in options.items() if name != "cluster"},
+        is_clustered=cluster is not None,
+    )
+    refuse_too_many((len(names) + has_intercept) * (family.n_classes - 1))
+    predictor, row_weight = (
+        _ColumnPredictor(names, has_intercept, offset is not None),
+        checks.raw_weights(weight, len(y)),
+    )
+    columns, rows = predictor.terms_of(X), row_weight > 0
+    refuse_non_finite(columns[:, has_intercept:])
+    if cluster is not None:
+        cluster = pd.factorize(np.asarray(cluster))[0]
+        if cluster.shape != y.shape or cluster.min() < 0:
+            raise ValueError("cluster must have a value for each row.")
+        cluster = cluster[rows]
+    offset = checks.offset(None if offset is None else np.asarray(offset), len(y), family)
+    data = Rows(
+        columns[rows],
+        y[rows].astype(float),
+        row_weight[rows],
+        None if offset is None else offset[..., rows],
+        family,
+    )
+    own_deviance = 2 * mean_loss(params, data._replace(X=data.X[:, has_intercept:]))
+    sample = Sample(data, ["Intercept"] * has_intercept + names, has_intercept, labels, cluster)
+    summary = analyse(sample, method, predictor, is_weighted=weight is not None)
+    scale = 1 / data.weight.mean() if method.weight_type == "sampling" else 1
+    if own_deviance * scale > summary.deviance * (1 + 1e-4) and not summary.separated:
+        raise ValueError(
+            "The model is not the best fit to this data. Pass the X, y, weights and offset of `fit`."
+        )
+    return summary

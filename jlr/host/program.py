@@ -1,0 +1,169 @@
+"""The compiled solver, bound to one staged copy of X in one precision."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jlr.fitting.lanes import Lanes
+from jlr.host.columns import Columns
+from jlr.host.compiling import compiled_solver
+from jlr.host.options import Options
+from jlr.host.padding import padded
+from jlr.host.planning import Shape, choose_method, is_elementwise_bound, is_light
+from jlr.host.precision import FLOAT32, FLOAT64, Precision
+from jlr.host.staging import stage, stage_design
+from jlr.maths.arrays import Array, blocked, namespace
+from jlr.maths.design import Design, Params, pack, unpack
+from jlr.maths.penalty import Bounds, ElasticNet
+from jlr.objective.plain import Rows, objective
+from jlr.solvers.loop import Solution
+from jlr.solvers.progress import promised_gap
+from jlr.solvers.status import Status
+
+_LEAST_FLOAT32_TOL = 1e-9
+
+
+class Settings(NamedTuple):
+    """What a call has settled, besides its data."""
+
+    options: Options
+    precision: Precision
+    bounds: Bounds | None
+    tol: Array
+
+    @property
+    def may_switch(self) -> bool:
+        """Whether the precision may change midway. A history, or an optimiser's state, could not follow."""
+        options, precision = self.options, self.precision
+        return not (precision.forced or precision.traced or options.uses_plain_coordinates or options.history)
+
+    @property
+    def is_unwatched(self) -> bool:
+        return self.options.hides_iterations and not self.precision.traced
+
+
+class Folds(NamedTuple):
+    weight: Array
+    """(f, n), each row summing to 1."""
+    penalty: ElasticNet
+    """(f, d), for a sigma of 1. It holds the penalty factors, and the fold's variances when standardising."""
+
+
+@dataclass(frozen=True)
+class Program:
+    """A `provisional` program runs in float32, which halves the bytes of each pass, for `confirm` to check.
+
+    The X, y and offset of `data` may each have a leading axis of folds.
+    """
+
+    data: Rows
+    settings: Settings
+    shape: Shape
+    columns: Columns
+    dtype: np.dtype
+    provisional: bool
+    _design: list[Design] = field(default_factory=list)
+    """Filled by the first run, and shared with the programs that `replace` makes for other labels."""
+
+    @classmethod
+    def cheapest(cls, data: Rows, settings: Settings, shape: Shape, can_confirm: bool = True) -> "Program":
+        options, precision, _, tol = settings
+        columns = Columns.of(data, centre=options.fit_intercept and not options.uses_plain_coordinates)
+        on_host = not (precision.forced or precision.jax_out)
+        provisional = (
+            on_host
+            and can_confirm
+            and settings.may_switch
+            and not is_light(shape, options)
+            and bool(tol >= _LEAST_FLOAT32_TOL)
+            and columns.suit_float32()
+        )
+        dtype = FLOAT32 if provisional else FLOAT64 if on_host else precision.dtype
+        return cls(data, settings, shape, columns, dtype, provisional)
+
+    def in_float64(self) -> "Program":
+        return self if self.dtype == FLOAT64 else replace(self, dtype=FLOAT64, provisional=False, _design=[])
+
+    def run(
+        self, folds: Folds, sigmas: Array, start: Array, limit: Array, thorough: bool = False
+    ) -> Solution:
+        """Return lanes (f, s). They and their `start` are in the caller's units."""
+        (options, precision, bounds, tol), dtype, n_rows = self.settings, self.dtype, self.shape.n_rows
+        method = replace(
+            choose_method(self.shape, options, len(sigmas), thorough),
+            provisional=self.provisional,
+            data_eps=float(np.finfo(FLOAT32).eps) if precision.dtype.itemsize < dtype.itemsize else 0.0,
+        )
+        with np.errstate(all="ignore"):
+            if not self._design:
+                shift, device = self.columns.shift, precision.device
+                self._design.append(
+                    stage_design(self.data.X, shift, options.fit_intercept, n_rows, dtype, device)
+                )
+            staged = stage(self.data, self._design[0], bounds, n_rows, dtype)
+            weight = blocked(padded(folds.weight, n_rows, dtype))
+            penalty = ElasticNet(*(part.astype(dtype) for part in folds.penalty))
+            lanes = Lanes(weight, penalty, sigmas.astype(dtype), self._shifted(start, 1).astype(dtype), limit)
+            if precision.device is not None:
+                lanes = jax.device_put(lanes, precision.device)
+            # A positive tol must stay positive, since 0 means "to rounding error".
+            tol = (tol + (tol > 0) * float(np.finfo(dtype).tiny)).astype(dtype)
+            solver = compiled_solver(
+                precision.traced, not is_elementwise_bound(self.shape, options, len(sigmas))
+            )
+            solution = solver(staged, lanes, tol, method=method)
+            if not precision.traced:  # the rest is small, and each eager JAX step would compile
+                solution = jax.tree.map(np.asarray, solution)
+            return solution._replace(theta=self._in_callers_terms(solution.theta))
+
+    def confirm(self, attempt: Solution, folds: Folds, sigmas: Array) -> tuple[Solution, np.ndarray]:
+        """Recompute the objectives from the caller's X in float64, and tell in which lanes they agree."""
+        data, model_axes = self.data, [1] * (attempt.theta.ndim - 2)
+        y, offset = data.y[:, None] if data.y.ndim > 1 else data.y, data.offset
+        offset = offset[:, None] if offset is not None and offset.ndim > len(model_axes) else offset
+        rows = data._replace(y=y, weight=folds.weight[:, None], offset=offset)
+        per_lane = sigmas.reshape(-1, *model_axes)
+        penalty = ElasticNet(*(per_lane * part.reshape(len(part), *model_axes, -1) for part in folds.penalty))
+        with np.errstate(all="ignore"):
+            exact = objective(unpack(attempt.theta), rows, penalty)
+        # Float32 sums are good to 2e-7, and worse only near the null model, where all terms round alike.
+        agrees = abs(exact - attempt.objective) <= np.where(attempt.n_iter > 3, 4e-7, 2e-6) * exact
+        return attempt._replace(objective=exact), agrees
+
+    def allow_for_rounding(self, solution: Solution) -> Solution:
+        """Add to the gap what the returned precision costs, where large terms of the logits cancel."""
+        xp, (options, precision, _, tol) = namespace(solution.theta), self.settings
+        coef = (solution.theta if xp is np else jax.lax.stop_gradient(solution.theta))[..., :-1]
+        with np.errstate(all="ignore"):
+            terms = xp.vecdot(abs(coef), _by_fold(self.columns.magnitude, coef))
+            largest = terms.reshape(*solution.gap.shape, -1).max(axis=-1)
+            rounding = (float(np.finfo(precision.dtype).eps) * (1 + largest)) ** 2 / 32
+        promised = promised_gap(precision.dtype)
+        allowed = promised if options.tol is None else xp.where(tol > 0, tol, promised)
+        too_coarse = (solution.status == Status.CONVERGED.value) & (rounding > allowed)
+        status = xp.where(too_coarse, np.int32(Status.STALLED), solution.status)
+        return solution._replace(gap=xp.maximum(solution.gap, rounding), status=status)
+
+    def _in_callers_terms(self, theta: Array) -> Array:
+        options, _, bounds, _ = self.settings
+        if options.bounds is not None and bounds is not None:  # float32 has rounded them
+            (coef, intercept), (lower, upper), xp = unpack(theta), bounds, namespace(theta, *bounds)
+            at_lower, at_upper = coef <= lower.astype(coef.dtype), coef >= upper.astype(coef.dtype)
+            theta = pack(Params(xp.where(at_lower, lower, xp.where(at_upper, upper, coef)), intercept))
+        theta = self._shifted(theta, -1)
+        if not self.data.family.class_shape:
+            return theta
+        coef, intercept = unpack(theta)
+        return pack(Params(coef, intercept - intercept.mean(axis=-1, keepdims=True)))
+
+    def _shifted(self, theta: Array, sign: int) -> Array:
+        """Return the parameters that give the same logits on the columns X - sign * shift."""
+        coef, intercept = unpack(theta)
+        return pack(Params(coef, intercept + sign * (coef * _by_fold(self.columns.shift, coef)).sum(axis=-1)))
+
+
+def _by_fold(column_values: Array, coef: Array) -> Array:
+    """Align values of shape (d,) or (f, d) with coefficients of shape (f, ..., d)."""
+    return column_values.reshape(-1, *[1] * (coef.ndim - 2), coef.shape[-1])

@@ -1,0 +1,1 @@
+"""Inference on unpenalised models, in NumPy: identification, standard errors, intervals and tables."""

@@ -1,0 +1,135 @@
+"""From a sample to its `Summary`."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc, gammaln, ndtr, ndtri, xlogy
+
+from jlr.host.blas import single_threaded_blas
+from jlr.host.progress import with_progress
+from jlr.host.reporting import SeparationWarning, caller_level
+from jlr.objective.plain import Rows
+from jlr.statistics.coordinates import Coordinates
+from jlr.statistics.covariance import covariance
+from jlr.statistics.estimation import Estimate, estimate
+from jlr.statistics.likelihood import Likelihood
+from jlr.statistics.profile import Profile
+from jlr.statistics.sample import Method, Sample
+from jlr.statistics.summary import Predictor, Summary
+
+
+@single_threaded_blas()
+def analyse(sample: Sample, method: Method, predictor: Predictor, is_weighted: bool) -> Summary:
+    data, n_contrasts = sample.data, len(sample.labels.classes) - 1
+    if method.firth and n_contrasts > 1:
+        raise ValueError(
+            f"Firth's method needs two classes, and there are {n_contrasts + 1}. Pass positive=."
+        )
+    if method.weight_type == "sampling":  # their scale means nothing
+        data = data._replace(weight=data.weight / data.weight.mean())
+    has_shares = bool((data.y % 1).any())
+    repeats_rows = method.weight_type == "frequency" and not has_shares
+    n_obs = data.weight.sum() if repeats_rows else len(data.y)
+
+    coordinates = Coordinates.of(data.X, sample.has_intercept)
+    data = data._replace(X=coordinates.columns)
+    fit = estimate(data, coordinates.size, method.firth)
+    to_terms = np.kron(np.eye(n_contrasts), coordinates.to_terms)
+    aliased, signs = np.tile(coordinates.aliased, n_contrasts), fit.infinite_signs(to_terms)
+    is_finite = ~aliased & (signs == 0)
+    cov = to_terms @ covariance(fit, method.covariance, sample.cluster, n_obs, repeats_rows) @ to_terms.T
+    cov = np.where(is_finite & is_finite[:, None], cov, np.nan)
+    coef = to_terms @ fit.best.theta
+    shown = np.where(is_finite, coef, np.where(aliased, np.nan, np.copysign(np.inf, signs)))
+
+    index: pd.Index = pd.Index(sample.terms, name="term")
+    if n_contrasts > 1:
+        index = pd.MultiIndex.from_product([sample.labels.classes[1:], sample.terms], names=["class", "term"])
+    saturated = data.weight @ (xlogy(data.y, data.y) + xlogy(1 - data.y, 1 - data.y)) if has_shares else 0.0
+    constant = (
+        _log_binomial(data) if has_shares and is_weighted and method.weight_type == "frequency" else 0.0
+    )
+    null_loglik = _null_loglik(data, sample.has_intercept)
+    kept = coordinates.to_terms[~coordinates.aliased]
+    summary = Summary(
+        table=_table(fit, method, to_terms, shown, np.sqrt(np.maximum(cov.diagonal(), 0)), index),
+        cov=pd.DataFrame(cov, index, index),
+        loglik=float(fit.best.loglik + constant),
+        null_loglik=float(null_loglik + constant),
+        penalized_loglik=float(fit.best.value + constant - np.linalg.slogdet(kept)[1])
+        if method.firth
+        else None,
+        deviance=float(2 * (saturated - fit.best.loglik)),
+        null_deviance=float(2 * (saturated - null_loglik)),
+        lr_statistic=float(
+            2
+            * (
+                fit.best.value
+                - (_firth_null(fit, kept, sample.has_intercept) if method.firth else null_loglik)
+            )
+        ),
+        lr_df=int((~aliased).sum() - n_contrasts * sample.has_intercept),
+        n_obs=int(n_obs) if n_obs % 1 == 0 else float(n_obs),
+        n_dropped=sample.n_dropped,
+        separated=_terms_where(signs != 0, sample.terms),
+        aliased=_terms_where(aliased, sample.terms),
+        labels=sample.labels,
+        method=method,
+        _predictor=predictor,
+        _params=fit.likelihood._replace(data=sample.data).params(_for_predicting(fit, to_terms)),
+    )
+    if summary.separated:
+        warnings.warn(summary.separation_note, SeparationWarning, stacklevel=caller_level())
+    return summary
+
+
+def _table(
+    fit: Estimate, method: Method, to_terms: np.ndarray, coef: np.ndarray, se: np.ndarray, index: Any
+) -> pd.DataFrame:
+    with np.errstate(all="ignore"):
+        z, quantile = coef / se, ndtri((1 + method.level) / 2)
+        p, low, high = 2 * ndtr(-abs(z)), coef - quantile * se, coef + quantile * se
+        if method.interval == "profile":
+            for term in with_progress(np.flatnonzero(np.isfinite(coef)).tolist(), "Profiling"):
+                profile = Profile(fit.likelihood, fit.best, fit.basis, to_terms[term])
+                low[term], high[term] = profile.limit(-quantile), profile.limit(quantile)
+                p[term] = chdtrc(1, profile.chi_squared_at_zero()) if method.firth else p[term]
+        columns = {"coef": coef, "se": se, "z": z, "p": p, "ci_low": low, "ci_high": high}
+        return pd.DataFrame(
+            {**columns, "odds_ratio": np.exp(coef), "or_low": np.exp(low), "or_high": np.exp(high)}, index
+        )
+
+
+def _null_loglik(data: Rows, has_intercept: bool) -> float:
+    """As in R, the null model keeps the offset, and the intercept if there is one."""
+    logits = data.family.null_logits(data.class_shares() / data.weight.sum())
+    start = (logits[1:] - logits[0] if logits.ndim else logits[None]) * has_intercept
+    null = Likelihood(data._replace(X=np.ones((len(data.y), 1))))
+    return null.maximise(start, np.eye(len(start)) * has_intercept).loglik
+
+
+def _firth_null(fit: Estimate, to_terms: np.ndarray, has_intercept: bool) -> float:
+    """As in R's logistf, the slopes are held at 0 under the whole model's penalty."""
+    return fit.likelihood.maximise(
+        np.zeros(len(to_terms)), np.linalg.inv(to_terms)[:, : int(has_intercept)]
+    ).value
+
+
+def _log_binomial(data: Rows) -> float:
+    """Return the log of the number of ways in which the trials can hold their successes."""
+    trials, successes = data.weight, data.weight * data.y
+    return (gammaln(trials + 1) - gammaln(successes + 1) - gammaln(trials - successes + 1)).sum()
+
+
+def _for_predicting(fit: Estimate, to_terms: np.ndarray) -> np.ndarray:
+    """Return finite coefficients, which under separation are far enough out to stand for the limit."""
+    theta = fit.best.theta
+    if fit.separation is not None:
+        theta = theta + 10 * fit.separation.direction / fit.separation.scale
+    return to_terms @ theta
+
+
+def _terms_where(flags: np.ndarray, terms: list[str]) -> list[str]:
+    return [term for term, flag in zip(terms, flags.reshape(-1, len(terms)).T, strict=True) if flag.any()]

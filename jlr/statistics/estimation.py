@@ -1,0 +1,69 @@
+"""The maximum of the likelihood, or its limit where the classes are separated."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import null_space
+
+from jlr.host.options import Options
+from jlr.host.problem import Problem
+from jlr.host.separation import MAX_FREE_PARAMETERS, Separation, find_separation
+from jlr.maths.design import unpack
+from jlr.objective.plain import Rows
+from jlr.solvers.status import Status
+from jlr.statistics.likelihood import Evaluation, Likelihood
+
+_NEVER = 800.0  # a margin at which a rival's probability underflows to 0
+
+
+class Estimate(NamedTuple):
+    likelihood: Likelihood
+    """Under separation, that of the limit: offsets give the separated rivals no probability."""
+    best: Evaluation
+    basis: np.ndarray
+    """The directions in which the likelihood has a maximum."""
+    separation: Separation | None
+
+    def infinite_signs(self, weights: np.ndarray) -> np.ndarray:
+        """Return +-1 for each row of `weights` whose product with theta has no finite estimate, else 0."""
+        if self.separation is None:
+            return np.zeros(len(weights))
+        scaled = weights / self.separation.scale
+        is_loose = np.linalg.norm(scaled @ self.separation.flat, axis=1) > 1e-9 * np.linalg.norm(
+            scaled, axis=1
+        )
+        return is_loose * np.where(scaled @ self.separation.direction < 0, -1, 1)
+
+
+def refuse_too_many(n_parameters: int) -> None:
+    if n_parameters > MAX_FREE_PARAMETERS:
+        raise ValueError(
+            f"The model has {n_parameters:,} coefficients, and a table allows {MAX_FREE_PARAMETERS:,}. "
+            "Is a text or id column being expanded? For so many, use jlr.fit with a penalty."
+        )
+
+
+def estimate(data: Rows, column_size: np.ndarray, firth: bool) -> Estimate:
+    """X must have full rank."""
+    n_contrasts = data.family.n_classes - 1
+    basis = np.diag(np.tile(1 / column_size, n_contrasts))
+    if firth:
+        likelihood = Likelihood(data, firth=True)
+        return Estimate(likelihood, likelihood.maximise(np.zeros(len(basis)), basis), basis, None)
+
+    offset = None if data.offset is None else data.offset.T
+    options = Options(
+        fit_intercept=False, sample_weight=data.weight, offset=offset, n_classes=n_contrasts + 1
+    )
+    with Problem.open(data.X, data.y, 0.0, options) as problem:
+        solution = problem.solve(np.zeros(1))
+    params = unpack(solution.theta[0].astype(float))
+    theta = (params.coef[1:] - params.coef[0]).ravel() if n_contrasts > 1 else params.coef
+    separation = find_separation(params, data) if solution.status[0] == Status.SEPARATED else None
+    if separation is not None:
+        against = -_NEVER * separation.margins
+        limit = against if n_contrasts > 1 else against[1] - against[0]
+        data = data._replace(offset=limit if data.offset is None else data.offset + limit)
+        basis = null_space(separation.flat.T) / separation.scale[:, None]
+    likelihood = Likelihood(data)
+    return Estimate(likelihood, likelihood.maximise(theta, basis), basis, separation)

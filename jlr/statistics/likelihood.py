@@ -1,0 +1,119 @@
+"""The log-likelihood with its score and information, with or without Firth's penalty, and its maximum."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jlr.maths.design import Params
+from jlr.maths.matrix import sum_rows
+from jlr.objective.plain import Rows
+
+_SETTLED = 1e-18  # twice the gain per unit of weight: the step then moves the logits by about 1e-9
+_MOST_STEPS = 500
+_CHEAP_CELLS = 1 << 20
+
+
+class Evaluation(NamedTuple):
+    """At flat parameters: the coefficients of each class but the first."""
+
+    theta: np.ndarray
+    loglik: float
+    value: float
+    """What is maximised: `loglik`, plus Firth's penalty."""
+    score: np.ndarray
+    """The gradient of `value`."""
+    information: np.ndarray
+    bend: np.ndarray
+    """Roughly minus the Hessian of `value`."""
+
+
+class Likelihood(NamedTuple):
+    data: Rows
+    """Any intercept is a column of X, and the weights are as given."""
+    firth: bool = False
+
+    def params(self, theta: np.ndarray) -> Params:
+        if not self.data.family.class_shape:
+            return Params(theta, np.zeros(()))
+        coef = np.pad(theta.reshape(-1, self.data.X.shape[1]), ((1, 0), (0, 0)))
+        return Params(coef, np.zeros(len(coef)))
+
+    def misfit(self, theta: np.ndarray, rows: slice) -> np.ndarray:
+        """Return y - h for each class but the first."""
+        misfit = self.data.family.misfit(self.data.logits(self.params(theta), rows), self.data.y[rows])
+        return misfit[1:] if misfit.ndim > 1 else misfit[None]
+
+    def at(self, theta: np.ndarray) -> Evaluation:
+        X, y, weight, _, family = data = self.data
+        params, size = self.params(theta), len(theta)
+
+        def terms(rows: slice) -> np.ndarray:
+            logits, row_weight = data.logits(params, rows), weight[rows]
+            curvature = np.atleast_2d(family.curvature(logits, y[rows]) * row_weight)
+            misfit = np.atleast_2d(family.misfit(logits, y[rows]) * row_weight)
+            if family.class_shape:
+                curvature, misfit = curvature[1:], misfit[1:]
+                by_class = (family.probability(logits)[1:] * row_weight**0.5).T[:, :, None] * X[rows, None]
+                information = -_square(by_class.reshape(len(row_weight), -1))
+            else:
+                information = np.empty((size, size))
+            for first, of_class in zip(range(0, size, X.shape[1]), curvature, strict=True):
+                block = slice(first, first + X.shape[1])
+                information[block, block] = _square(X[rows] * of_class[:, None] ** 0.5)
+            loglik = -row_weight @ family.row_loss(logits, y[rows])
+            return np.concatenate([[loglik], (misfit @ X[rows]).ravel(), information.ravel()])
+
+        totals = sum_rows(terms, X, width=3 * size)
+        loglik, score, information = totals[0], totals[1 : size + 1], totals[size + 1 :].reshape(size, size)
+        plain = Evaluation(theta, loglik, loglik, score, information, information)
+        return self._with_jeffreys_prior(plain) if self.firth else plain
+
+    def _with_jeffreys_prior(self, plain: Evaluation) -> Evaluation:
+        """Half the log determinant of the information acts like half of each row's leverage in each class."""
+        X, y, weight, _, family = data = self.data
+        params, covariance = self.params(plain.theta), inverse(plain.information)
+
+        def terms(rows: slice) -> np.ndarray:
+            logits = data.logits(params, rows)
+            curvature = family.curvature(logits, y[rows])
+            leverage = weight[rows] * curvature * np.vecdot(X[rows] @ covariance, X[rows])
+            pull = leverage * (0.5 - family.probability(logits))
+            return np.vstack([pull @ X[rows], (X[rows].T * leverage * curvature) @ X[rows]])
+
+        totals, (sign, log_determinant) = (
+            sum_rows(terms, X, width=2 * X.shape[1]),
+            np.linalg.slogdet(plain.information),
+        )
+        value = plain.loglik + log_determinant / 2 if sign > 0 else -np.inf
+        return plain._replace(value=value, score=plain.score + totals[0], bend=plain.information + totals[1:])
+
+    def maximise(self, theta: np.ndarray, basis: np.ndarray) -> Evaluation:
+        """Take Newton steps from theta, along the columns of the basis only."""
+        here, settled = self.at(theta), _SETTLED * self.data.weight.sum()
+        for _ in range(_MOST_STEPS):
+            step = inverse(here.bend, basis) @ here.score
+            if not here.score @ step > settled:
+                is_cheap = self.data.X.size <= _CHEAP_CELLS  # else the information keeps that small error
+                return self.at(here.theta + step) if is_cheap else here._replace(theta=here.theta + step)
+            for share in 0.5 ** np.arange(60):
+                there = self.at(here.theta + share * step)
+                if there.value >= here.value - 1e-13 * abs(here.value):
+                    break
+            if share * here.score @ step <= settled or (
+                there.value <= here.value and there.score @ step >= here.score @ step
+            ):
+                return here  # rounding error has taken over
+            here = there
+        raise ValueError(f"The likelihood's maximum was not reached in {_MOST_STEPS} steps. Use fewer terms.")
+
+
+def inverse(matrix: np.ndarray, basis: np.ndarray | None = None) -> np.ndarray:
+    """Invert a positive matrix, within the span of a basis."""
+    if basis is not None:
+        return basis @ inverse(basis.T @ matrix @ basis) @ basis.T
+    size = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))
+    return np.linalg.pinv(matrix / size / size[:, None], rtol=1e-15, hermitian=True) / size / size[:, None]
+
+
+def _square(matrix: np.ndarray) -> np.ndarray:
+    return matrix.T @ matrix

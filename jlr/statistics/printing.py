@@ -1,0 +1,68 @@
+"""Tables for a terminal and for a notebook. Whatever users named their columns and labels stays text."""
+
+import textwrap
+from html import escape
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from rich.cells import cell_len
+
+_NOTE_WIDTH = 100
+
+
+class Page(NamedTuple):
+    heading: list[str]
+    rows: list[list[str]]
+    """The first holds the column names. One with a single cell is a subheading."""
+    notes: list[str]
+
+
+def coefficient_rows(table: pd.DataFrame, level: float) -> list[list[str]]:
+    tails = [f"{100 * tail:.4g}%" for tail in ((1 - level) / 2, (1 + level) / 2)]
+    rows, last_class = [["", "coef", "se", "z", "p", *tails, "odds ratio", *tails]], None
+    for key, (coef, se, z, p, *intervals) in zip(table.index, table.to_numpy(), strict=True):
+        if table.index.nlevels > 1:
+            rows += [[f"class {key[0]}"]] * (key[0] != last_class)
+            last_class, key = key[0], f"  {key[1]}"
+        shown_p = "" if np.isnan(p) else f"{p:.4f}" if p >= 1e-4 else f"{p:.1e}" if p > 0 else "<1e-300"
+        shown_z, shown_coef = "" if np.isnan(z) else f"{z:.2f}", number(coef) or "aliased"
+        rows.append([str(key), shown_coef, number(se), shown_z, shown_p, *map(number, intervals)])
+    return rows
+
+
+def number(value: float) -> str:
+    if not np.isfinite(value):
+        return "" if np.isnan(value) else f"{value:+}"
+    return f"{value:.4f}" if 1e-2 <= abs(value) < 1e4 or value == 0 else f"{value:.2e}"
+
+
+def printable(text: str) -> str:
+    """Escape line breaks and terminal control codes."""
+    return "".join(char if char.isprintable() or char == "\u3000" else repr(char)[1:-1] for char in text)
+
+
+def as_text(page: Page) -> str:
+    rows = [[printable(cell) for cell in row] for row in page.rows]
+    # Cells, not characters: a Chinese character takes two.
+    widths = [
+        max(map(cell_len, column)) for column in zip(*(row for row in rows if len(row) > 1), strict=True)
+    ]
+
+    def line(row: list[str]) -> str:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=False)]
+        return "  ".join([row[0] + gaps[0], *map(str.__add__, gaps[1:], row[1:])]).rstrip()
+
+    notes = [textwrap.fill(printable(note), _NOTE_WIDTH, break_on_hyphens=False) for note in page.notes]
+    return "\n".join([*map(printable, page.heading), "", *map(line, rows), "", *notes]).strip("\n")
+
+
+def as_html(page: Page) -> str:
+    def line(row: list[str], tag: str) -> str:
+        cells = "".join(f'<{tag} style="text-align:right">{escape(cell)}</{tag}>' for cell in row[1:])
+        return f'<tr><th style="text-align:left;white-space:pre">{escape(row[0])}</th>{cells}</tr>'
+
+    heading, notes = ("<br>".join(map(escape, lines)) for lines in (page.heading, page.notes))
+    body = "".join(line(row, "td") for row in page.rows[1:])
+    table = f"<table><thead>{line(page.rows[0], 'th')}</thead><tbody>{body}</tbody></table>"
+    return f'<div class="tex2jax_ignore mathjax_ignore"><p>{heading}</p>{table}<p>{notes}</p></div>'

@@ -1,0 +1,141 @@
+"""`Summary`."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc
+
+from jlr.host.inputs import family_of
+from jlr.maths.design import Params, linear_logits
+from jlr.statistics import printing
+from jlr.statistics.sample import Labels, Method
+
+Predictor: TypeAlias = Any
+"""Maps new data and an offset to the complete rows' terms and offsets, a mask of those rows, and the index."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Summary:
+    """The result of `jlr.logit` or `LogisticRegression.summary`. It prints as a table.
+
+    Attributes
+    ----------
+    table : data frame
+        Indexed by term, or by class and term. Its columns are `coef`, `se`, `z`, `p`, `ci_low`, `ci_high`,
+        `odds_ratio`, `or_low` and `or_high`.
+    cov : data frame
+    loglik, null_loglik, deviance, null_deviance, aic, bic : float
+    pseudo_r2 : float
+        McFadden's.
+    lr_statistic, lr_df, lr_p
+        The likelihood-ratio test against the null model; under Firth, of the penalised likelihoods.
+    penalized_loglik : float or None
+        Under Firth.
+    n_obs : number
+        With frequency weights on 0/1 outcomes, their sum; otherwise the number of rows.
+    n_dropped : int
+        Rows with a missing value.
+    separated, aliased : lists of terms
+    classes, positive
+        The first class is the reference. `positive` is None for more than two.
+    """
+
+    table: pd.DataFrame
+    cov: pd.DataFrame
+    loglik: float
+    null_loglik: float
+    penalized_loglik: float | None
+    deviance: float
+    null_deviance: float
+    lr_statistic: float
+    lr_df: int
+    n_obs: float
+    n_dropped: int
+    separated: list[str]
+    aliased: list[str]
+    labels: Labels
+    method: Method
+    _predictor: Predictor
+    _params: Params
+
+    @property
+    def classes(self) -> list[Any]:
+        return self.labels.classes
+
+    @property
+    def positive(self) -> Any:
+        return self.classes[1] if len(self.classes) == 2 else None
+
+    @property
+    def aic(self) -> float:
+        return 2 * self._n_parameters - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        return float(np.log(self.n_obs)) * self._n_parameters - 2 * self.loglik
+
+    @property
+    def pseudo_r2(self) -> float:
+        return 1 - self.loglik / self.null_loglik
+
+    @property
+    def lr_p(self) -> float:
+        return float(chdtrc(self.lr_df, max(self.lr_statistic, 0))) if self.lr_df else np.nan
+
+    @property
+    def _n_parameters(self) -> int:
+        return int(self.table["coef"].notna().sum())
+
+    @property
+    def separation_note(self) -> str:
+        remedy = (
+            "Use firth=True for finite estimates."
+            if self.positive is not None
+            else "A penalty keeps them finite."
+        )
+        terms = ", ".join(self.separated)
+        return f"Separated, with no finite estimate: {terms}. Other terms show their limits. {remedy}"
+
+    def predict(self, data: Any, offset: Any = None) -> pd.Series | pd.DataFrame:
+        """Return the positive class's probability, or each class's, with NaN for rows that miss a value."""
+        X, offset, is_complete, index = self._predictor(data, offset)
+        family, logits = family_of(self._params), linear_logits(self._params, X)
+        probability = np.full((len(index), *family.class_shape), np.nan)
+        probability[is_complete] = family.probability(logits if offset is None else logits + offset.T).T
+        if family.class_shape:
+            return pd.DataFrame(probability, index, self.classes)
+        return pd.Series(probability, index, name=self.positive)
+
+    def __repr__(self) -> str:
+        return printing.as_text(self.page())
+
+    def _repr_html_(self) -> str:
+        return printing.as_html(self.page())
+
+    def page(self) -> printing.Page:
+        """Return what is printed, as plain text in parts."""
+        method, (target, classes) = self.method, self.labels
+        title = "Firth logistic regression" if method.firth else "Logistic regression"
+        against = f"{target} = {classes[1]} (positive)" if len(classes) == 2 else f"each class of {target}"
+        dropped = f" ({self.n_dropped:,} dropped for missing values)" if self.n_dropped else ""
+        errors = "clustered, " * method.is_clustered + {"model": "from the model"}.get(
+            method.covariance, method.covariance
+        )
+        tests = "Profile-likelihood" if method.interval == "profile" else "Wald"
+        tests += " p-values and intervals" if method.firth else " intervals"
+        criteria = f"AIC {self.aic:,.2f}   BIC {self.bic:,.2f}   Pseudo R2 {self.pseudo_r2:.4f}"
+        ratio = f"   Likelihood ratio {self.lr_statistic:,.2f} on {self.lr_df} df, p = {self.lr_p:.3g}"
+        ratio *= method.covariance == "model" and self.lr_df > 0  # it assumes independent rows
+        notes = [
+            f"Log-likelihood {self.loglik:,.3f}   {criteria}",
+            f"Deviance {self.deviance:,.2f}, null {self.null_deviance:,.2f}{ratio}",
+            f"Standard errors: {errors}. {tests}.",
+        ]
+        notes += [self.separation_note] * bool(self.separated)
+        notes += [f"Aliased with earlier terms, and left out: {', '.join(self.aliased)}."] * bool(
+            self.aliased
+        )
+        heading = [f"{title} of {against} against {classes[0]}", f"{self.n_obs:,.10g} observations{dropped}"]
+        return printing.Page(heading, printing.coefficient_rows(self.table, method.level), notes)

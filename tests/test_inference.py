@@ -1,0 +1,264 @@
+"""`logit` and `summary`, against published tables, Stata and statsmodels."""
+
+import json
+import pickle
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from rich.cells import cell_len
+from scipy.stats import binom, chi2
+from statsmodels.discrete.tests.results.results_discrete import Anes, Spector
+
+import jlr
+from tests import problems
+
+X, y = problems.base()
+ROW = np.arange(500)
+DATA = pd.DataFrame(
+    {
+        "a": X[:, 0],
+        "b": X[:, 1],
+        "y": y,
+        "g": np.array(list("pqr"))[ROW % 3],
+        "w": 1 + ROW % 4,
+        "site": ROW // 20,
+    }
+)
+FORMULA = "y ~ a + b + g"
+
+
+def assert_printed(actual, printed):
+    """Hold each value to the digits that were printed, give or take R's own convergence."""
+    for value, figure in zip(np.ravel(actual), np.ravel(np.array(printed, object)), strict=True):
+        if figure is not None:
+            mantissa, _, exponent = repr(figure).partition("e")
+            unit = 10.0 ** (int(exponent or 0) - len(mantissa.partition(".")[2]))
+            assert value == pytest.approx(figure, abs=0.51 * unit + 5e-5 * abs(figure))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "saheart_esl_4_2",
+        "saheart_esl_4_3",
+        "ucla_admissions",
+        "endometrial_ml",
+        "endometrial_firth",
+        "sex2_firth",
+        "ex2data1",
+        "watermelon3a",
+    ],
+)
+@pytest.mark.filterwarnings("ignore::jlr.SeparationWarning")
+def test_published_tables(name, data_folder):
+    published = json.loads((data_folder / "tables/published.json").read_text(encoding="utf-8"))[name]
+    terms = dict.fromkeys(re.sub(r"(.*)=.*", r"C(\1)", term) for term in published["terms"][1:])
+    frame = pd.read_csv(data_folder / "tables" / published["file"])
+    summary = jlr.logit(
+        f"{published['target']} ~ {' + '.join(terms)}", frame, firth=published["method"] == "firth"
+    )
+    table = summary.table
+    ours = {
+        **table[["coef", "se", "z"]],
+        "p": chi2.sf(table["z"] ** 2, 1) if summary.method.firth else table["p"],
+        "profile_ci95": table[["ci_low", "ci_high"]],
+        "profile_chisq_logistf": chi2.isf(table["p"], 1),
+        "lr_test_logistf": summary.lr_statistic,
+        **{key: getattr(summary, key) for key in ("deviance", "null_deviance", "aic", "penalized_loglik")},
+    }
+    for key in ours.keys() & published.keys():
+        assert_printed(ours[key], published[key])
+    assert summary.separated == list(published.get("infinite", []))
+
+
+def test_spector_against_stata():
+    summary, stata = (
+        jlr.logit("GRADE ~ GPA + TUCE + PSI", sm.datasets.spector.load_pandas().data),
+        Spector.logit,
+    )
+    table = summary.table.iloc[[1, 2, 3, 0]]
+    assert_allclose(
+        table[["coef", "se", "z", "p"]].T, [stata.params, stata.bse, stata.z, stata.pvalues], atol=1e-4
+    )
+    assert_allclose(table[["ci_low", "ci_high"]], stata.conf_int, atol=1e-4)
+    ours = summary.loglik, summary.null_loglik, summary.aic, summary.bic, summary.pseudo_r2, summary.lr_p
+    assert_allclose(
+        ours, [stata.llf, stata.llnull, stata.aic, stata.bic, stata.prsquared, stata.llr_pvalue], atol=1e-6
+    )
+
+
+def test_anes96_against_stata():
+    frame, stata = sm.datasets.anes96.load_pandas().data, Anes.mnlogit_basezero
+    summary = jlr.logit("PID ~ logpopul + selfLR + age + educ + income", frame)
+    assert summary.table.index[0] == (1, "Intercept")
+    for column, expected in (("coef", stata.params), ("se", stata.bse)):
+        assert_allclose(
+            np.roll(summary.table[column].to_numpy().reshape(6, 6), -1, axis=1).T, expected, atol=1e-4
+        )
+    assert_allclose([summary.loglik, summary.aic, summary.bic], [stata.llf, stata.aic, stata.bic], atol=1e-3)
+    assert_allclose(summary.predict(frame).mean(), frame["PID"].value_counts(normalize=True).sort_index())
+
+
+@pytest.mark.parametrize(
+    ("ours", "model", "fit"),
+    [
+        ({}, {}, {}),
+        ({"cov": "HC0"}, {}, {"cov_type": "HC0"}),
+        ({"cluster": "site"}, {}, {"cov_type": "cluster", "cov_kwds": {"groups": DATA["site"]}}),
+        ({"weights": "w", "offset": DATA["w"] / 5}, {"freq_weights": DATA["w"], "offset": DATA["w"] / 5}, {}),
+        ({"weights": "w", "weight_type": "sampling"}, {"var_weights": DATA["w"]}, {"cov_type": "HC0"}),
+    ],
+    ids=["model", "robust", "clustered", "weights and offset", "sampling"],
+)
+@pytest.mark.filterwarnings("ignore:cov_type not fully supported")
+def test_against_statsmodels(ours, model, fit):
+    summary = jlr.logit(FORMULA, DATA, level=0.9, **ours)
+    peer = smf.glm(FORMULA, DATA, family=sm.families.Binomial(), **model).fit(tol=1e-13, **fit)
+    expected = pd.concat([peer.params, peer.bse, peer.tvalues, peer.pvalues, peer.conf_int(0.1)], axis=1)
+    assert_allclose(summary.table.iloc[:, :6], expected.loc[summary.table.index], rtol=1e-6)
+    if "weight_type" not in ours:
+        assert_allclose(
+            [summary.deviance, summary.null_deviance, summary.aic],
+            [peer.deviance, peer.null_deviance, peer.aic],
+        )
+
+
+@pytest.mark.parametrize("options", [{}, {"cov": "HC1"}, {"cluster": "site"}, {"firth": True}], ids=str)
+def test_frequency_weights_equal_repeated_rows(options):
+    weighted = jlr.logit(FORMULA, DATA.assign(w=DATA["w"] - 1), weights="w", **options)
+    repeated = jlr.logit(FORMULA, DATA.loc[DATA.index.repeat(DATA["w"] - 1)], **options)
+    assert_allclose(weighted.table, repeated.table, rtol=1e-6)
+    assert_allclose([weighted.n_obs, weighted.bic], [repeated.n_obs, repeated.bic])
+
+
+def test_hc1_and_the_multinomial_sandwich():
+    frame = DATA.assign(y=problems.with_classes(X, y, 3))
+    peer = smf.mnlogit("y ~ a + b", frame).fit(disp=False, cov_type="HC0")
+    assert_allclose(
+        jlr.logit("y ~ a + b", frame, cov="HC1").table["se"],
+        peer.bse.T.to_numpy().ravel() * (500 / 494) ** 0.5,
+        rtol=1e-6,
+    )
+
+
+def test_shares_with_trials_give_binomial_statistics():
+    doses = pd.DataFrame({"dose": [0, 1, 2, 3, 4], "dead": [0, 4, 9, 13, 18], "n": [20, 19, 20, 18, 20]})
+    summary = jlr.logit("I(dead / n) ~ dose", doses, weights="n")
+    saturated, fitted = (
+        binom.logpmf(doses["dead"], doses["n"], p).sum()
+        for p in (doses["dead"] / doses["n"], summary.predict(doses))
+    )
+    assert_allclose(
+        [summary.loglik, summary.deviance, summary.aic], [fitted, 2 * (saturated - fitted), 4 - 2 * fitted]
+    )
+    assert summary.n_obs == 5
+
+
+def test_profile_limits_are_where_the_deviance_has_risen_enough():
+    summary = jlr.logit("y ~ a + b", DATA[:60], ci="profile")
+    for limit in summary.table.loc["b", ["ci_low", "ci_high"]]:
+        held = jlr.logit("y ~ a", DATA[:60], offset=limit * DATA["b"][:60])
+        assert_allclose(held.deviance - summary.deviance, chi2.ppf(0.95, 1), rtol=1e-8)
+
+
+def test_two_by_two_table():
+    table = jlr.logit("y ~ x", {"y": [1, 0, 1, 0], "x": [0, 0, 1, 1]}, weights=[10, 20, 30, 40]).table
+    assert_allclose(
+        table.loc["x", ["coef", "se"]], [np.log(1.5), (1 / 10 + 1 / 20 + 1 / 30 + 1 / 40) ** 0.5], rtol=1e-12
+    )
+
+
+def test_raw_terms_change_nothing():
+    raw = DATA.assign(a=DATA["a"] * 1e3 + 1.7e9, b=DATA["b"] * 1e-9, year=np.int16(2000 + ROW % 20))
+    ours, plain = (
+        jlr.logit("y ~ a + b + year + I(year**2) + I(year**3)", raw),
+        jlr.logit("y ~ a + b + poly(year, 3)", DATA.assign(year=ROW % 20)),
+    )
+    assert_allclose(ours.table["z"].iloc[[1, 2, 5]], plain.table["z"].iloc[[1, 2, 5]], rtol=1e-5)
+
+
+def test_labels_missing_rows_and_predictions():
+    frame = DATA.assign(y=np.where(y, "ill", "well"), a=DATA["a"].mask(ROW < 7), unused=np.nan).set_axis(
+        ROW + 100
+    )
+    frame["g"] = pd.Categorical(frame["g"], ["never", "r", "q", "p"])
+    summary = pickle.loads(pickle.dumps(jlr.logit(FORMULA, frame, positive="ill")))
+    assert (summary.n_obs, summary.n_dropped, summary.aliased) == (493, 7, [])
+    assert "y = ill (positive)" in str(summary)
+    assert list(summary.table.index[-2:]) == ["g[T.q]", "g[T.p]"]
+    predicted = summary.predict(frame.drop(columns="y"))
+    assert predicted.index.equals(frame.index)
+    assert predicted[:7].isna().all()
+    assert_allclose(predicted[7:], smf.logit(FORMULA, DATA[7:]).fit(disp=False).predict())
+    with pytest.raises(ValueError, match=r"never saw.*'z'"):
+        summary.predict(frame.assign(g="z"))
+    with pytest.raises(ValueError, match="no column 'b'"):
+        summary.predict(frame.drop(columns="b"))
+
+
+def test_formulas_see_all_columns_and_the_callers_functions():
+    def double(values):
+        return 2 * values
+
+    every = jlr.logit("y ~ .", DATA[["y", "a", "b", "w"]], weights="w")
+    doubled = jlr.logit("y ~ double(`a 1`) + b", DATA.rename(columns={"a": "a 1"}), weights="w")
+    assert_allclose(doubled.table["coef"] * [1, 2, 1], every.table["coef"])
+    assert_allclose(doubled.predict({"a 1": [1], "b": [2]}), every.predict({"a": [1], "b": [2]}))
+
+
+def test_chinese_names_align_and_markup_stays_text():
+    frame = DATA.rename(columns={"a": "含糖率", "y": "好瓜"}).assign(g=np.where(ROW % 2, "<b>\x1b[2J", "0"))
+    summary = jlr.logit("好瓜 ~ 含糖率 + b + g", frame)
+    assert len({cell_len(line) for line in str(summary).splitlines()[3:8]}) == 1
+    assert "\x1b" not in str(summary)
+    assert "<b>" not in summary._repr_html_()
+    assert "含糖率" in summary._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("y ~ I(a^2)", {}, r"XOR. Write \*\*"),
+        ("y ~ height", {}, "'height', which is not a column"),
+        ("y ~ log(a)", {}, r"log\(a\) is nan in row"),
+        ("y ~ a +", {}, "cannot be read"),
+        ("a + b", {}, "must be text like"),
+        ("a ~ b", {}, "labels, or shares"),
+        ("y ~ a", {"positive": "yes"}, "not among the values"),
+        ("y ~ a", {"weights": "mass"}, "not a column"),
+        ("y ~ a", {"weights": "a"}, "must not be negative"),
+        ("y ~ a", {"cluster": "site", "cov": "model"}, "need a sandwich"),
+        ("y ~ a", {"cov": "HC0", "ci": "profile"}, "Use ci='wald'"),
+        ("y ~ a", {"level": 95}, "between 0 and 1"),
+        ("g ~ a", {"firth": True}, "needs two classes"),
+        (
+            "y ~ a",
+            {"offset": np.where(ROW == 4, np.nan, 0), "missing": "raise"},
+            "'offset' is missing in row 4",
+        ),
+    ],
+)
+def test_refusals(formula, options, message):
+    with pytest.raises(ValueError, match=message):
+        jlr.logit(formula, DATA, **options)
+
+
+@pytest.mark.parametrize("target", ["y", "g"])
+def test_the_estimators_summary(target):
+    columns = DATA[["a", "b"]]
+    model = jlr.LogisticRegression(C=np.inf).fit(columns, DATA[target], DATA["w"])
+    summary, expected = (
+        model.summary(columns, DATA[target], DATA["w"]),
+        jlr.logit(f"{target} ~ a + b", DATA, weights="w"),
+    )
+    pd.testing.assert_frame_equal(summary.table, expected.table)
+    assert_allclose(summary.predict(columns), expected.predict(DATA))
+    with pytest.raises(ValueError, match="not the best fit"):
+        model.summary(columns[:100], DATA[target][:100])
+    with pytest.raises(ValueError, match=r"C=np.inf.*bootstrap"):
+        jlr.LogisticRegression().fit(columns, y).summary(columns, y)

@@ -1,0 +1,114 @@
+"""`fit_many` and `bootstrap` equal a loop over `fit`."""
+
+import io
+import sys
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+import jlr
+from jlr.host import planning, progress
+from tests import problems, reference
+
+B, N = 7, 150
+STACK, LABELS = map(np.stack, zip(*(problems.correlated(N, 4, seed) for seed in range(B)), strict=True))
+RNG = np.random.default_rng(0)
+WEIGHTS, OFFSETS, SIGMAS = RNG.integers(0, 3, (B, N)), RNG.normal(size=(B, N)), np.geomspace(0.001, 0.1, B)
+THREE = np.stack([problems.with_classes(X, y, 3) for X, y in zip(STACK, LABELS, strict=True)])
+
+CASES = {
+    "stack": ({"X": STACK * [1, 1e3, 1e-3, 1e5] + [0, 0, 0, 1.7e9], "y": LABELS}, {}),
+    "targets": ({"y": LABELS, "sigma": SIGMAS}, {"X": STACK[0], "standardize": True}),
+    "sparse": ({"sample_weight": WEIGHTS}, {"X": sparse.csr_array(STACK[0]), "y": LABELS[0]}),
+    "everything": (
+        {"X": STACK, "y": LABELS, "sample_weight": WEIGHTS, "offset": OFFSETS, "sigma": SIGMAS},
+        {"l1_ratio": 0.5, "standardize": True},
+    ),
+    "softmax": ({"X": STACK, "y": THREE}, {"sigma": 0.01, "offset": OFFSETS[:3].T}),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_equals_a_loop(name, monkeypatch, device):
+    own, shared = CASES[name]
+    monkeypatch.setattr(planning, "_LANE_BYTES", 150_000)  # several chunks
+    fits = jlr.fit_many(**own, **shared)
+    assert len(fits) == B
+    for lane, fit in enumerate(fits):
+        alone = jlr.fit(**{key: value[lane] for key, value in own.items()}, **shared)
+        assert_allclose(fit.coef, alone.coef, rtol=1e-5, atol=1e-8)
+        assert_allclose([fit.objective, fit.sigma], [alone.objective, alone.sigma], rtol=1e-9)
+
+
+def test_under_jit_and_grad(x64):
+    fits = jax.jit(jlr.fit_many)(STACK, LABELS, sigma=SIGMAS)
+    assert_allclose(fits.coef, jlr.fit_many(STACK, LABELS, sigma=SIGMAS).coef, atol=1e-7)
+    slopes = jax.grad(lambda sigma: jlr.fit_many(STACK, LABELS, sigma=sigma).objective.sum())(SIGMAS)
+    assert_allclose(slopes, (fits.coef**2).sum(axis=1) / 2, rtol=1e-6)
+
+
+def test_bad_lanes_spoil_nothing():
+    X, y = STACK.copy(), LABELS.copy()
+    X[0, 5, 1], y[1], y[2, 3], y[3] = np.nan, 1, 7, X[3, :, 0] > 0
+    X[4, :, 0] = y[4] * (np.arange(N) < 30)
+    with (
+        pytest.warns(
+            jlr.ConvergenceWarning, match="3 of 7 problems are invalid.*first is 0: X contains NaN at row 5"
+        ),
+        pytest.warns(jlr.SeparationWarning, match="2 of 7"),
+    ):
+        fits = jlr.fit_many(X, y)
+    assert [jlr.Status(status).name[:3] for status in fits.status] == ["INV"] * 3 + ["SEP"] * 2 + ["CON"] * 2
+    assert np.isnan(fits.coef[:3]).all()
+    assert_allclose(fits.coef[5:], jlr.fit_many(STACK, LABELS).coef[5:], atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"X": STACK[0], "y": LABELS[0]}, "Use jlr.fit"),
+        ({"X": STACK, "y": LABELS[:3]}, "same number of problems"),
+        ({"X": STACK, "y": LABELS[:, 1:]}, "y must have shape"),
+        ({"X": STACK[0] * np.nan, "y": LABELS}, "X contains NaN"),
+        ({"X": STACK, "y": LABELS, "sigma": -1}, "sigma must not be negative"),
+    ],
+)
+def test_what_spoils_every_lane_raises(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        jlr.fit_many(**arguments)
+
+
+@pytest.mark.parametrize(
+    "make", [problems.shifted, problems.outliers, problems.collinear, problems.heavy_tailed]
+)
+def test_each_resample_of_raw_data_reaches_its_optimum(make):
+    X, y = make(6000, 12, np.random.default_rng(3))
+    fits = jlr.bootstrap(X, y, 20, seed=5)
+    for lane in (0, 7, 19):
+        counts = np.bincount(np.random.default_rng([5, lane]).integers(6000, size=6000), minlength=6000)
+        rows = counts > 0
+        assert reference.gap(fits[lane], X[rows], y[rows], sample_weight=counts[rows]) < 1e-6
+
+
+def test_the_bootstrap_is_repeatable_and_agrees_with_the_standard_errors():
+    X, y = problems.base()
+    fits = jlr.bootstrap(X, y)
+    errors = jlr.LogisticRegression(C=np.inf).fit(X, y).summary(X, y).table["se"][1:]
+    assert_allclose(fits.coef.std(axis=0), errors, rtol=0.15)
+    assert_array_equal(jlr.bootstrap(X, y).coef, fits.coef)
+    assert_allclose(jlr.bootstrap(X, y, 3).coef, fits.coef[:3], atol=1e-6)
+    assert not np.allclose(jlr.bootstrap(X, y, 3, seed=1).coef, fits.coef[:3])
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_progress_shows_only_on_a_terminal(is_terminal, monkeypatch):
+    screen = io.StringIO()
+    screen.isatty = lambda: is_terminal
+    monkeypatch.setattr(sys, "stderr", screen)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", -1)
+    jlr.fit_many(STACK, LABELS)
+    assert ("Fitting" in screen.getvalue()) == is_terminal

@@ -62,8 +62,10 @@ class Job:
             return
         for lane in range(N_RESAMPLES):  # the draws that jlr makes from a seed of 0
             draws = np.random.default_rng([0, lane]).integers(len(self.y), size=len(self.y))
-            rows, counts = np.unique(draws, return_counts=True)
-            yield replace(self, X=self.X[rows], y=self.y[rows], task="fit", weight=1.0 * counts, start=start)
+            counts = np.bincount(draws)
+            rows = np.flatnonzero(counts)
+            X = self.X.take(rows, axis=0)
+            yield replace(self, X=X, y=self.y[rows], task="fit", weight=1.0 * counts[rows], start=start)
 
     @cached_property
     def frame(self) -> Any:

@@ -41,10 +41,10 @@ def timed(name: str, job: Job, tol: float | None, limit: float = np.inf) -> tupl
             runs.append(timed(name, job.training_part(len(runs)), tol))
         return np.stack([models for models, _ in runs]), sum(seconds for _, seconds in runs)
     if job.task in ("many", "bootstrap") and not contestant.makes_folds:
-        # Nor is drawing the resamples, or the fit on all rows from which each of them starts.
+        start = time.perf_counter()
         whole = contestant.run(replace(job, task="fit"), tol)[0] if job.task == "bootstrap" else None
-        runs = [timed(name, problem, tol) for problem in job.problems(whole)]
-        return np.concatenate([models for models, _ in runs]), sum(seconds for _, seconds in runs)
+        models = np.concatenate([contestant.run(problem, tol) for problem in job.problems(whole)])
+        return models, time.perf_counter() - start
     start = time.perf_counter()
     result = contestant.run(job, tol)
     return result if isinstance(result, tuple) else (result, time.perf_counter() - start)

@@ -90,10 +90,11 @@ def test_sparse_data_too_wide_for_a_matrix():
         return (jlr.fit(X, y, sigma=sigma, tol=tol).coef ** 2).sum()
 
     assert_allclose(
-        jax.grad(size)(0.1), central_difference(lambda sigma: size(sigma, 0), 0.1, 1.0), rtol=1e-5
+        jax.grad(size)(0.1), central_difference(lambda sigma: size(sigma, 0), 0.1, 1.0, step=1e-4), rtol=1e-5
     )
 
 
+@pytest.mark.filterwarnings("ignore::jlr.SeparationWarning")
 def test_a_lane_without_an_optimum_gives_nan_and_spares_the_others():
     separable = 1.0 * (X[:, 0] > 0)
     jacobian = jax.jacrev(lambda sigmas: jlr.fit_path(X, separable, sigmas).coef[:, 0])(jnp.array([0.1, 0.0]))

@@ -2,6 +2,7 @@
 
 import io
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -41,6 +42,13 @@ def test_equals_a_loop(name, monkeypatch, device):
         alone = jlr.fit(**{key: value[lane] for key, value in own.items()}, **shared)
         assert_allclose(fit.coef, alone.coef, rtol=1e-5, atol=1e-8)
         assert_allclose([fit.objective, fit.sigma], [alone.objective, alone.sigma], rtol=1e-9)
+
+
+def test_fits_with_many_lanes_may_run_in_several_threads():
+    X, y = problems.correlated(1000, 40)
+    with ThreadPoolExecutor(4) as pool:
+        paths = list(pool.map(lambda _: jlr.fit_path(X, y, 32), range(24)))
+    assert all(np.array_equal(path.coef, paths[0].coef) for path in paths)
 
 
 def test_under_jit_and_grad(x64):

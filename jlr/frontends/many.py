@@ -213,7 +213,7 @@ def _count(given: Chunk, axes: Chunk) -> int:
 
 
 def _lane_of(given: Chunk, axes: Chunk, number: int) -> Chunk:
-    def part(axis: int | None, value: Any) -> Any:
+    def part(axis: Any, value: Any) -> Any:
         return value if axis is None else jax.tree.map(lambda leaf: leaf[number], value)
 
     return Chunk(*map(part, axes, given))

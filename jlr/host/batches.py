@@ -1,6 +1,7 @@
 """Many separate problems, solved a chunk at a time. A lane in any doubt is solved again on its own."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -47,10 +48,20 @@ class Batch:
         """Return lanes (b,). Those that break a rule are INVALID_INPUT, with their reason in `errors`."""
         shape = Shape.of(self.model.data, self.n_problems, is_stack)
         size, _ = chunk_size(shape, self.model.options, self.n_problems, 1)
-        parts = []
-        for first in with_progress(range(0, self.n_problems, size), "Fitting"):
+        device = jax.default_device.value
+
+        def solve_from(first: int) -> Solution:
             lanes = np.minimum(np.arange(first, first + size), self.n_problems - 1)  # repeats fill the last
-            parts.append(self._solve_chunk(lanes, shape))
+            with self.model.precision.scope(), jax.default_device(device):  # both are per thread
+                return self._solve_chunk(lanes, shape)
+
+        # The first chunk compiles and stages for all. After it, one chunk's NumPy work overlaps another's XLA.
+        parts, pool = [solve_from(0)], ThreadPoolExecutor(2, "jlr")
+        try:
+            later = [pool.submit(solve_from, first) for first in range(size, self.n_problems, size)]
+            parts += [future.result() for future in with_progress(later, "Fitting")]
+        finally:
+            pool.shutdown(cancel_futures=True)
         return jax.tree.map(lambda leaf: leaf[: self.n_problems, 0], joined(parts, axis=0))
 
     def _solve_chunk(self, lanes: np.ndarray, shape: Shape) -> Solution:
@@ -64,12 +75,6 @@ class Batch:
         is_done = np.isin(solution.status, [Status.CONVERGED, Status.SEPARATED])
         if not options.hides_iterations:
             is_done = solution.status != Status.INVALID_INPUT
-        if program.provisional:
-            solution, agrees = program.confirm(solution, folds, one)
-            is_done &= agrees
-            if (is_sound & ~is_done[:, 0]).mean() > 0.25:  # then the columns, not the lanes, are to blame
-                self._program = program.in_float64()
-                return self._solve_chunk(lanes, shape)
         solution = program.allow_for_rounding(solution)
 
         is_done = is_done[:, 0] & is_sound
@@ -124,11 +129,9 @@ class Batch:
         )
 
     def _program_for(self, data: Rows, shape: Shape) -> Program:
-        if data.X is not self.model.data.X:
-            return Program.cheapest(data, self.model.settings, shape, can_confirm=False)
-        if self._program is None:
-            can_confirm = data.y.ndim == 1 or not data.family.class_shape
-            self._program = Program.cheapest(self.model.data, self.model.settings, shape, can_confirm)
+        if shape.is_stack:
+            return Program.cheapest(data, self.model.settings, shape)
+        self._program = self._program or Program.cheapest(self.model.data, self.model.settings, shape)
         return replace(self._program, data=data)
 
     def _alone(self, chunk: Chunk, lane: int, number: int, found: Solution, is_done: bool) -> Solution:

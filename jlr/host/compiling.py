@@ -1,5 +1,6 @@
 """The compiled solver, with the compiler options that suit each use."""
 
+import threading
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -8,6 +9,10 @@ import jax
 
 from jlr.fitting.lanes import solve_lanes
 from jlr.solvers.loop import Solution
+
+ONE_BATCH_AT_A_TIME = threading.Lock()
+"""jaxlib's batched factorisations wait for their parts inside XLA's own thread pool. If fits in several
+threads fill that pool with such waits, the process hangs. So programs with several lanes take turns."""
 
 
 @cache

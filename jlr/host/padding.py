@@ -31,28 +31,34 @@ def padded(values: Array, n_rows: int, dtype: np.dtype) -> Array:
     return buffer
 
 
-def padded_copy(X: Array, shift: Array, n_rows: int, dtype: np.dtype) -> Array:
+def padded_copy(X: Array, shift: Array, n_rows: int, dtype: np.dtype, by_columns: bool = False) -> Array:
     """Return X - shift, cast only after the subtraction, and padded with rows of zeros.
 
-    X may be a stack of matrices, with a shift for each.
+    X may be a stack of matrices, with a shift for each. With `by_columns` they are transposed.
     """
-    return (_device_copy if isinstance(X, jax.Array) else _host_copy)(X, shift, n_rows, dtype)
+    return (_device_copy if isinstance(X, jax.Array) else _host_copy)(X, shift, n_rows, dtype, by_columns)
 
 
-@partial(jax.jit, static_argnames=("n_rows", "dtype"))
-def _device_copy(X: jax.Array, shift: jax.Array, n_rows: int, dtype: np.dtype) -> jax.Array:
-    return jnp.pad(
-        (X - shift[..., None, :]).astype(dtype), [(0, 0)] * (X.ndim - 2) + [(0, n_rows - X.shape[-2]), (0, 0)]
-    )
+@partial(jax.jit, static_argnames=("n_rows", "dtype", "by_columns"))
+def _device_copy(X: jax.Array, shift: jax.Array, n_rows: int, dtype: np.dtype, by_columns: bool) -> jax.Array:
+    padding = [(0, 0)] * (X.ndim - 2) + [(0, n_rows - X.shape[-2]), (0, 0)]
+    copy = jnp.pad((X - shift[..., None, :]).astype(dtype), padding)
+    return copy.mT if by_columns else copy
 
 
-def _host_copy(X: np.ndarray, shift: np.ndarray, n_rows: int, dtype: np.dtype) -> np.ndarray:
-    length, is_plain = X.shape[-2], X.flags.c_contiguous and not shift.any()
+def _host_copy(
+    X: np.ndarray, shift: np.ndarray, n_rows: int, dtype: np.dtype, by_columns: bool
+) -> np.ndarray:
+    *stack, length, n_columns = X.shape
+    is_plain = X.flags.c_contiguous and not (shift.any() or by_columns)
     if is_plain and (length, X.dtype, X.ctypes.data % _ALIGNMENT) == (n_rows, dtype, 0):
         return X
-    copy = aligned_empty((*X.shape[:-2], n_rows, X.shape[-1]), dtype)
-    copy[..., length:, :] = 0
-    target, shifts = copy[..., :length, :], np.broadcast_to(shift[..., None, :], X.shape)
+    copy = aligned_empty((*stack, n_columns, n_rows) if by_columns else (*stack, n_rows, n_columns), dtype)
+    by_rows = copy.mT if by_columns else copy
+    by_rows[..., length:, :] = 0
+    target, shifts = by_rows[..., :length, :], np.broadcast_to(shift[..., None, :], X.shape)
+    if by_columns:  # so that NumPy's inner loop runs over the rows
+        target, X, shifts = target.mT, X.mT, shifts.mT
 
     def fill(part: slice) -> None:
         np.copyto(target[part], X[part], casting="unsafe")

@@ -22,7 +22,8 @@ from jlr.solvers.state import Method
 MAX_DENSE_PARAMETERS = 4096  # for the solvers that cannot do without a matrix over all of them
 _LANE_BYTES = 256 << 20
 _BLOCK_CELLS = 1 << 26
-_BATCH_ROWS = 1 << 18  # over the problems of a chunk: enough to hide overheads, and few enough for the cache
+_SHARING_LANES = 40
+_BATCH_ROWS = 3 << 14  # over the problems of a chunk: enough to hide overheads, and few enough for the cache
 
 _DIRECTIONS = {
     "auto": directions.LBFGS(),
@@ -122,12 +123,22 @@ def chunk_size(shape: Shape, options: Options, n_folds: int, n_sigmas: int) -> t
         lane_cells += min(shape.n_rows, 4 * BATCH_ROWS) * shape.n_parameters
     n_lanes = max(1, _LANE_BYTES // (8 * (lane_cells + shape.is_stack * shape.n_rows * shape.n_columns)))
     if shape.n_problems > 1:
-        return _even_share(n_folds, min(n_lanes, max(32, _BATCH_ROWS // shape.n_rows))), 1
+        return _even_share(
+            n_folds, min(n_lanes, max(1 if shape.is_stack else _SHARING_LANES, _BATCH_ROWS // shape.n_rows))
+        ), 1
     if shape.is_small and not options.has_kinks:
         n_sigmas = _even_share(n_sigmas, n_lanes)
         return _even_share(n_folds, n_lanes // n_sigmas), n_sigmas
     # Beyond 16 lanes a pass over X is no longer the cost, and later chunks gain from warm starts.
     return 1, _even_share(n_sigmas, min(n_lanes, 16 if n_sigmas <= 64 else 25))
+
+
+def warm_up_steps(shape: Shape, options: Options, is_near: bool) -> tuple[int, ...]:
+    """Return the bare Newton steps that many problems start with, as a count for each Hessian."""
+    is_newton = _stored_matrix(shape, options) == _Matrix.WHOLE and _is_exact(shape, options)
+    if not (is_newton and options.hides_iterations) or options.has_kinks:
+        return ()
+    return (2,) if is_near else (1, 2, 2, 2)
 
 
 def head_start(shape: Shape, options: Options, n_sigmas: int) -> int | None:

@@ -1,5 +1,6 @@
 """The compiled solver, bound to one staged copy of X in one precision."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -8,10 +9,10 @@ import numpy as np
 
 from jlr.fitting.lanes import Lanes
 from jlr.host.columns import Columns
-from jlr.host.compiling import compiled_solver
+from jlr.host.compiling import ONE_BATCH_AT_A_TIME, compiled_solver
 from jlr.host.options import Options
 from jlr.host.padding import padded
-from jlr.host.planning import Shape, choose_method, is_elementwise_bound, is_light
+from jlr.host.planning import Shape, choose_method, is_elementwise_bound, is_light, warm_up_steps
 from jlr.host.precision import FLOAT32, FLOAT64, Precision
 from jlr.host.staging import stage, stage_design
 from jlr.maths.arrays import Array, blocked, namespace
@@ -68,13 +69,13 @@ class Program:
     """Filled by the first run, and shared with the programs that `replace` makes for other labels."""
 
     @classmethod
-    def cheapest(cls, data: Rows, settings: Settings, shape: Shape, can_confirm: bool = True) -> "Program":
+    def cheapest(cls, data: Rows, settings: Settings, shape: Shape) -> "Program":
         options, precision, _, tol = settings
         columns = Columns.of(data, centre=options.fit_intercept and not options.uses_plain_coordinates)
         on_host = not (precision.forced or precision.jax_out)
         provisional = (
             on_host
-            and can_confirm
+            and shape.n_problems == 1
             and settings.may_switch
             and not is_light(shape, options)
             and bool(tol >= _LEAST_FLOAT32_TOL)
@@ -94,13 +95,16 @@ class Program:
         method = replace(
             choose_method(self.shape, options, len(sigmas), thorough),
             provisional=self.provisional,
+            warm_up=warm_up_steps(self.shape, options, np.asarray(start)[..., :-1].any())
+            if self.settings.may_switch and self.shape.n_problems > 1
+            else (),
             data_eps=float(np.finfo(FLOAT32).eps) if precision.dtype.itemsize < dtype.itemsize else 0.0,
         )
         with np.errstate(all="ignore"):
             if not self._design:
                 shift, device = self.columns.shift, precision.device
                 self._design.append(
-                    stage_design(self.data.X, shift, options.fit_intercept, n_rows, dtype, device)
+                    stage_design(self.data.X, shift, options.fit_intercept, self.shape, dtype, device)
                 )
             staged = stage(self.data, self._design[0], bounds, n_rows, dtype)
             weight = blocked(padded(folds.weight, n_rows, dtype))
@@ -113,24 +117,21 @@ class Program:
             solver = compiled_solver(
                 precision.traced, not is_elementwise_bound(self.shape, options, len(sigmas))
             )
-            solution = solver(staged, lanes, tol, method=method)
-            if not precision.traced:  # the rest is small, and each eager JAX step would compile
-                solution = jax.tree.map(np.asarray, solution)
+            with ONE_BATCH_AT_A_TIME if limit.size > 1 and not precision.traced else nullcontext():
+                solution = solver(staged, lanes, tol, method=method)
+                if not precision.traced:  # the rest is small, and each eager JAX step would compile
+                    solution = jax.tree.map(np.asarray, solution)
             return solution._replace(theta=self._in_callers_terms(solution.theta))
 
-    def confirm(self, attempt: Solution, folds: Folds, sigmas: Array) -> tuple[Solution, np.ndarray]:
-        """Recompute the objectives from the caller's X in float64, and tell in which lanes they agree."""
-        data, model_axes = self.data, [1] * (attempt.theta.ndim - 2)
-        y, offset = data.y[:, None] if data.y.ndim > 1 else data.y, data.offset
-        offset = offset[:, None] if offset is not None and offset.ndim > len(model_axes) else offset
-        rows = data._replace(y=y, weight=folds.weight[:, None], offset=offset)
-        per_lane = sigmas.reshape(-1, *model_axes)
-        penalty = ElasticNet(*(per_lane * part.reshape(len(part), *model_axes, -1) for part in folds.penalty))
-        with np.errstate(all="ignore"):
-            exact = objective(unpack(attempt.theta), rows, penalty)
+    def confirm(self, attempt: Solution, folds: Folds, sigmas: Array) -> Solution | None:
+        """Recompute the objectives from the caller's X in float64, and return the solution if they agree."""
+        exact, per_lane = np.empty(attempt.status.shape), sigmas.reshape(-1, *[1] * (attempt.theta.ndim - 2))
+        for fold, weight in enumerate(folds.weight):
+            penalty = ElasticNet(*(per_lane * part[fold] for part in folds.penalty))
+            exact[fold] = objective(unpack(attempt.theta[fold]), self.data._replace(weight=weight), penalty)
         # Float32 sums are good to 2e-7, and worse only near the null model, where all terms round alike.
         agrees = abs(exact - attempt.objective) <= np.where(attempt.n_iter > 3, 4e-7, 2e-6) * exact
-        return attempt._replace(objective=exact), agrees
+        return attempt._replace(objective=exact) if agrees.all() else None
 
     def allow_for_rounding(self, solution: Solution) -> Solution:
         """Add to the gap what the returned precision costs, where large terms of the logits cancel."""

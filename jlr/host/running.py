@@ -56,10 +56,7 @@ class Runner:
         sound = (attempt.status == Status.CONVERGED) | (attempt.status == Status.MAX_ITER)
         if not self.program.provisional:
             return attempt if (sound | (attempt.status == Status.SEPARATED)).all() else None
-        if not sound.all():
-            return None
-        solution, agrees = self.program.confirm(attempt, folds, sigmas)
-        return solution if agrees.all() else None
+        return self.program.confirm(attempt, folds, sigmas) if sound.all() else None
 
     def _in_float64(
         self, attempt: Solution, folds: Folds, sigmas: Array, start: Array, limit: Array

@@ -114,7 +114,14 @@ def _candidates(
         return None
 
     data = data._replace(X=X if is_sparse(X) else np.asarray(X))
-    ends = [dense(end(axis=0)).ravel()[free] - shift for end in (data.X.min, data.X.max)]
+    # Most often the sample has only missed some rare levels, and just their rows need a look.
+    is_moved = (abs(null) > 1e-12).reshape(moving.shape[1], -1, null.shape[1]).any(axis=(0, 2))
+    if not (is_moved[len(free) :].any() or shift[is_moved[: len(free)]].any()):
+        counted = counted[dense((data.X[:, free[is_moved[: len(free)]]] != 0).sum(axis=1))[counted] > 0]
+    if not counted.size:
+        return None
+    rows = data.X if len(counted) > len(data.y) / 2 else data.X[counted]
+    ends = [dense(end(axis=0)).ravel()[free] - shift for end in (rows.min, rows.max)]
     reach = np.append(np.abs(ends).max(axis=0), [1] * fit_intercept)
     scale = np.where(scale > 0, scale, np.tile(np.where(reach > 0, reach, 1), moving.shape[1]))
 

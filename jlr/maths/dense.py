@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jlr.maths.arrays import BLOCK_ROWS, contract, matmul
+from jlr.maths.arrays import BLOCK_ROWS, contract, matmul, row_sum
 
 WIDEST_OUTER_PRODUCT = 64
 
@@ -44,6 +44,33 @@ class DenseCells(NamedTuple):
         # Nothing may follow the sum, not even a reshape: XLA would then store the squares.
         blocks = self.X.reshape(-1, min(len(self.X), BLOCK_ROWS), len(column_scale))
         return jnp.square(blocks * column_scale).sum(axis=-1)
+
+
+class SmallCells(NamedTuple):
+    """One of a stack of small matrices, stored by columns. XLA's batched products are far faster so."""
+
+    columns: jax.Array
+
+    def times_columns(self, coef: jax.Array) -> jax.Array:
+        return contract("d,dn->n", coef, self.columns)
+
+    def plainly_times_columns(self, coef: jax.Array) -> jax.Array:
+        return self.times_columns(coef)
+
+    def times_rows(self, row_values: jax.Array) -> jax.Array:
+        return contract("n,dn->d", row_values.ravel(), self.columns)
+
+    def squares_times_rows(self, row_values: jax.Array) -> jax.Array:
+        return SmallCells(self.columns * self.columns).times_rows(row_values)
+
+    def take(self, rows: jax.Array | None) -> jax.Array:
+        return DenseCells(self.columns.T).take(rows)
+
+    def gram(self, weight: jax.Array, ones: jax.Array) -> jax.Array:
+        """The last column is added afterwards, which saves a copy of the others."""
+        edge = jnp.append(self.times_rows(weight), row_sum(weight)) * ones
+        core = contract("in,jn->ij", self.columns * weight, self.columns)
+        return jnp.vstack([jnp.column_stack([core, edge[:-1]]), edge])
 
 
 @jax.custom_batching.custom_vmap

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jlr.maths.arrays import Array, blocked, namespace, row_sum
-from jlr.maths.dense import DenseCells
+from jlr.maths.dense import DenseCells, SmallCells, weighted_gram
 from jlr.maths.matrix import times_columns
 from jlr.maths.sparse import SparseCells
 
@@ -57,7 +57,7 @@ class Design(NamedTuple):
         The value of the last column: 1, or 0 for a model without an intercept.
     """
 
-    cells: DenseCells | SparseCells
+    cells: DenseCells | SmallCells | SparseCells
     shift: jax.Array
     ones: jax.Array
 
@@ -88,7 +88,14 @@ class Design(NamedTuple):
         """Return the rows of [X, 1] with the given flat numbers, or all of them, as a dense matrix."""
         return jnp.pad(self.cells.take(rows), ((0, 0), (0, 1)), constant_values=self.ones)
 
+    def gram(self, weight: jax.Array, rows: jax.Array | None) -> jax.Array:
+        """Return [X, 1]' diag(weight) [X, 1], over the rows that `take` would give."""
+        if isinstance(self.cells, SmallCells) and rows is None:
+            return self.cells.gram(weight, self.ones)
+        return weighted_gram(weight, self.take(rows))
+
     def sizes(self) -> Sizes:
+        assert not isinstance(self.cells, SmallCells)  # their rows are never sampled
         columns = self.cells.column_mean_squares()
         scale = jnp.where(columns > 0, jax.lax.rsqrt(columns * len(columns)), 0)
         return Sizes(columns, self.cells.row_squares(scale))

@@ -75,7 +75,7 @@ class Sigmoid:
         return move
 
     def margins(self, logits: Array, y: Array) -> Array:
-        return logits * (y == 1) - logits * (y == 0)
+        return logits * namespace(y).trunc(2 * y - 1)
 
     def null_logits(self, share: Array) -> Array:
         xp = namespace(share)

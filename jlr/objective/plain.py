@@ -2,8 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from jlr.maths.arrays import Array, matmul
 from jlr.maths.design import Params, linear_logits
 from jlr.maths.family import Family
@@ -32,14 +30,10 @@ class Rows(NamedTuple):
 
 
 def mean_loss(params: Params, data: Rows) -> Array:
-    """Return the weighted mean log loss of each model in `params`. In NumPy, each may have its own y."""
+    """Return the weighted mean log loss of each model in `params`."""
 
     def block_loss(rows: slice) -> Array:
-        losses, weight = (
-            data.family.row_loss(data.logits(params, rows), data.y[..., rows]),
-            data.weight[..., rows],
-        )
-        return matmul(losses, weight) if weight.ndim == 1 else np.vecdot(losses, weight)
+        return matmul(data.family.row_loss(data.logits(params, rows), data.y[rows]), data.weight[rows])
 
     return sum_rows(block_loss, *data, *params, width=4 * params.intercept.size)
 

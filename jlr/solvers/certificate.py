@@ -13,7 +13,7 @@ from jlr.objective.point import Objective, Point
 from jlr.solvers.models import HessianModel, Round, RowModel
 
 
-def certified_decrease(line: Line, rows: RowModel) -> jax.Array:
+def certified_decrease(line: Line, rows: RowModel, is_fresh: bool) -> jax.Array:
     """Bound what is left to gain, given the line along the model's Newton direction.
 
     The bound grows where the model is stale. It is infinite while rows that are losing their curvature hold
@@ -29,6 +29,11 @@ def certified_decrease(line: Line, rows: RowModel) -> jax.Array:
         )
         in_doubt = is_leaving.any() | (overrated > 3 * objective.ridge).any()
         return jnp.where(in_doubt, jnp.inf, jnp.zeros_like(line.initial_slope))
+    if (
+        is_fresh
+    ):  # the exact Hessian at this point: the bound below is then the decrement, unless a row leaves
+        n_leaving = row_sum(((move > 0.5) & (objective.weight * rows.curvature > 0)).astype(move.dtype))
+        return jnp.where(n_leaving > 0, jnp.inf, n_leaving)
     assumed = objective.weight * rows.multiplier * rows.curvature
     # Most sampled rows stand in for others like them. One that holds up much of P stands only for itself.
     assumed *= jnp.where(assumed * rows.copies * rows.size * rows.size_to_leverage > 0.3, rows.copies, 1)

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 
 from jlr.maths.arrays import matmul
-from jlr.maths.dense import weighted_gram
 from jlr.maths.design import Sizes
 from jlr.objective.point import Objective, Point
 from jlr.solvers import sampling
@@ -65,7 +64,7 @@ class Gram:
             curvature, multiplier = least, jnp.where(total > 0, objective.mean(curvature) / total, 1)
 
         def batch(rows: jax.Array | None, weight: jax.Array) -> jax.Array:
-            return weighted_gram(weight * _take(curvature, rows), objective.design.take(rows))
+            return objective.design.gram(weight * _take(curvature, rows), rows)
 
         gram, copies = self._add_up(batch, objective, curvature, sizes, round_)
         return _with_leverage(Hessian(gram, objective.ridge, RowModel(curvature, multiplier, copies)), sizes)

@@ -114,7 +114,9 @@ def _read_gap(
     near = decrease <= jnp.maximum(stopping.goal, small) * value
     certified = jax.lax.cond(
         method.axes.any(state.running & near),
-        lambda: certified_decrease(newton_line(), model.rows),
+        lambda: certified_decrease(
+            newton_line(), model.rows, method.round_length == 0 and method.stops_on_gap
+        ),
         lambda: decrease,
     )
     estimate = jnp.where(jnp.isfinite(value + decrease), _relative(decrease, value), jnp.nan)

@@ -14,6 +14,7 @@ from jlr.solvers.models import HessianModel, Round
 from jlr.solvers.progress import Progress, Stopping
 from jlr.solvers.state import History, Method, State
 from jlr.solvers.status import RUNNING, Status
+from jlr.solvers.warm_up import warm_up
 
 _SLOW_ROUNDS = 8
 _HOPELESS_ROUNDS = 60
@@ -60,13 +61,15 @@ def solve(objective: Objective, theta: jax.Array, stopping: Stopping, method: Me
     state, _ = jax.lax.while_loop(lambda carry: axes.any(carry[0].running), run_round, (start, jnp.int32(0)))
     point, gap = state.point, jnp.where(state.status == Status.SEPARATED, jnp.inf, state.progress.gap)
     margins = objective.family.margins(point.logits, objective.y)
-    largest_margin = jnp.where(counted & (margins < jnp.inf), margins, 0).max()
+    largest_margin = (jnp.where(margins < jnp.inf, margins, 0) * jnp.sign(objective.weight)).max()
     return Solution(point.theta, point.value, gap, state.n_iter, state.status, state.history, largest_margin)
 
 
 def _start(objective: Objective, theta: jax.Array, stopping: Stopping, method: Method) -> State:
     if method.direction.preconditioned:
         theta = objective.balance(theta)
+    if method.warm_up:
+        theta = warm_up(objective, theta, method.warm_up, method.axes)
     if objective.kinks is not None:
         theta = objective.kinks.clip(theta)
     if method.provisional:

@@ -24,7 +24,7 @@ class Method:
     search: Search
     preconditioner: Preconditioner
     round_length: int
-    """The fewest iterations that a Hessian model must serve to be worth its cost."""
+    """The fewest iterations that a Hessian model must serve to be worth its cost. 0 if it is exact."""
     patience: int | None
     """How many iterations without progress make a stall; None for a method that may go uphill."""
     shortest_step: float | None = None
@@ -32,6 +32,8 @@ class Method:
     history_length: int = 0
     early_rounds: tuple[int, ...] = ()
     """The lengths of the first rounds, in which the curvature changes fastest."""
+    warm_up: tuple[int, ...] = ()
+    """See `warm_up`."""
     provisional: bool = False
     """The caller checks the result, and can go on in a higher precision: give up early if in doubt."""
     data_eps: float = 0.0

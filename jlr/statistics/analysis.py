@@ -104,7 +104,10 @@ def _table(
 
 def _null_loglik(data: Rows, has_intercept: bool) -> float:
     """As in R, the null model keeps the offset, and the intercept if there is one."""
-    logits = data.family.null_logits(data.class_shares() / data.weight.sum())
+    totals = data.class_shares()
+    if has_intercept and data.offset is None:
+        return xlogy(totals, totals / totals.sum()).sum()
+    logits = data.family.null_logits(totals / totals.sum())
     start = (logits[1:] - logits[0] if logits.ndim else logits[None]) * has_intercept
     null = Likelihood(data._replace(X=np.ones((len(data.y), 1))))
     return null.maximise(start, np.eye(len(start)) * has_intercept).loglik

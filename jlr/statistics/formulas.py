@@ -39,6 +39,7 @@ class FormulaPredictor(NamedTuple):
                 unseen = rows[name][~rows[name].isin(state["categories"])]
                 if len(unseen):
                     raise ValueError(f"The model never saw the level {unseen.tolist()[0]!r} of {name!r}.")
+                rows = rows.astype({name: object})  # a categorical may list levels that no row has
         X = _materialise(self.spec, rows, self.functions)
         offset = as_numbers("offset", extras["offset"][is_complete]) if extras else None
         return np.asarray(X, float), offset, is_complete, frame.index

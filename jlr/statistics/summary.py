@@ -13,7 +13,7 @@ from jlr.statistics import printing
 from jlr.statistics.sample import Labels, Method
 
 Predictor: TypeAlias = Any
-"""Maps new data and an offset to the complete rows' terms and offsets, a mask of those rows, and the index."""
+"""Maps new data and an offset to the complete rows' terms and offsets, their mask, and the index."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

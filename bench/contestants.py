@@ -119,7 +119,7 @@ def glum(job: Job, tol: float) -> np.ndarray:
     model.start_params = None if job.start is None else np.roll(job.start, 1)
     if len(job.sigmas) == 1:
         return _warm_started(model, job, lambda sigma: {"alpha": sigma})
-    model.set_params(alpha=job.sigmas, alpha_search=True).fit(job.X, job.y)
+    model.set_params(alpha=job.sigmas.tolist(), alpha_search=True).fit(job.X, job.y)
     return stack_models(model.coef_path_, model.intercept_path_, len(job.sigmas))
 
 

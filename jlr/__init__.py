@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from jlr import metrics as metrics
     from jlr.fitting.results import CrossValidation as CrossValidation
     from jlr.fitting.results import Fit as Fit
+    from jlr.frontends.bootstrap import bootstrap as bootstrap
     from jlr.frontends.cross_validation import cross_validate as cross_validate
     from jlr.frontends.estimator import LogisticRegression as LogisticRegression
     from jlr.frontends.estimator_cv import LogisticRegressionCV as LogisticRegressionCV
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from jlr.frontends.gradient_check import analytic_gradient as analytic_gradient
     from jlr.frontends.gradient_check import check_gradient as check_gradient
     from jlr.frontends.inference import logit as logit
-    from jlr.frontends.many import bootstrap as bootstrap
     from jlr.frontends.many import fit_many as fit_many
     from jlr.frontends.norm_limit import fit_to_norm as fit_to_norm
     from jlr.frontends.scalar_search import golden_section as golden_section
@@ -48,7 +48,7 @@ _HOMES = {
     "Status": "solvers.status",
     "Summary": "statistics.summary",
     "analytic_gradient": "frontends.gradient_check",
-    "bootstrap": "frontends.many",
+    "bootstrap": "frontends.bootstrap",
     "check_gradient": "frontends.gradient_check",
     "cross_validate": "frontends.cross_validation",
     "fit": "frontends.fits",

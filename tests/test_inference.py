@@ -11,6 +11,8 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from rich.cells import cell_len
+from scipy.optimize import minimize
+from scipy.special import expit
 from scipy.stats import binom, chi2
 from statsmodels.discrete.tests.results.results_discrete import Anes, Spector
 
@@ -211,6 +213,45 @@ def test_formulas_see_all_columns_and_the_callers_functions():
     assert_allclose(doubled.predict({"a 1": [1], "b": [2]}), every.predict({"a": [1], "b": [2]}))
 
 
+@pytest.mark.parametrize(
+    "retyped",
+    [DATA.convert_dtypes(), DATA.astype(object), DATA.astype({"w": "int8", "site": "int8", "g": "category"})],
+    ids=["nullable", "objects", "narrow"],
+)
+def test_column_types_change_nothing(retyped):
+    C = 1.0  # noqa: F841  (as in many a script)
+    formula = "y ~ np.abs(a) + g + C(w) + b:w + I(site**3) + C(site > 9)"
+    summary, expected = (
+        pickle.loads(pickle.dumps(jlr.logit(formula, retyped))),
+        smf.logit(
+            formula.replace("C(w)", "k").replace("C(site > 9)", "I(site > 9)"),
+            DATA.assign(k=DATA["w"].astype(str)),
+        ).fit(disp=False),
+    )
+    assert "C(w)[T.2]" in summary.table.index
+    assert_allclose(summary.predict(retyped[:3]), expected.predict()[:3], rtol=1e-7)
+
+
+@pytest.mark.parametrize("ci", ["profile", "wald"])
+def test_firth_finds_the_higher_of_two_maxima(ci):
+    rng = np.random.default_rng(3)
+    x = np.append(rng.exponential(2, 29).round(), 300)
+    labels = np.append(rng.logistic(size=29) < 1.5 - 0.6 * x[:29], False)
+
+    def minus_penalised(theta):
+        terms = np.column_stack([np.ones(30), x])
+        h = expit(terms @ theta)
+        return -binom.logpmf(labels, 1, h).sum() - np.linalg.slogdet((terms.T * h * (1 - h)) @ terms)[1] / 2
+
+    peaks = [
+        minimize(minus_penalised, start, method="Nelder-Mead", tol=1e-10)
+        for start in ([0, -0.005], [1, -0.5])
+    ]
+    assert abs(peaks[0].x[1] - peaks[1].x[1]) > 0.1
+    summary = jlr.logit("y ~ x", {"x": x, "y": labels}, firth=True, ci=ci)
+    assert_allclose(summary.table["coef"], min(peaks, key=lambda peak: peak.fun).x, rtol=1e-5)
+
+
 def test_chinese_names_align_and_markup_stays_text():
     frame = DATA.rename(columns={"a": "含糖率", "y": "好瓜"}).assign(g=np.where(ROW % 2, "<b>\x1b[2J", "0"))
     summary = jlr.logit("好瓜 ~ 含糖率 + b + g", frame)
@@ -225,7 +266,12 @@ def test_chinese_names_align_and_markup_stays_text():
     [
         ("y ~ I(a^2)", {}, r"XOR. Write \*\*"),
         ("y ~ height", {}, "'height', which is not a column"),
-        ("y ~ log(a)", {}, r"log\(a\) is nan in row"),
+        ("y ~ log(a)", {}, r"log\(a\).*null values"),
+        ("y ~ pd.cut(a, [-1, 0, 1])", {}, "cut.*null values"),
+        ("y ~ C(g, levels=['q', 'p'])", {}, "never saw.*'r'"),
+        ("y ~ a + ROW", {}, "'ROW', which is not a column"),
+        ("y ~ I(a * ROW)", {}, "takes rows from 'ROW'"),
+        ("y ~ a", {"cluster": DATA[["g", "site"]]}, "one entry for each"),
         ("y ~ a +", {}, "cannot be read"),
         ("a + b", {}, "must be text like"),
         ("a ~ b", {}, "labels, or shares"),
@@ -249,6 +295,7 @@ def test_refusals(formula, options, message):
 
 
 @pytest.mark.parametrize("target", ["y", "g"])
+@pytest.mark.filterwarnings("ignore::jlr.SeparationWarning")
 def test_the_estimators_summary(target):
     columns = DATA[["a", "b"]]
     model = jlr.LogisticRegression(C=np.inf).fit(columns, DATA[target], DATA["w"])
@@ -260,5 +307,9 @@ def test_the_estimators_summary(target):
     assert_allclose(summary.predict(columns), expected.predict(DATA))
     with pytest.raises(ValueError, match="not the best fit"):
         model.summary(columns[:100], DATA[target][:100])
+    with pytest.raises(ValueError, match="not the best fit"):
+        model.summary(columns, np.sort(DATA[target])[columns["a"].argsort().argsort()])
+    with pytest.raises(ValueError, match="no column 'b'"):
+        summary.predict(columns.rename(columns={"b": "B"}))
     with pytest.raises(ValueError, match=r"C=np.inf.*bootstrap"):
         jlr.LogisticRegression().fit(columns, y).summary(columns, y)

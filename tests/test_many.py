@@ -111,12 +111,23 @@ def test_the_bootstrap_is_repeatable_and_agrees_with_the_standard_errors():
     assert not np.allclose(jlr.bootstrap(X, y, 3, seed=1).coef, fits.coef[:3])
 
 
+@pytest.mark.filterwarnings("ignore::jlr.SeparationWarning")
+def test_a_resample_without_a_rare_level_does_not_repeat_its_estimate():
+    X, y = problems.base()
+    X[:, 1] = np.isin(np.arange(500), [y.argmin(), y.argmax()])
+    with pytest.warns(UserWarning, match="Column 1 is constant in some resamples"):
+        slopes = jlr.bootstrap(X, y, 40).coef[:, 1]
+    assert (slopes == 0).any()
+    assert (slopes != jlr.fit(X, y).coef[1]).all()
+
+
 @pytest.mark.parametrize("is_terminal", [False, True])
 def test_progress_shows_only_on_a_terminal(is_terminal, monkeypatch):
     screen = io.StringIO()
     screen.isatty = lambda: is_terminal
     monkeypatch.setattr(sys, "stderr", screen)
     monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(planning, "_LANE_BYTES", 150_000)
     monkeypatch.setattr(progress, "_QUIET_SECONDS", -1)
     jlr.fit_many(STACK, LABELS)
     assert ("Fitting" in screen.getvalue()) == is_terminal

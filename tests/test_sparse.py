@@ -90,6 +90,12 @@ def test_cross_validation_and_separation():
         jlr.fit(sparse.csr_array(np.column_stack([X, y * (np.arange(300) < 20)])), y)
 
 
+def test_a_separated_level_is_found_among_thousands_of_columns():
+    X = sparse.csr_array(np.pad(np.repeat([[0.0], [1.0]], 10, axis=0), ((0, 0), (0, 2500))))
+    with pytest.warns(jlr.SeparationWarning):
+        assert jlr.fit(X, np.arange(20) >= 5).status == jlr.Status.SEPARATED
+
+
 def test_a_matrix_without_cells():
     assert_allclose(jlr.fit(sparse.csr_array((10, 2)), np.arange(10) < 7).intercept, np.log(7 / 3))
 

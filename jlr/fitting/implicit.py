@@ -45,7 +45,8 @@ def _attached_jvp(primals: Any, tangents: Any) -> Any:
         best = _on_kinks(objective, theta, _optimum(objective, theta, converged))
         return best, _value(objective, best)
 
-    return _attached(*primals), jax.jvp(at_optimum, (objective,), tangents[:1])[1]
+    # The values are the polished ones too, since the caller's own derivatives are taken there.
+    return jax.jvp(at_optimum, (objective,), tangents[:1])
 
 
 @jax.custom_jvp

@@ -148,7 +148,7 @@ class LogisticRegression(LinearClassifier):
         data = twin._training(X, y, sample_weight)
         if not np.array_equal(twin.classes_, self.classes_):
             raise ValueError("y has other classes than the model was fitted on.")
-        names = getattr(self, "feature_names_in_", [f"x{column}" for column in range(self.n_features_in_)])
+        names = self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None
         options = options if self.class_weight is None else {"weight_type": "sampling", **options}
         labels = Labels(str(getattr(y, "name", None) or "y"), self.classes_.tolist())
         return summarise_model(
@@ -158,7 +158,7 @@ class LogisticRegression(LinearClassifier):
             data.y,
             data.weight,
             offset,
-            list(names),
+            names,
             labels,
             options,
         )

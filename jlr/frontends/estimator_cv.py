@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.metrics import get_scorer
 
+from jlr import metrics
 from jlr.fitting.results import Fit
 from jlr.fitting.selection import SCORERS, choose
 from jlr.frontends.estimator import LogisticRegression
@@ -179,6 +180,8 @@ class LogisticRegressionCV(LinearClassifier):
             return grid, False
         if isinstance(grid, Integral):
             name, grid = "Cs", np.logspace(-4, 4, max(int(grid), 0))
+        if np.ndim(grid) != 1 or not len(grid):
+            raise ValueError(f"{name} must be a count of at least 1, or a list of values.")
         return as_sigmas(name, grid, total_weight), True
 
     def _search(self, data: Training, splits: list[Split], options: Options) -> _Search:
@@ -242,5 +245,9 @@ class LogisticRegressionCV(LinearClassifier):
         """Return the `scoring` score, except that the default, "neg_log_loss", gives the accuracy."""
         if self.scoring in (None, "neg_log_loss"):
             return super().score(X, y, sample_weight)
+        if self.scoring in ("precision", "recall", "f1"):  # scikit-learn's would want 1 as the positive label
+            return float(
+                getattr(metrics, self.scoring)(np.asarray(y), self.predict(X), sample_weight=sample_weight)
+            )
         keywords = {} if sample_weight is None else {"sample_weight": sample_weight}
         return get_scorer(self.scoring)(self, X, y, **keywords)

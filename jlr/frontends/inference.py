@@ -16,8 +16,10 @@ from jlr.objective.plain import Rows, mean_loss
 from jlr.statistics import formulas
 from jlr.statistics.analysis import analyse
 from jlr.statistics.estimation import refuse_too_many
-from jlr.statistics.sample import Labels, Method, Sample
+from jlr.statistics.sample import Labels, Method, Sample, cluster_numbers
 from jlr.statistics.summary import Summary
+
+_TABLE_OPTIONS = ("weight_type", "cov", "cluster", "ci", "level")
 
 
 def logit(
@@ -79,6 +81,7 @@ def logit(
 
 class _ColumnPredictor(NamedTuple):
     names: list[str]
+    is_named: bool
     has_intercept: bool
     has_offset: bool
 
@@ -86,7 +89,11 @@ class _ColumnPredictor(NamedTuple):
         if self.has_offset and offset is None:
             raise ValueError("The model has an offset, so predict needs offset= too.")
         is_frame = isinstance(X, pd.DataFrame)
-        columns = self.terms_of(X[self.names] if is_frame and set(self.names) <= set(X.columns) else X)
+        if is_frame and self.is_named:
+            for name in set(self.names) - set(X.columns):
+                raise ValueError(f"data has no column {name!r}, which the model uses.")
+            X = X[self.names]
+        columns = self.terms_of(X)
         is_complete = ~np.isnan(columns).any(axis=1)
         offset = None if offset is None else np.asarray(offset, float)[is_complete]
         return columns[is_complete], offset, is_complete, X.index if is_frame else pd.RangeIndex(len(columns))
@@ -105,30 +112,29 @@ def summarise_model(
     y: np.ndarray,
     weight: np.ndarray | None,
     offset: Any,
-    names: list[str],
+    names: list[str] | None,
     labels: Labels,
     options: dict[str, Any],
 ) -> Summary:
     """Return the table of an unpenalised model, after checking that it was fitted on this data."""
     checks, family, cluster = Checks(FLOAT64), family_of(params), options.get("cluster")
-    if options.get("firth"):
-        raise ValueError("Firth's method gives another model than the fitted one. Use jlr.logit.")
+    for name in options.keys() - set(_TABLE_OPTIONS):
+        raise TypeError(
+            f"summary has no option {name!r}, only {', '.join(_TABLE_OPTIONS)}. See also jlr.logit."
+        )
     method = Method(
         **{name: value for name, value in options.items() if name != "cluster"},
         is_clustered=cluster is not None,
     )
+    is_named, names = names is not None, names or [f"x{column}" for column in range(X.shape[1])]
     refuse_too_many((len(names) + has_intercept) * (family.n_classes - 1))
     predictor, row_weight = (
-        _ColumnPredictor(names, has_intercept, offset is not None),
+        _ColumnPredictor(names, is_named, has_intercept, offset is not None),
         checks.raw_weights(weight, len(y)),
     )
     columns, rows = predictor.terms_of(X), row_weight > 0
     refuse_non_finite(columns[:, has_intercept:])
-    if cluster is not None:
-        cluster = pd.factorize(np.asarray(cluster))[0]
-        if cluster.shape != y.shape or cluster.min() < 0:
-            raise ValueError("cluster must have a value for each row.")
-        cluster = cluster[rows]
+    cluster = None if cluster is None else cluster_numbers(np.asarray(cluster), len(y))[rows]
     offset = checks.offset(None if offset is None else np.asarray(offset), len(y), family)
     data = Rows(
         columns[rows],
@@ -141,7 +147,9 @@ def summarise_model(
     sample = Sample(data, ["Intercept"] * has_intercept + names, has_intercept, labels, cluster)
     summary = analyse(sample, method, predictor, is_weighted=weight is not None)
     scale = 1 / data.weight.mean() if method.weight_type == "sampling" else 1
-    if own_deviance * scale > summary.deviance * (1 + 1e-4) and not summary.separated:
+    # Under complete separation the solver stops as soon as no row can be misclassified.
+    slack = 2 * np.log(2) * data.weight.min() if summary.separated else 0
+    if (own_deviance - slack) * scale > summary.deviance * (1 + 1e-4):
         raise ValueError(
             "The model is not the best fit to this data. Pass the X, y, weights and offset of `fit`."
         )

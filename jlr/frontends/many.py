@@ -1,9 +1,8 @@
-"""`fit_many` and `bootstrap`."""
+"""`fit_many`."""
 
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 import jax
@@ -19,9 +18,8 @@ from jlr.host.options import Options
 from jlr.host.problem import Problem
 from jlr.host.reporting import ConvergenceWarning, caller_level
 from jlr.maths.arrays import Array, is_traced
-from jlr.maths.design import Params, unpack
+from jlr.maths.design import Params
 from jlr.maths.matrix import is_sparse
-from jlr.solvers.status import Status
 
 
 def fit_many(X: ArrayLike, y: ArrayLike, *, sigma: ArrayLike = 0.0, **options: Any) -> Fit:
@@ -77,7 +75,7 @@ def fit_many(X: ArrayLike, y: ArrayLike, *, sigma: ArrayLike = 0.0, **options: A
         try:
             with Problem.open(lane.X, lane.y, given.sigma, lane_settings) as model:
                 is_checked = True
-                return _solve(
+                return solve_batch(
                     model,
                     n_problems,
                     chunk_at,
@@ -92,64 +90,7 @@ def fit_many(X: ArrayLike, y: ArrayLike, *, sigma: ArrayLike = 0.0, **options: A
     raise first_error
 
 
-def bootstrap(
-    X: ArrayLike,
-    y: ArrayLike,
-    n_resamples: int = 1000,
-    *,
-    seed: int = 0,
-    sigma: ArrayLike = 0.0,
-    **options: Any,
-) -> Fit:
-    """Refit on resamples of the rows. They are weights over one copy of X.
-
-    Parameters
-    ----------
-    X, y, sigma, **options
-        As for `fit`. A drawn row keeps its `sample_weight`.
-    n_resamples : int
-    seed : int
-        Resample i is the same whatever `n_resamples` is.
-
-    Returns
-    -------
-    Fit
-        With a leading axis over the resamples. Check `converged`: a resample can be separated.
-
-    Examples
-    --------
-    >>> x = np.arange(200.0)
-    >>> slopes = bootstrap(x[:, None], x % 10 < x / 20).coef[:, 0]
-    >>> np.percentile(slopes, [2.5, 97.5]).round(2)
-    array([0.02, 0.03])
-    """
-    if not (isinstance(n_resamples, Integral) and n_resamples >= 1):
-        raise ValueError(f"n_resamples must be a whole number of at least 1, not {n_resamples!r}.")
-    with Problem.open(X, y, sigma, Options.from_keywords(options)) as model:
-        sigmas, n_rows = model.checks.numbers("sigma", sigma, (), least=0)[None], len(model.data.y)
-
-        def counts(lanes: Any) -> np.ndarray:
-            draws = (np.random.default_rng([seed, lane]).integers(n_rows, size=n_rows) for lane in lanes)
-            return np.stack([np.bincount(rows, minlength=n_rows) for rows in draws])
-
-        options = {**options, "n_classes": model.data.family.n_classes}
-        if model.precision.traced:
-            weight = counts(range(n_resamples)) * model.data.weight
-            return fit_many(X, y, sigma=sigma, **{**options, "sample_weight": weight})
-        model.options = replace(model.options, n_classes=options["n_classes"])
-        whole, row_weight = model.solve(sigmas), np.asarray(model.data.weight)
-        is_warm = model.settings.is_unwatched and whole.status[0] == Status.CONVERGED
-
-        def chunk_at(lanes: np.ndarray) -> Chunk:
-            init = unpack(np.repeat(whole.theta, len(lanes), axis=0)) if is_warm else None
-            return Chunk(
-                None, None, counts(lanes) * row_weight, None, np.repeat(np.asarray(sigmas), len(lanes)), init
-            )
-
-        return _solve(model, n_resamples, chunk_at, np.repeat(np.asarray(sigmas), n_resamples), False)
-
-
-def _solve(
+def solve_batch(
     model: Problem, n_problems: int, chunk_at: Callable[[np.ndarray], Chunk], sigmas: Array, is_stack: bool
 ) -> Fit:
     if not is_stack:

@@ -55,7 +55,7 @@ class Batch:
             with self.model.precision.scope(), jax.default_device(device):  # both are per thread
                 return self._solve_chunk(lanes, shape)
 
-        # The first chunk compiles and stages for all. After it, one chunk's NumPy work overlaps another's XLA.
+        # The first chunk compiles and stages for all. Then one chunk's NumPy work overlaps another's XLA.
         parts, pool = [solve_from(0)], ThreadPoolExecutor(2, "jlr")
         try:
             later = [pool.submit(solve_from, first) for first in range(size, self.n_problems, size)]

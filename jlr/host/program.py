@@ -92,12 +92,11 @@ class Program:
     ) -> Solution:
         """Return lanes (f, s). They and their `start` are in the caller's units."""
         (options, precision, bounds, tol), dtype, n_rows = self.settings, self.dtype, self.shape.n_rows
+        warms_up = self.settings.may_switch and self.shape.n_problems > 1
         method = replace(
             choose_method(self.shape, options, len(sigmas), thorough),
             provisional=self.provisional,
-            warm_up=warm_up_steps(self.shape, options, np.asarray(start)[..., :-1].any())
-            if self.settings.may_switch and self.shape.n_problems > 1
-            else (),
+            warm_up=warm_up_steps(self.shape, options, start[..., :-1].any()) if warms_up else (),
             data_eps=float(np.finfo(FLOAT32).eps) if precision.dtype.itemsize < dtype.itemsize else 0.0,
         )
         with np.errstate(all="ignore"):

@@ -11,9 +11,9 @@ import jax
 import numpy as np
 
 from jlr.host.columns import Columns
-from jlr.maths.arrays import map_row_blocks
+from jlr.maths.arrays import Array, map_row_blocks
 from jlr.maths.design import Params
-from jlr.maths.matrix import dense, is_sparse
+from jlr.maths.matrix import dense, is_sparse, sum_rows, take_rows, times_rows
 from jlr.maths.penalty import Bounds
 from jlr.objective.plain import Rows
 
@@ -87,7 +87,9 @@ def _candidates(
 ) -> _Candidates | None:
     k = data.family.n_classes
     if (k - 1) * len(free) > MAX_FREE_PARAMETERS:
-        return None
+        free = _only_in_far_rows(params, data, free)[: MAX_FREE_PARAMETERS // k]
+        if not free.size:
+            return None
     X, shift = data.X, Columns.of(data, fit_intercept).shift[free]
     data = Rows(X, *jax.tree.map(np.asarray, tuple(data[1:])))
     counted = np.flatnonzero(data.weight > 0)
@@ -115,7 +117,7 @@ def _candidates(
 
     data = data._replace(X=X if is_sparse(X) else np.asarray(X))
     # Most often the sample has only missed some rare levels, and just their rows need a look.
-    is_moved = (abs(null) > 1e-12).reshape(moving.shape[1], -1, null.shape[1]).any(axis=(0, 2))
+    is_moved: Array = (abs(null) > 1e-12).reshape(moving.shape[1], -1, null.shape[1]).any(axis=(0, 2))
     if not (is_moved[len(free) :].any() or shift[is_moved[: len(free)]].any()):
         counted = counted[dense((data.X[:, free[is_moved[: len(free)]]] != 0).sum(axis=1))[counted] > 0]
     if not counted.size:
@@ -142,6 +144,19 @@ def _candidates(
     movable = sizes > _ZERO
     walls = basis[:0] if bounds is None else _walls(bounds, free, fit_intercept, basis)
     return _Candidates(basis, scale, moves[movable] / sizes[movable, None], places[far][movable], walls)
+
+
+def _only_in_far_rows(params: Params, data: Rows, columns: np.ndarray) -> np.ndarray:
+    """Narrow too many columns down to the likely ones: levels that occur only in rows with a far margin."""
+    margins = np.atleast_2d(
+        data.family.margins(np.asarray(data.logits(params, slice(None))), np.asarray(data.y))
+    )
+    is_far, counted = ((margins > FAR_MARGIN) & (margins < np.inf)).any(axis=0), np.asarray(data.weight) > 0
+    kinds = np.stack([counted & is_far, counted & ~is_far]).astype(np.float32)
+    in_far, in_near = np.asarray(
+        sum_rows(lambda rows: times_rows(kinds[:, rows], abs(take_rows(data.X, rows))), data.X)
+    )
+    return columns[(in_far[columns] > 0) & (in_near[columns] == 0)]
 
 
 def _walls(bounds: Bounds, free: np.ndarray, fit_intercept: bool, basis: np.ndarray) -> np.ndarray:

@@ -5,17 +5,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, gammaln, ndtr, ndtri, xlogy
+from scipy.special import chdtrc, gammaln, ndtri, xlogy
 
 from jlr.host.blas import single_threaded_blas
-from jlr.host.progress import with_progress
 from jlr.host.reporting import SeparationWarning, caller_level
 from jlr.objective.plain import Rows
 from jlr.statistics.coordinates import Coordinates
 from jlr.statistics.covariance import covariance
 from jlr.statistics.estimation import Estimate, estimate
 from jlr.statistics.likelihood import Likelihood
-from jlr.statistics.profile import Profile
+from jlr.statistics.profile import profile_all
 from jlr.statistics.sample import Method, Sample
 from jlr.statistics.summary import Predictor, Summary
 
@@ -39,6 +38,9 @@ def analyse(sample: Sample, method: Method, predictor: Predictor, is_weighted: b
     to_terms = np.kron(np.eye(n_contrasts), coordinates.to_terms)
     aliased, signs = np.tile(coordinates.aliased, n_contrasts), fit.infinite_signs(to_terms)
     is_finite = ~aliased & (signs == 0)
+    quantile, profiles = ndtri((1 + method.level) / 2), np.full((len(to_terms), 3), np.nan)
+    if method.interval == "profile":
+        fit, profiles[is_finite] = profile_all(fit, to_terms[is_finite], quantile)
     cov = to_terms @ covariance(fit, method.covariance, sample.cluster, n_obs, repeats_rows) @ to_terms.T
     cov = np.where(is_finite & is_finite[:, None], cov, np.nan)
     coef = to_terms @ fit.best.theta
@@ -54,7 +56,7 @@ def analyse(sample: Sample, method: Method, predictor: Predictor, is_weighted: b
     null_loglik = _null_loglik(data, sample.has_intercept)
     kept = coordinates.to_terms[~coordinates.aliased]
     summary = Summary(
-        table=_table(fit, method, to_terms, shown, np.sqrt(np.maximum(cov.diagonal(), 0)), index),
+        table=_table(shown, np.sqrt(np.maximum(cov.diagonal(), 0)), quantile, profiles, index),
         cov=pd.DataFrame(cov, index, index),
         loglik=float(fit.best.loglik + constant),
         null_loglik=float(null_loglik + constant),
@@ -86,16 +88,14 @@ def analyse(sample: Sample, method: Method, predictor: Predictor, is_weighted: b
 
 
 def _table(
-    fit: Estimate, method: Method, to_terms: np.ndarray, coef: np.ndarray, se: np.ndarray, index: Any
+    coef: np.ndarray, se: np.ndarray, quantile: float, profiles: np.ndarray, index: Any
 ) -> pd.DataFrame:
+    """The profiles' limits and chi-squared values take the place of Wald's, where they are not NaN."""
     with np.errstate(all="ignore"):
-        z, quantile = coef / se, ndtri((1 + method.level) / 2)
-        p, low, high = 2 * ndtr(-abs(z)), coef - quantile * se, coef + quantile * se
-        if method.interval == "profile":
-            for term in with_progress(np.flatnonzero(np.isfinite(coef)).tolist(), "Profiling"):
-                profile = Profile(fit.likelihood, fit.best, fit.basis, to_terms[term])
-                low[term], high[term] = profile.limit(-quantile), profile.limit(quantile)
-                p[term] = chdtrc(1, profile.chi_squared_at_zero()) if method.firth else p[term]
+        z = coef / se
+        wald = coef - quantile * se, coef + quantile * se, z * z
+        low, high, chi_squared = np.where(np.isnan(profiles.T), wald, profiles.T)
+        p = chdtrc(1, chi_squared)
         columns = {"coef": coef, "se": se, "z": z, "p": p, "ci_low": low, "ci_high": high}
         return pd.DataFrame(
             {**columns, "odds_ratio": np.exp(coef), "or_low": np.exp(low), "or_high": np.exp(high)}, index

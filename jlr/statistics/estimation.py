@@ -1,5 +1,6 @@
 """The maximum of the likelihood, or its limit where the classes are separated."""
 
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -48,8 +49,13 @@ def estimate(data: Rows, column_size: np.ndarray, firth: bool) -> Estimate:
     n_contrasts = data.family.n_classes - 1
     basis = np.diag(np.tile(1 / column_size, n_contrasts))
     if firth:
-        likelihood = Likelihood(data, firth=True)
-        return Estimate(likelihood, likelihood.maximise(np.zeros(len(basis)), basis), basis, None)
+        # The penalised likelihood can have several maxima: on a skewed column, one near 0 and one beyond.
+        likelihood, plain_path = (
+            Likelihood(data, firth=True),
+            Likelihood(data).climb(np.zeros(len(basis)), basis),
+        )
+        maxima = [likelihood.maximise(point.theta, basis) for point in islice(plain_path, 0, 10, 3)]
+        return Estimate(likelihood, max(maxima, key=lambda maximum: maximum.value), basis, None)
 
     offset = None if data.offset is None else data.offset.T
     options = Options(

@@ -1,5 +1,6 @@
 """The log-likelihood with its score and information, with or without Firth's penalty, and its maximum."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -88,23 +89,31 @@ class Likelihood(NamedTuple):
         return plain._replace(value=value, score=plain.score + totals[0], bend=plain.information + totals[1:])
 
     def maximise(self, theta: np.ndarray, basis: np.ndarray) -> Evaluation:
-        """Take Newton steps from theta, along the columns of the basis only."""
+        for n_steps, best in enumerate(self.climb(theta, basis)):  # noqa: B007
+            if n_steps > _MOST_STEPS:
+                raise ValueError(
+                    f"The likelihood's maximum was not reached in {_MOST_STEPS} steps. Use fewer terms."
+                )
+        return best
+
+    def climb(self, theta: np.ndarray, basis: np.ndarray) -> Iterator[Evaluation]:
+        """Yield the points that Newton's method visits from theta, along the columns of the basis only."""
         here, settled = self.at(theta), _SETTLED * self.data.weight.sum()
-        for _ in range(_MOST_STEPS):
+        while True:
+            yield here
             step = inverse(here.bend, basis) @ here.score
-            if not here.score @ step > settled:
+            gain = here.score @ step
+            if not gain > settled:
                 is_cheap = self.data.X.size <= _CHEAP_CELLS  # else the information keeps that small error
-                return self.at(here.theta + step) if is_cheap else here._replace(theta=here.theta + step)
+                yield self.at(here.theta + step) if is_cheap else here._replace(theta=here.theta + step)
+                return
             for share in 0.5 ** np.arange(60):
                 there = self.at(here.theta + share * step)
                 if there.value >= here.value - 1e-13 * abs(here.value):
                     break
-            if share * here.score @ step <= settled or (
-                there.value <= here.value and there.score @ step >= here.score @ step
-            ):
-                return here  # rounding error has taken over
+            if share * gain <= settled or not (there.value > here.value or there.score @ step < gain):
+                return  # rounding error has taken over
             here = there
-        raise ValueError(f"The likelihood's maximum was not reached in {_MOST_STEPS} steps. Use fewer terms.")
 
 
 def inverse(matrix: np.ndarray, basis: np.ndarray | None = None) -> np.ndarray:

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy.linalg import null_space
 
+from jlr.host.progress import with_progress
+from jlr.statistics.estimation import Estimate
 from jlr.statistics.likelihood import Evaluation, Likelihood, inverse
 
 
@@ -13,6 +15,7 @@ class Profile:
         self, likelihood: Likelihood, best: Evaluation, basis: np.ndarray, weights: np.ndarray
     ) -> None:
         self.likelihood, self.best, self.weights = likelihood, best, weights
+        self.highest = best
         self.others = basis @ null_space((weights @ basis)[None])
         trace = inverse(best.information, basis) @ weights
         self.standard_error = np.sqrt(weights @ trace)
@@ -20,9 +23,11 @@ class Profile:
         """How all parameters follow a unit change of the coefficient, to first order."""
 
     def at(self, value: float, near: Evaluation) -> Evaluation:
-        return self.likelihood.maximise(
+        point = self.likelihood.maximise(
             near.theta + (value - self.weights @ near.theta) * self.trace, self.others
         )
+        self.highest = max(self.highest, point, key=lambda point: point.value)
+        return point
 
     def chi_squared_at_zero(self) -> float:
         return max(0.0, 2 * (self.best.value - self.at(0, self.best).value))
@@ -47,3 +52,23 @@ class Profile:
                 else min((inside + outside) / 2, 3 * distance)
             )
         return side * np.inf
+
+
+def profile_all(fit: Estimate, weights: np.ndarray, z: float) -> tuple[Estimate, np.ndarray]:
+    """Return each coefficient's two limits and, under Firth, its chi-squared against 0.
+
+    A profile may come upon a higher maximum of Firth's likelihood. Then the fit moves there, and is returned.
+    """
+    results = np.full((len(weights), 3), np.nan)
+    for term in with_progress(range(len(weights)), "Profiling"):
+        profile = Profile(fit.likelihood, fit.best, fit.basis, weights[term])
+        results[term] = (
+            profile.limit(-z),
+            profile.limit(z),
+            profile.chi_squared_at_zero() if fit.likelihood.firth else np.nan,
+        )
+        if profile.highest.value > fit.best.value + 1e-6 * (1 + abs(fit.best.value)):
+            return profile_all(
+                fit._replace(best=fit.likelihood.maximise(profile.highest.theta, fit.basis)), weights, z
+            )
+    return fit, results

@@ -27,6 +27,14 @@ class Sample(NamedTuple):
     n_dropped: int = 0
 
 
+def cluster_numbers(cluster: Any, n_rows: int) -> np.ndarray:
+    import pandas as pd  # slow to import, and the estimators import this module
+
+    if np.shape(cluster) != (n_rows,) or pd.isna(cluster).any():
+        raise ValueError("cluster must have one value for each row.")
+    return pd.factorize(np.asarray(cluster))[0]
+
+
 @dataclass(frozen=True)
 class Method:
     """See `jlr.logit`."""

@@ -23,6 +23,27 @@ def device(request):
         yield request.param
 
 
+# These check interfaces on small data, so compiling is nearly all of their time.
+UNOPTIMISED = {
+    "bad_input",
+    "derivatives",
+    "estimator",
+    "estimator_checks",
+    "estimator_cv",
+    "examples",
+    "functions",
+    "identification",
+    "inference",
+    "kernel",
+}
+
+
+@pytest.fixture(autouse=True)
+def quick_compilation(request):
+    is_listed = request.path.stem.removeprefix("test_") in UNOPTIMISED
+    jax.config.update("jax_disable_most_optimizations", is_listed or request.path.parent.name != "tests")
+
+
 @pytest.fixture
 def x64():
     with jax.enable_x64(True):

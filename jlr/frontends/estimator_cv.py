@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import sklearn
 from sklearn.metrics import get_scorer
 
 from jlr import metrics
@@ -26,6 +27,9 @@ from jlr.host.problem import Problem
 from jlr.host.reporting import warn_of
 from jlr.host.validation import held_out_scores, solve_each_fold, warn_of_undefined
 from jlr.maths.design import unpack
+
+# scikit-learn changed this, and a program should get the model that its own version would give.
+_SCORES_CLASS_WEIGHTS = tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 10)
 
 
 class _Search(NamedTuple):
@@ -52,8 +56,8 @@ class LogisticRegressionCV(LinearClassifier):
         A count gives scikit-learn's folds: stratified, and not shuffled.
     scoring : str or callable
         Any scikit-learn scorer, or a function of (estimator, X, y). None means accuracy. The scores that
-        `jlr.cross_validate` knows are computed for all penalties at once. Class weights count in the fits
-        and not in the scores.
+        `jlr.cross_validate` knows are computed for all penalties at once. Class weights count in the scores
+        as they do in the installed scikit-learn: from version 1.10.
     refit : bool
         Keep the fit on all rows. Otherwise average each fold's best model.
     use_legacy_attributes : False
@@ -195,19 +199,24 @@ class LogisticRegressionCV(LinearClassifier):
             whole, folds = problem.solve(sigmas), []
             for split, lanes in solve_each_fold(problem, splits, sigmas, whole, keep_c):
                 if scorer is None:
-                    scores = self._custom_scores(problem.data.X[split.test], data, split.test, lanes.theta)
+                    scores = self._custom_scores(
+                        problem.data.X[split.test], data, split.test, weight, lanes.theta
+                    )
                 else:
-                    scores = held_out_scores(problem, split.test, weight, lanes.theta, scorer)
+                    row_weight = np.ones(len(data.y)) if weight is None else weight
+                    scores = held_out_scores(problem, split.test, row_weight, lanes.theta, scorer)
                 folds.append((scores, lanes.theta, lanes.n_iter, lanes.status, lanes.gap))
             return _Search(problem.report(whole, sigmas), *map(np.stack, zip(*folds, strict=True)))
 
-    def _custom_scores(self, X: Any, data: Training, test: np.ndarray, theta: np.ndarray) -> np.ndarray:
+    def _custom_scores(
+        self, X: Any, data: Training, test: np.ndarray, weight: Any, theta: np.ndarray
+    ) -> np.ndarray:
         scorer, model, labels = (
             get_scorer(self.scoring),
             LogisticRegression(),
             self.classes_[data.y[test].astype(int)],
         )
-        keywords = {} if data.sample_weight is None else {"sample_weight": data.sample_weight[test]}
+        keywords = {} if weight is None else {"sample_weight": weight[test]}
         model.classes_, scores = self.classes_, []
         for coef, intercept in map(unpack, theta):
             model.coef_, model.intercept_ = np.atleast_2d(coef), np.atleast_1d(intercept)

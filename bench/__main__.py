@@ -14,7 +14,9 @@ from bench.workloads import WORKLOADS
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("work", nargs="*", help=f"by default all of: {', '.join(WORKLOADS)}, limits")
-    parser.add_argument("--peers", default="", help="only the peers whose names contain this text")
+    parser.add_argument(
+        "--peers", default="", help="only peers whose names contain one of these, with commas"
+    )
     parser.add_argument("--device", help="cpu or gpu, for jlr; by default JAX's choice")
     parser.add_argument("--scale", type=float, default=1.0, help="a factor on the number of rows")
     parser.add_argument("--repeats", type=int, default=15, help="timed runs; after 3, for at most 10 seconds")
@@ -30,7 +32,8 @@ def main() -> None:
         "XLA_PYTHON_CLIENT_PREALLOCATE", "false"
     )  # this process shares a GPU with its workers
 
-    names = [name for name in CONTESTANTS if name.startswith("jlr") or arguments.peers in name]
+    wanted = ["jlr", *arguments.peers.split(",")]
+    names = [name for name in CONTESTANTS if any(text in name for text in wanted)]
     figures = {
         "machine": report.machine(arguments.device),
         "scale": arguments.scale,

@@ -23,6 +23,7 @@ THREE = np.stack([problems.with_classes(X, y, 3) for X, y in zip(STACK, LABELS, 
 CASES = {
     "stack": ({"X": STACK * [1, 1e3, 1e-3, 1e5] + [0, 0, 0, 1.7e9], "y": LABELS}, {}),
     "targets": ({"y": LABELS, "sigma": SIGMAS}, {"X": STACK[0], "standardize": True}),
+    "start": ({"y": LABELS}, {"X": STACK[0], "sigma": 0.01, "init": jlr.Params(np.ones(4), 0.0)}),
     "sparse": ({"sample_weight": WEIGHTS}, {"X": sparse.csr_array(STACK[0]), "y": LABELS[0]}),
     "everything": (
         {"X": STACK, "y": LABELS, "sample_weight": WEIGHTS, "offset": OFFSETS, "sigma": SIGMAS},

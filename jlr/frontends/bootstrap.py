@@ -74,7 +74,7 @@ def bootstrap(
                 sigma=sigma,
                 **{**options, "sample_weight": weight, "n_classes": model.options.n_classes},
             )
-        sigmas, row_weight = np.asarray(sigmas), np.asarray(model.data.weight)
+        sigmas, row_weight = np.asarray(sigmas, float), np.asarray(model.data.weight)
         whole, (rare, in_rare) = model.solve(sigmas), _rare_columns(model, sigmas[0])
         is_warm, missed = model.settings.is_unwatched and whole.status[0] == Status.CONVERGED, set()
 

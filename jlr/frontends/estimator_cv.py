@@ -190,10 +190,7 @@ class LogisticRegressionCV(LinearClassifier):
 
     def _search(self, data: Training, splits: list[Split], options: Options) -> _Search:
         grid, keep_c = self._grid(data.total_weight)
-        scorer, weight = (
-            self._built_in_scorer(),
-            np.ones(len(data.y)) if data.sample_weight is None else data.sample_weight,
-        )
+        scorer, weight = self._built_in_scorer(), data.weight if _SCORES_CLASS_WEIGHTS else data.sample_weight
         with Problem.open(data.X, data.y, grid, options) as problem:
             sigmas = np.asarray(problem.sigmas(grid))
             whole, folds = problem.solve(sigmas), []

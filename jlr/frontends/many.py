@@ -56,16 +56,20 @@ def fit_many(X: ArrayLike, y: ArrayLike, *, sigma: ArrayLike = 0.0, **options: A
         return jax.vmap(lambda lane: _fit_lane(lane, settings), (axes,))(given)
 
     def chunk_at(lanes: np.ndarray) -> Chunk:
-        def part(axis: int | None, value: Any) -> Any:
-            return None if axis is None else jax.tree.map(lambda leaf: _take(leaf, lanes), value)
-
-        chunk = Chunk(*map(part, axes, on_host))
-        if axes.init is None and given.init is not None:
-            chunk = chunk._replace(init=Params(*(np.stack([leaf] * len(lanes)) for leaf in on_host.init)))  # type: ignore[union-attr]
-        return chunk._replace(sigma=np.broadcast_to(on_host.sigma, n_problems)[lanes].astype(float))
+        chunk = Chunk(
+            *(
+                None if axis is None else _take(value, lanes)
+                for axis, value in zip(axes, on_host, strict=True)
+            )
+        )
+        if axes.init is None:  # unlike the others, a shared start is not the model's to supply
+            chunk = chunk._replace(
+                init=jax.tree.map(lambda leaf: np.stack([leaf] * len(lanes)), on_host.init)
+            )
+        return chunk._replace(sigma=sigmas[lanes])
 
     on_host = Chunk(given.X, *jax.tree.map(np.asarray, tuple(given[1:])))
-    first_error = None
+    sigmas, first_error = np.broadcast_to(on_host.sigma, n_problems).astype(float), None
     for number in range(n_problems):  # until one passes the checks
         lane = _lane_of(given, axes, number)
         lane_settings = replace(
@@ -75,13 +79,7 @@ def fit_many(X: ArrayLike, y: ArrayLike, *, sigma: ArrayLike = 0.0, **options: A
         try:
             with Problem.open(lane.X, lane.y, given.sigma, lane_settings) as model:
                 is_checked = True
-                return solve_batch(
-                    model,
-                    n_problems,
-                    chunk_at,
-                    np.broadcast_to(on_host.sigma, n_problems),
-                    axes.X is not None,
-                )
+                return solve_batch(model, n_problems, chunk_at, sigmas, is_stack=axes.X is not None)
         except ValueError as error:
             if is_checked:
                 raise
@@ -96,7 +94,7 @@ def solve_batch(
     if not is_stack:
         refuse_non_finite(model.data.X)
     batch = Batch(model, n_problems, chunk_at)
-    result = model.report(batch.solve(is_stack), sigmas.astype(float))
+    result = model.report(batch.solve(is_stack), sigmas)
     if batch.errors:
         first, error = min(batch.errors.items())
         if len(batch.errors) == n_problems:
@@ -160,9 +158,10 @@ def _lane_of(given: Chunk, axes: Chunk, number: int) -> Chunk:
     return Chunk(*map(part, axes, given))
 
 
-def _take(array: Array, lanes: np.ndarray) -> Array:
+def _take(arrays: Any, lanes: np.ndarray) -> Any:
     """Index by a slice where that is possible, which copies nothing."""
-    return array[lanes[0] : lanes[-1] + 1] if lanes[-1] - lanes[0] + 1 == len(lanes) else array[lanes]
+    index = slice(lanes[0], lanes[-1] + 1) if lanes[-1] - lanes[0] + 1 == len(lanes) else lanes
+    return jax.tree.map(lambda array: array[index], arrays)
 
 
 def _fit_lane(lane: Chunk, options: Options) -> Fit:

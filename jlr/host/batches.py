@@ -9,11 +9,12 @@ import jax
 import numpy as np
 
 from jlr.fitting.schedule import joined
-from jlr.host.planning import Shape, chunk_size
+from jlr.host.planning import chunk_size
 from jlr.host.problem import Problem
 from jlr.host.program import Folds, Program
 from jlr.host.progress import with_progress
 from jlr.host.running import with_lane
+from jlr.host.shape import Shape
 from jlr.host.verdicts import mark_separation, may_be_separated
 from jlr.maths.arrays import Array
 from jlr.maths.design import Params, pack

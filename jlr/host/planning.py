@@ -1,14 +1,11 @@
 """Choosing the method, and how many lanes run at once, from the options and the padded shape alone."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum, auto
 
 from jlr.host.options import Options
-from jlr.host.padding import row_bucket
-from jlr.maths.dense import WIDEST_OUTER_PRODUCT
-from jlr.maths.matrix import is_sparse
-from jlr.objective.plain import Rows
+from jlr.host.shape import Shape, gram_row_cost
 from jlr.solvers import directions, searches
 from jlr.solvers.blocks import Blocks
 from jlr.solvers.cholesky import Cholesky
@@ -22,7 +19,7 @@ from jlr.solvers.state import Method
 MAX_DENSE_PARAMETERS = 4096  # for the solvers that cannot do without a matrix over all of them
 _LANE_BYTES = 256 << 20
 _BLOCK_CELLS = 1 << 26
-_SHARING_LANES = 40
+_SHARING_LANES = 40  # problems that make the outer products of a shared X worth computing
 _BATCH_ROWS = 3 << 14  # over the problems of a chunk: enough to hide overheads, and few enough for the cache
 
 _DIRECTIONS = {
@@ -42,58 +39,6 @@ class _Matrix(Enum):
     CLASS_BLOCKS = auto()
     ROW_SPACE = auto()
     NONE = auto()
-
-
-@dataclass(frozen=True)
-class Shape:
-    """A problem's size, with rough CPU costs in nanoseconds. Only their ratios matter."""
-
-    n_rows: int
-    n_columns: int
-    n_logits: int
-    n_stored: int | None
-    """For a sparse X, its number of cells, rounded up to a power of two."""
-
-    n_problems: int = 1
-    """Of `fit_many`, which either share X or are a stack."""
-    is_stack: bool = False
-
-    @classmethod
-    def of(cls, data: Rows, n_problems: int = 1, is_stack: bool = False) -> "Shape":
-        (n_rows, n_columns), n_logits = data.X.shape, math.prod(data.family.class_shape)
-        n_stored = 1 << data.X.data.size.bit_length() if is_sparse(data.X) else None
-        return cls(
-            row_bucket(n_rows, n_columns * n_problems), n_columns, n_logits, n_stored, n_problems, is_stack
-        )
-
-    @property
-    def shares_outer_products(self) -> bool:
-        """Whether many problems on the same few columns get their exact Hessians from one product."""
-        is_narrow = self.n_parameters < min(WIDEST_OUTER_PRODUCT, self.n_problems)
-        return is_narrow and self.n_logits == 1 and not self.is_stack
-
-    @property
-    def n_parameters(self) -> int:
-        return self.n_logits * self.n_columns
-
-    @property
-    def is_small(self) -> bool:
-        """Exact Newton in float64 then takes less time than sampling and checking would add."""
-        return self.n_rows * _gram_row_cost(self.n_parameters) <= 500_000
-
-    def iteration_cost(self, n_sigmas: int) -> float:
-        n_vectors = n_sigmas * self.n_logits
-        n_cells = self.n_rows * self.n_columns if self.n_stored is None else 3 * self.n_stored
-        return n_cells * max(0.2, 0.02 * n_vectors) + 4 * n_vectors * self.n_rows
-
-    def model_cost(self, width: int, n_sampled: int, n_sigmas: int) -> float:
-        """Return the cost of one Gram matrix of the given width, and of a factor of it for each sigma."""
-        factoring = 0.004 * width**3 + 15 * width**2
-        return n_sampled * _gram_row_cost(width) + 5 * self.n_rows + n_sigmas * (factoring + 3 * self.n_rows)
-
-
-def _gram_row_cost(width: int) -> float:
-    return 0.0045 * width**2 + 0.7 * width + 20
 
 
 def is_light(shape: Shape, options: Options) -> bool:
@@ -198,7 +143,7 @@ def _hessian_model(
     is_shared = n_sigmas > 1 and width == shape.n_columns
     n_grams = shape.n_parameters // width * (1 if is_shared else n_sigmas)
     # A sample of m rows shrinks the gap by about d / m an iteration.
-    affordable = 0.4 * iteration_cost / (n_grams * _gram_row_cost(width))
+    affordable = 0.4 * iteration_cost / (n_grams * gram_row_cost(width))
     least = (2.5 if matrix == _Matrix.CLASS_BLOCKS else 6) * width
     n_batches = math.ceil(max(least, min(affordable, 300 * width)) / BATCH_ROWS)
     n_sampled = min(shape.n_rows, int(0.97 * n_batches * BATCH_ROWS))  # the count drawn varies a little

@@ -16,11 +16,12 @@ from jlr.host.blas import single_threaded_blas
 from jlr.host.inputs import Checks, family_for
 from jlr.host.matrices import as_matrix, on_host_if_sparse, refuse_non_finite
 from jlr.host.options import Options
-from jlr.host.planning import Shape, chunk_size
+from jlr.host.planning import chunk_size
 from jlr.host.precision import Precision
 from jlr.host.program import Folds, Settings
 from jlr.host.running import Runner, refuse_cells
 from jlr.host.screening import Screening, first_size
+from jlr.host.shape import Shape
 from jlr.host.verdicts import mark_separation
 from jlr.maths.arrays import Array, choose_lanes, is_traced, matmul, namespace
 from jlr.maths.design import Params, pack, unpack

@@ -12,8 +12,9 @@ from jlr.host.columns import Columns
 from jlr.host.compiling import ONE_BATCH_AT_A_TIME, compiled_solver
 from jlr.host.options import Options
 from jlr.host.padding import padded
-from jlr.host.planning import Shape, choose_method, is_elementwise_bound, is_light, warm_up_steps
+from jlr.host.planning import choose_method, is_elementwise_bound, is_light, warm_up_steps
 from jlr.host.precision import FLOAT32, FLOAT64, Precision
+from jlr.host.shape import Shape
 from jlr.host.staging import stage, stage_design
 from jlr.maths.arrays import Array, blocked, namespace
 from jlr.maths.design import Design, Params, pack, unpack

@@ -1,14 +1,16 @@
 """L1 fits on wide data, solved on a working set of columns and then checked against all of them."""
 
+import math
 from dataclasses import replace
 
 import jax
 import numpy as np
 
 from jlr.fitting.schedule import interpolate, joined, spread_first
-from jlr.host.planning import Shape, chunk_size
+from jlr.host.planning import chunk_size
 from jlr.host.program import Folds, Settings
 from jlr.host.running import Runner, refuse_cells
+from jlr.host.shape import Shape
 from jlr.maths.arrays import Array, map_row_blocks
 from jlr.maths.design import unpack
 from jlr.maths.matrix import is_sparse, times_rows
@@ -16,7 +18,7 @@ from jlr.maths.penalty import Bounds, ElasticNet
 from jlr.objective.plain import Rows
 from jlr.solvers.loop import Solution
 
-_FEW = 0.06
+_FEW = 0.06  # as a share of the set: so few columns left outside end the scouting
 _N_SCOUTS = 8
 _SCOUTING_TOL = 3e-2
 _CHECKED_CELLS = 1 << 22  # lanes x rows or columns at a time
@@ -27,7 +29,8 @@ def first_size(shape: Shape) -> int:
     """Return the size of the first working set. Each size compiles a program, so it is generous."""
     if shape.n_stored is not None:
         return 4096
-    return min(1024, 128 * -(-3 * shape.n_rows // 512) * (1 + (shape.n_rows > 128)))
+    # A lasso uses at most as many columns as there are rows, and a path somewhat more.
+    return 128 if shape.n_rows <= 128 else min(1024, 256 * math.ceil(1.5 * shape.n_rows / 256))
 
 
 class Screening:
@@ -118,6 +121,8 @@ class Screening:
 
     def _only(self, columns: np.ndarray) -> Rows:
         X = self.data.X
+        if len(columns) == X.shape[1]:
+            return self.data
         return self.data._replace(X=X[:, columns] if is_sparse(X) else X.take(columns, axis=1))
 
     def _check(

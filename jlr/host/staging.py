@@ -7,7 +7,7 @@ import numpy as np
 
 from jlr.fitting.lanes import Staged
 from jlr.host.padding import padded, padded_copy
-from jlr.host.planning import Shape
+from jlr.host.shape import Shape
 from jlr.host.sparse_staging import sparse_cells
 from jlr.maths.arrays import Array, blocked, namespace
 from jlr.maths.dense import DenseCells, SmallCells

@@ -1,0 +1,60 @@
+"""The size of a problem, and what its steps cost."""
+
+import math
+from dataclasses import dataclass
+
+from jlr.host.padding import row_bucket
+from jlr.maths.dense import WIDEST_OUTER_PRODUCT
+from jlr.maths.matrix import is_sparse
+from jlr.objective.plain import Rows
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A problem's size, with rough CPU costs in nanoseconds. Only their ratios matter."""
+
+    n_rows: int
+    n_columns: int
+    n_logits: int
+    n_stored: int | None
+    """For a sparse X, its number of cells, rounded up to a power of two."""
+    n_problems: int = 1
+    """Of `fit_many`, which either share X or are a stack."""
+    is_stack: bool = False
+
+    @classmethod
+    def of(cls, data: Rows, n_problems: int = 1, is_stack: bool = False) -> "Shape":
+        (n_rows, n_columns), n_logits = data.X.shape, math.prod(data.family.class_shape)
+        n_stored = 1 << data.X.data.size.bit_length() if is_sparse(data.X) else None
+        return cls(
+            row_bucket(n_rows, n_columns * n_problems), n_columns, n_logits, n_stored, n_problems, is_stack
+        )
+
+    @property
+    def shares_outer_products(self) -> bool:
+        """Whether many problems on the same few columns get their exact Hessians from one product."""
+        is_narrow = self.n_parameters < min(WIDEST_OUTER_PRODUCT, self.n_problems)
+        return is_narrow and self.n_logits == 1 and not self.is_stack
+
+    @property
+    def n_parameters(self) -> int:
+        return self.n_logits * self.n_columns
+
+    @property
+    def is_small(self) -> bool:
+        """Exact Newton in float64 then takes less time than sampling and checking would add."""
+        return self.n_rows * gram_row_cost(self.n_parameters) <= 500_000
+
+    def iteration_cost(self, n_sigmas: int) -> float:
+        n_vectors = n_sigmas * self.n_logits
+        n_cells = self.n_rows * self.n_columns if self.n_stored is None else 3 * self.n_stored
+        return n_cells * max(0.2, 0.02 * n_vectors) + 4 * n_vectors * self.n_rows
+
+    def model_cost(self, width: int, n_sampled: int, n_sigmas: int) -> float:
+        """Return the cost of one Gram matrix of the given width, and of a factor of it for each sigma."""
+        factoring = 0.004 * width**3 + 15 * width**2
+        return n_sampled * gram_row_cost(width) + 5 * self.n_rows + n_sigmas * (factoring + 3 * self.n_rows)
+
+
+def gram_row_cost(width: int) -> float:
+    return 0.0045 * width**2 + 0.7 * width + 20

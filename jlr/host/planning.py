@@ -15,6 +15,7 @@ from jlr.solvers.models import Preconditioner
 from jlr.solvers.proximal import ProximalMatrix, ProximalProducts
 from jlr.solvers.sampling import BATCH_ROWS
 from jlr.solvers.state import Method
+from jlr.solvers.warm_up import WarmUp
 
 MAX_DENSE_PARAMETERS = 4096  # for the solvers that cannot do without a matrix over all of them
 _LANE_BYTES = 256 << 20
@@ -78,12 +79,12 @@ def chunk_size(shape: Shape, options: Options, n_folds: int, n_sigmas: int) -> t
     return 1, _even_share(n_sigmas, min(n_lanes, 16 if n_sigmas <= 64 else 25))
 
 
-def warm_up_steps(shape: Shape, options: Options, is_near: bool) -> tuple[int, ...]:
-    """Return the bare Newton steps that many problems start with, as a count for each Hessian."""
+def choose_warm_up(shape: Shape, options: Options, is_near: bool) -> WarmUp | None:
+    """Return the bare Newton steps that many problems start with."""
     is_newton = _stored_matrix(shape, options) == _Matrix.WHOLE and _is_exact(shape, options)
     if not (is_newton and options.hides_iterations) or options.has_kinks:
-        return ()
-    return (2,) if is_near else (1, 2, 2, 2)
+        return None
+    return WarmUp((3,), is_pooled=shape.shares_outer_products) if is_near else WarmUp((1, 2, 2, 2))
 
 
 def head_start(shape: Shape, options: Options, n_sigmas: int) -> int | None:

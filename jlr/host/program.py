@@ -12,7 +12,7 @@ from jlr.host.columns import Columns
 from jlr.host.compiling import ONE_BATCH_AT_A_TIME, compiled_solver
 from jlr.host.options import Options
 from jlr.host.padding import padded
-from jlr.host.planning import choose_method, is_elementwise_bound, is_light, warm_up_steps
+from jlr.host.planning import choose_method, choose_warm_up, is_elementwise_bound, is_light
 from jlr.host.precision import FLOAT32, FLOAT64, Precision
 from jlr.host.shape import Shape
 from jlr.host.staging import stage, stage_design
@@ -97,7 +97,7 @@ class Program:
         method = replace(
             choose_method(self.shape, options, len(sigmas), thorough),
             provisional=self.provisional,
-            warm_up=warm_up_steps(self.shape, options, start[..., :-1].any()) if warms_up else (),
+            warm_up=choose_warm_up(self.shape, options, start[..., :-1].any()) if warms_up else None,
             data_eps=float(np.finfo(FLOAT32).eps) if precision.dtype.itemsize < dtype.itemsize else 0.0,
         )
         with np.errstate(all="ignore"):

@@ -10,6 +10,7 @@ import numpy as np
 from jlr.maths.arrays import BLOCK_ROWS, contract, matmul, row_sum
 
 WIDEST_OUTER_PRODUCT = 64
+_WIDEST_FUSED = 12
 
 
 class DenseCells(NamedTuple):
@@ -69,7 +70,11 @@ class SmallCells(NamedTuple):
     def gram(self, weight: jax.Array, ones: jax.Array) -> jax.Array:
         """The last column is added afterwards, which saves a copy of the others."""
         edge = jnp.append(self.times_rows(weight), row_sum(weight)) * ones
-        core = contract("in,jn->ij", self.columns * weight, self.columns)
+        scaled = self.columns * weight
+        if len(scaled) <= _WIDEST_FUSED:  # XLA fuses this sum, where a product would store `scaled`
+            core = (scaled * self.columns[:, None]).sum(axis=-1)
+        else:
+            core = contract("in,jn->ij", scaled, self.columns)
         return jnp.vstack([jnp.column_stack([core, edge[:-1]]), edge])
 
 
@@ -111,4 +116,5 @@ def _weighted_grams(
     first, second = np.triu_indices(width)
     position = np.zeros((width, width), np.int32)
     position[first, second] = position[second, first] = np.arange(len(first))
-    return matmul(weight, (X.T[first] * X.T[second]).T)[:, position], True
+    columns = contract("ij,nj->in", jnp.eye(width, dtype=X.dtype), X)  # X.T would be redone in each gather
+    return matmul(weight, (columns[first] * columns[second]).T)[:, position], True

@@ -14,7 +14,6 @@ from jlr.solvers.models import HessianModel, Round
 from jlr.solvers.progress import Progress, Stopping
 from jlr.solvers.state import History, Method, State
 from jlr.solvers.status import RUNNING, Status
-from jlr.solvers.warm_up import warm_up
 
 _SLOW_ROUNDS = 8
 _HOPELESS_ROUNDS = 60
@@ -69,7 +68,7 @@ def _start(objective: Objective, theta: jax.Array, stopping: Stopping, method: M
     if method.direction.preconditioned:
         theta = objective.balance(theta)
     if method.warm_up:
-        theta = warm_up(objective, theta, method.warm_up, method.axes)
+        theta = method.warm_up.run(objective, theta, method.axes)
     if objective.kinks is not None:
         theta = objective.kinks.clip(theta)
     if method.provisional:

@@ -14,6 +14,7 @@ from jlr.solvers.models import Preconditioner
 from jlr.solvers.progress import Progress
 from jlr.solvers.searches import Search
 from jlr.solvers.status import RUNNING
+from jlr.solvers.warm_up import WarmUp
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,7 @@ class Method:
     history_length: int = 0
     early_rounds: tuple[int, ...] = ()
     """The lengths of the first rounds, in which the curvature changes fastest."""
-    warm_up: tuple[int, ...] = ()
-    """See `warm_up`."""
+    warm_up: WarmUp | None = None
     provisional: bool = False
     """The caller checks the result, and can go on in a higher precision: give up early if in doubt."""
     data_eps: float = 0.0

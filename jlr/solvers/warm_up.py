@@ -4,6 +4,8 @@ On them a line search and a certificate cost more than the step. Nothing here is
 the result, and usually needs one iteration.
 """
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 
@@ -14,34 +16,41 @@ from jlr.solvers.gram import Gram
 from jlr.solvers.models import Round
 
 
-def warm_up(
-    objective: Objective, theta: jax.Array, steps_per_hessian: tuple[int, ...], axes: Axes
-) -> jax.Array:
-    """Return where the steps lead, or theta if they do not settle."""
-    rough: Objective = jax.tree.map(_narrowed, objective)
-    zero = jnp.zeros((), jnp.float32)
-    round_ = Round(jnp.int32(0), zero, jnp.array(True), jnp.array(False), zero, axes, 0.0)
+class WarmUp(NamedTuple):
+    steps_per_hessian: tuple[int, ...]
+    is_pooled: bool = False
+    """Whether two-class lanes on one X use the mean of their Hessians, which suits resamples."""
 
-    def at(theta: jax.Array) -> Point:
-        return Point(theta, rough.design.apply(theta) + rough.offset, zero)
+    def run(self, objective: Objective, theta: jax.Array, axes: Axes) -> jax.Array:
+        """Return where the steps lead, or theta if they do not settle."""
+        rough: Objective = jax.tree.map(_narrowed, objective)
+        zero = jnp.zeros((), jnp.float32)
+        round_ = Round(jnp.int32(0), zero, jnp.array(True), jnp.array(False), zero, axes, 0.0)
 
-    def use_hessian(
-        carry: tuple[Point, jax.Array], n_steps: jax.Array
-    ) -> tuple[tuple[Point, jax.Array], jax.Array]:
-        factor = Factor.of(Gram().whole(rough, carry[0], None, round_).matrix(), round_)
+        def at(theta: jax.Array) -> Point:
+            return Point(theta, rough.design.apply(theta) + rough.offset, zero)
 
-        def step(_: jax.Array, carry: tuple[Point, jax.Array]) -> tuple[Point, jax.Array]:
-            gradient = rough.gradient(carry[0]).ravel()
-            newton = factor.solve(gradient)
-            return at(carry[0].theta - rough.balance(newton.reshape(theta.shape))), (gradient * newton).sum()
+        def use_hessian(point: Point, n_steps: jax.Array) -> tuple[Point, jax.Array]:
+            factor = Factor.of(self._hessian(rough, point, round_), round_)
 
-        carry = jax.lax.fori_loop(0, n_steps, step, carry)
-        return carry, carry[1]
+            def step(_: jax.Array, carry: tuple[Point, jax.Array]) -> tuple[Point, jax.Array]:
+                gradient = rough.gradient(carry[0]).ravel()
+                newton = factor.solve(gradient)
+                return at(carry[0].theta - rough.balance(newton.reshape(theta.shape))), (
+                    gradient * newton
+                ).sum()
 
-    (point, _), decrements = jax.lax.scan(
-        use_hessian, (at(_narrowed(theta)), zero), jnp.array(steps_per_hessian)
-    )
-    return jnp.where(decrements[-1] < 0.01, point.theta.astype(theta.dtype), theta)
+            return jax.lax.fori_loop(0, n_steps, step, (point, zero))
+
+        point, decrements = jax.lax.scan(use_hessian, at(_narrowed(theta)), jnp.array(self.steps_per_hessian))
+        return jnp.where(decrements[-1] < 0.01, point.theta.astype(theta.dtype), theta)
+
+    def _hessian(self, objective: Objective, point: Point, round_: Round) -> jax.Array:
+        if not self.is_pooled:
+            return Gram().whole(objective, point, None, round_).matrix()
+        row_weight = jnp.nan_to_num(objective.weight * objective.curvature(point))  # one lane may be invalid
+        pooled = objective._replace(weight=jax.lax.pmean(row_weight, round_.axes.names))
+        return Gram().of_one_logit(pooled, jnp.ones_like(pooled.weight), None, round_).matrix()
 
 
 def _narrowed(array: jax.Array) -> jax.Array:

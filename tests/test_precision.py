@@ -1,8 +1,11 @@
 """The precision and device rules, transformations, and what compiles when."""
 
+import functools
+import gc
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +16,7 @@ from numpy.testing import assert_allclose
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import jlr
+from jlr.host import compiling
 from tests import problems, reference
 
 X, y = problems.correlated()
@@ -183,3 +187,15 @@ first = jax.devices("cpu")[0]
 assert jlr.fit(X, [0, 1, 0, 1], device=first).coef.devices() == {first}
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_old_programs_are_let_go(monkeypatch):
+    def mappings_after(columns):
+        jlr.fit(X[:, np.arange(columns) % X.shape[1]], y, sigma=0.1)
+        gc.collect()
+        return len(Path("/proc/self/maps").read_text().splitlines())
+
+    monkeypatch.setattr(compiling, "_program", functools.lru_cache(1)(compiling._program.__wrapped__))
+    counts = [mappings_after(columns) for columns in (13, 14, 15, 16)]
+    assert counts[-1] - counts[0] < 100  # each program has about 200

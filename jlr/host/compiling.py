@@ -1,25 +1,41 @@
 """The compiled solver, with the compiler options that suit each use."""
 
 import threading
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Hashable
+from functools import lru_cache
 from typing import Any
 
 import jax
 
-from jlr.fitting.lanes import solve_lanes
+from jlr.fitting.lanes import Lanes, Staged, solve_lanes
+from jlr.maths.arrays import Array
 from jlr.solvers.loop import Solution
+from jlr.solvers.state import Method
 
 ONE_BATCH_AT_A_TIME = threading.Lock()
 """jaxlib's batched factorisations wait for their parts inside XLA's own thread pool. If fits in several
 threads fill that pool with such waits, the process hangs. So programs with several lanes take turns."""
 
+_KEPT_PROGRAMS = 48
+"""Each holds some hundreds of memory mappings. Linux allows 65,530 of those, and beyond that XLA crashes.
+So a loop over a few hundred column counts must let old programs go."""
 
-@cache
-def compiled_solver(traced: bool, compile_quickly: bool) -> Callable[..., Solution]:
-    """Return `solve_lanes` under jit. `compile_quickly` trades element-wise speed for the first call's."""
+
+def run_solver(
+    staged: Staged, lanes: Lanes, tol: Array, method: Method, traced: bool, compile_quickly: bool
+) -> Solution:
+    """Run `solve_lanes` under jit. `compile_quickly` trades element-wise speed for the first call's."""
+    sizes = tuple((leaf.shape, leaf.dtype) for leaf in jax.tree.leaves((staged, lanes)))
+    return _program(method, traced, compile_quickly, sizes)(staged, lanes, tol)
+
+
+@lru_cache(_KEPT_PROGRAMS)
+def _program(method: Method, traced: bool, compile_quickly: bool, sizes: Hashable) -> Callable[..., Solution]:
+    def solve(staged: Staged, lanes: Lanes, tol: Array) -> Solution:  # JAX's caches end with this function
+        return solve_lanes(staged, lanes, tol, method)
+
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # a preference: AVX-512 where it exists
     if compile_quickly and jax.__version_info__ < (0, 11):  # later versions have only the newer emitters
         options["xla_cpu_use_fusion_emitters"] = False
     # Only an outermost jit may carry compiler options.
-    return jax.jit(solve_lanes, static_argnames="method", compiler_options=None if traced else options)
+    return jax.jit(solve, compiler_options=None if traced else options)

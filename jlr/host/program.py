@@ -9,7 +9,7 @@ import numpy as np
 
 from jlr.fitting.lanes import Lanes
 from jlr.host.columns import Columns
-from jlr.host.compiling import ONE_BATCH_AT_A_TIME, compiled_solver
+from jlr.host.compiling import ONE_BATCH_AT_A_TIME, run_solver
 from jlr.host.options import Options
 from jlr.host.padding import padded
 from jlr.host.planning import choose_method, choose_warm_up, is_elementwise_bound, is_light
@@ -114,11 +114,9 @@ class Program:
                 lanes = jax.device_put(lanes, precision.device)
             # A positive tol must stay positive, since 0 means "to rounding error".
             tol = (tol + (tol > 0) * float(np.finfo(dtype).tiny)).astype(dtype)
-            solver = compiled_solver(
-                precision.traced, not is_elementwise_bound(self.shape, options, len(sigmas))
-            )
+            quickly = not is_elementwise_bound(self.shape, options, len(sigmas))
             with ONE_BATCH_AT_A_TIME if limit.size > 1 and not precision.traced else nullcontext():
-                solution = solver(staged, lanes, tol, method=method)
+                solution = run_solver(staged, lanes, tol, method, precision.traced, quickly)
                 if not precision.traced:  # the rest is small, and each eager JAX step would compile
                     solution = jax.tree.map(np.asarray, solution)
             return solution._replace(theta=self._in_callers_terms(solution.theta))

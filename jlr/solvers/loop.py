@@ -105,6 +105,8 @@ def _use_up(
         wants_new = state.last_look
         if method.stops_on_gap:
             wants_new |= state.progress.wants_new_model(age, length, stopping)
+            if method.patience is not None:  # a stale model must not be the reason for a stall
+                wants_new |= state.progress.n_idle >= method.patience - 1
         return method.axes.any(state.running) & ((age == 0) | ~method.axes.any(state.running & wants_new))
 
     def advance(carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:

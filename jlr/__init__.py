@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jlr import metrics as metrics
+    from jlr import plots as plots
     from jlr.fitting.results import CrossValidation as CrossValidation
     from jlr.fitting.results import Fit as Fit
     from jlr.frontends.bootstrap import bootstrap as bootstrap
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from jlr.frontends.gradient_check import check_gradient as check_gradient
     from jlr.frontends.inference import logit as logit
     from jlr.frontends.many import fit_many as fit_many
+    from jlr.frontends.model_file import load as load
+    from jlr.frontends.model_file import save as save
     from jlr.frontends.norm_limit import fit_to_norm as fit_to_norm
     from jlr.frontends.scalar_search import golden_section as golden_section
     from jlr.host.reporting import ConvergenceWarning as ConvergenceWarning
@@ -57,17 +60,19 @@ _HOMES = {
     "fit_to_norm": "frontends.norm_limit",
     "golden_section": "frontends.scalar_search",
     "gradient": "frontends.functions",
+    "load": "frontends.model_file",
     "logit": "frontends.inference",
     "loss": "frontends.functions",
     "predict_proba": "frontends.functions",
+    "save": "frontends.model_file",
 }
 
-__all__ = [*_HOMES, "metrics"]
+__all__ = [*_HOMES, "metrics", "plots"]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "metrics":
-        return import_module("jlr.metrics")
+    if name in ("metrics", "plots"):
+        return import_module(f"jlr.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'jlr' has no attribute {name!r}")
     globals()[name] = getattr(import_module(f"jlr.{_HOMES[name]}"), name)

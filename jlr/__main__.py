@@ -1,4 +1,4 @@
-from jlr.frontends.cli import app
+from jlr.cli.app import app
 
 if __name__ == "__main__":
     app(prog_name="jlr")

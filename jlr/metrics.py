@@ -100,14 +100,14 @@ f1 = _per_class_metric(scores.f1, "the harmonic mean of precision and recall")
 @standard_promotion()
 def log_loss(y: ArrayLike, prediction: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Array:
     """Return the mean of -log(the true class's probability), for probabilities of shape (n,) or (n, k)."""
-    checked = _probabilities(y, prediction, sample_weight, least=0, most=1)
+    checked = aligned(y, prediction, sample_weight, least=0, most=1)
     return _result(scores.log_loss(*checked), y, prediction, sample_weight)
 
 
 @standard_promotion()
 def brier(y: ArrayLike, prediction: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Array:
     """Return the mean squared error of the probabilities, summed over the classes if more than two."""
-    checked = _probabilities(y, prediction, sample_weight, least=0, most=1)
+    checked = aligned(y, prediction, sample_weight, least=0, most=1)
     return _result(scores.brier(*checked), y, prediction, sample_weight)
 
 
@@ -120,7 +120,7 @@ def _ranking_metric(formula: Callable[[Array, Array, Array], Array]) -> Callable
         sample_weight: ArrayLike | None = None,
         average: str | None = "auto",
     ) -> Array:
-        truth, score, weight = _probabilities(y, prediction, sample_weight)
+        truth, score, weight = aligned(y, prediction, sample_weight)
         if truth.ndim == 1:
             value = formula(truth, score, weight)
         elif average == "micro":
@@ -180,9 +180,7 @@ def _averaged(per_class: Array, support: Array, average: str | None) -> Array:
     )
 
 
-def _probabilities(
-    y: Any, prediction: Any, sample_weight: Any, **limits: float
-) -> tuple[Array, Array, Array]:
+def aligned(y: Any, prediction: Any, sample_weight: Any, **limits: float) -> tuple[Array, Array, Array]:
     """Return the truth, the predictions and the weights: (n,) for the positive class, or else (k, n)."""
     checks = Checks(callers_float())
     predicted, labels = checks.numbers("prediction", prediction, None, **limits), as_labels("y", y)

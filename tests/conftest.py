@@ -4,6 +4,8 @@ from pathlib import Path
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # test workers share one GPU
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # and the cores
 
+os.environ.setdefault("MPLBACKEND", "agg")
+
 import jax
 import pytest
 from hypothesis import settings
@@ -26,6 +28,7 @@ def device(request):
 # These check interfaces on small data, so compiling is nearly all of their time.
 UNOPTIMISED = {
     "bad_input",
+    "command",
     "derivatives",
     "estimator",
     "estimator_checks",
@@ -35,6 +38,8 @@ UNOPTIMISED = {
     "identification",
     "inference",
     "kernel",
+    "model_file",
+    "plots",
 }
 
 

@@ -12,7 +12,20 @@ import pytest
 import jlr
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["maths", "objective", "solvers", "fitting", "host", "metrics", "statistics", "frontends"]
+LAYERS = [
+    "maths",
+    "objective",
+    "solvers",
+    "fitting",
+    "host",
+    "metrics",
+    "statistics",
+    "files",
+    "tabular",
+    "frontends",
+    "plots",
+    "cli",
+]
 
 
 def run(*command, cwd=ROOT):

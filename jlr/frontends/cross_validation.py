@@ -2,16 +2,14 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from jlr.fitting.results import CrossValidation
-from jlr.fitting.selection import SCORERS, Scorer, choose
+from jlr.fitting.selection import SCORERS, Scorer
 from jlr.host.folds import make_splits
 from jlr.host.options import Options
 from jlr.host.problem import Problem
-from jlr.host.reporting import warn_of
-from jlr.host.validation import held_out_scores, solve_each_fold, warn_of_undefined
+from jlr.host.validation import conclude, held_out_scores, solve_each_fold
 from jlr.maths.arrays import Array, namespace
 
 _METRIC_NAMES = {
@@ -62,23 +60,14 @@ def cross_validate(
         splits = make_splits(cv, problem.data.X, problem.data.y, groups, seed)
         grid = problem.sigmas(sigmas)
         whole = problem.solve(grid)
-        path = problem.report(whole, grid)
-
-        statuses, gaps, scores = [path.status], [path.gap], []
-        for split, solution in solve_each_fold(problem, splits, grid, whole):
-            statuses.append(solution.status)
-            gaps.append(solution.gap)
-            scores.append(held_out_scores(problem, split.test, problem.data.weight, solution.theta, scorer))
-
-        fold_scores = namespace(*scores).stack(scores)
-        if not problem.precision.traced:
-            warn_of(np.stack(statuses), np.stack(gaps))
-            warn_of_undefined(np.asarray(fold_scores))
-        best, within_one_se = choose(grid, fold_scores)
-        fold_scores = problem.precision.output(fold_scores)
-        return CrossValidation(
-            path.sigma, fold_scores, path.sigma[best], path.sigma[within_one_se], path, path[best]
-        )
+        folds = [
+            (
+                lanes._replace(theta=None),
+                held_out_scores(problem, split.test, problem.data.weight, lanes.theta, scorer),
+            )
+            for split, lanes in solve_each_fold(problem, splits, grid, whole)
+        ]
+        return conclude(problem, grid, whole, folds)
 
 
 def _scorer(scoring: Any, weighted: bool) -> Scorer:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -12,12 +11,10 @@ from jlr.fitting.results import Fit
 from jlr.frontends.estimator_base import Classifier, Training, sigma_for, unchanged_on_error
 from jlr.frontends.fits import fit_quietly
 from jlr.host.inputs import Checks
-from jlr.host.kernel_features import KernelFeatures, kernel_logits, kernel_rows, landmark_count
+from jlr.host.kernel_features import KernelChoice, kernel_logits, kernel_rows
 from jlr.host.padding import padded
 from jlr.host.precision import FLOAT64, Precision
 from jlr.maths.arrays import Array
-from jlr.maths.kernels import Kernel
-from jlr.maths.matrix import column_variance, times_rows
 from jlr.solvers.progress import default_tol
 
 KERNELS = ("rbf", "poly", "polynomial", "linear")
@@ -54,6 +51,8 @@ class KernelLogisticRegression(Classifier):
     ----------
     landmarks_ : array or sparse matrix of shape (n_landmarks_, d)
     n_landmarks_ : int
+    kernel_ : callable
+        The kernel of two matrices, with gamma and the standardising that the data gave it.
     coef_ : array of shape (1 or k, n_landmarks_)
         For "linear", the columns' own coefficients instead, and `landmarks_` is None.
     intercept_, classes_, n_iter_, sigma_, status_
@@ -64,6 +63,8 @@ class KernelLogisticRegression(Classifier):
     >>> KernelLogisticRegression(C=10).fit([[0], [1], [2]], ["out", "in", "out"]).predict([[0.9], [2.2]])
     array(['in', 'out'], dtype='<U3')
     """
+
+    kernel_: Any
 
     def __init__(
         self,
@@ -112,7 +113,7 @@ class KernelLogisticRegression(Classifier):
             data = self._training(X, y, sample_weight)
             sigma = sigma_for(data.total_weight, C=self.C, sigma=self.sigma)
             if self.kernel == "linear":
-                self.landmarks_, self.n_landmarks_ = None, len(data.y)
+                self.kernel_, self.landmarks_, self.n_landmarks_ = None, None, len(data.y)
                 result = fit_quietly(
                     data.X, data.y, sigma, self._options(data, standardize=self.standardize, offset=offset)
                 )
@@ -124,15 +125,13 @@ class KernelLogisticRegression(Classifier):
         checks, n_rows = Checks(FLOAT64), len(data.y)
         weight = checks.raw_weights(data.weight, n_rows)
         offset = checks.offset(None if offset is None else np.asarray(offset), n_rows, self._family())
-        rows = np.flatnonzero(weight)
-        self.n_landmarks_ = landmark_count(self.n_landmarks, len(rows), n_rows)
-        if self.n_landmarks_ < len(rows):
-            rows = check_random_state(self.random_state).permutation(rows)[: self.n_landmarks_]
-        self.landmarks_, self._kernel = data.X[rows], self._kernel_for(data.X, weight / weight.sum())
-
-        features = KernelFeatures.of(
-            data.X, weight, self._kernel, self.landmarks_, self.fit_intercept, self.dtype
+        choice = KernelChoice(
+            self.kernel, self.gamma, self.degree, self.coef0, self.standardize, self.n_landmarks
         )
+        random = check_random_state(self.random_state)
+        features = choice.features(data.X, weight, random, self.fit_intercept, self.dtype)
+        self.kernel_, self.landmarks_ = features.kernel, features.landmarks
+        self.n_landmarks_ = self.landmarks_.shape[0]
         y, weight, offset = (
             None if v is None else padded(v, len(features.X), FLOAT64).T for v in (data.y, weight, offset)
         )
@@ -143,28 +142,12 @@ class KernelLogisticRegression(Classifier):
         coef, intercept = features.on_landmarks(result.params)
         return replace(result, coef=coef, intercept=intercept)
 
-    def _kernel_for(self, X: Any, weight: np.ndarray) -> Kernel:
-        checks, mean, variance = Checks(FLOAT64), times_rows(weight, X), column_variance(X, weight)
-        scale = np.where(self.standardize & (variance > 0), variance, 1) ** -0.5
-        if self.gamma in ("scale", "auto"):
-            spread = (variance * scale**2).mean() + (0 if self.standardize else mean.var())
-            gamma = 1 / len(mean) / (spread if self.gamma == "scale" and spread > 0 else 1)
-        else:
-            gamma = float(checks.numbers("gamma", self.gamma, (), least=0))
-        if not (isinstance(self.degree, Integral) and self.degree >= 1):
-            raise ValueError(f"degree must be a whole number of at least 1, not {self.degree!r}.")
-        is_centred = self.standardize or self.kernel == "rbf"  # or distances would lose digits
-        coef0 = float(checks.numbers("coef0", self.coef0, ()))
-        return Kernel(
-            self.kernel, gamma, self.degree, coef0, mean * is_centred, scale, mean**2 > 100 * variance
-        )
-
     def _predict(self, link: Callable[[Array], Array], X: Any, offset: Any) -> Array:
         if self.landmarks_ is None:
             return super()._predict(link, X, offset)
         X, family = self._validated(X, reset=False), self._family()
         precision = Precision.of(X, None, None)
-        logits = kernel_logits(kernel_rows(X), self._kernel, self.landmarks_, self._params())
+        logits = kernel_logits(kernel_rows(X), self.kernel_, self.landmarks_, self._params())
         if offset is not None:
             logits += Checks(FLOAT64).offset(np.asarray(offset), X.shape[0], family)
         with precision.scope():

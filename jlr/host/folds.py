@@ -63,10 +63,17 @@ def _stratified(n_folds: int, y: Array, grouped: bool, seed: int | None) -> Any:
     if not 2 <= n_folds <= len(y):
         raise ValueError(f"cv must be between 2 and the number of rows, {len(y)}, but it is {n_folds}.")
     if not grouped and n_folds > np.bincount(_labels(y)).max():  # StratifiedKFold refuses so few rows
-        rows = np.arange(len(y)) if seed is None else np.random.default_rng(seed).permutation(len(y))
-        return np.argsort(rows[np.argsort(_labels(y)[rows], kind="stable")]) % n_folds
+        return dealt_folds(_labels(y), n_folds, seed)
     splitter = StratifiedGroupKFold if grouped else StratifiedKFold
     return splitter(n_folds, shuffle=seed is not None, random_state=seed)
+
+
+def dealt_folds(labels: np.ndarray, n_folds: int, seed: int | None) -> np.ndarray:
+    """Return stratified fold ids: the rows of each class in turn are dealt out like cards."""
+    rows = np.arange(len(labels)) if seed is None else np.random.default_rng(seed).permutation(len(labels))
+    ids = np.empty(len(labels), int)
+    ids[rows[np.argsort(labels[rows], kind="stable")]] = np.arange(len(labels)) % n_folds
+    return ids
 
 
 def _by_id(ids: np.ndarray, n_rows: int) -> list[Split]:

@@ -7,13 +7,14 @@ import numpy as np
 
 from jlr.host.blas import single_threaded_blas
 from jlr.host.columns import Columns
+from jlr.host.inputs import Checks
 from jlr.host.matrices import as_matrix, on_host_if_sparse, refuse_non_finite
 from jlr.host.padding import aligned_empty, row_bucket
 from jlr.host.precision import FLOAT32, FLOAT64
 from jlr.maths.arrays import map_row_blocks
 from jlr.maths.design import Params, linear_logits
 from jlr.maths.kernels import Kernel, whitening
-from jlr.maths.matrix import is_sparse
+from jlr.maths.matrix import column_variance, is_sparse, times_rows
 
 _EXACT_ROWS = 2000
 _USUAL_LANDMARKS = 1000
@@ -30,7 +31,7 @@ def kernel_rows(X: Any) -> Any:
     return X if is_sparse(X) else np.asarray(X)
 
 
-def landmark_count(wanted: Any, n_candidates: int, n_rows: int) -> int:
+def _landmark_count(wanted: Any, n_candidates: int, n_rows: int) -> int:
     if wanted == "auto":
         wanted = min(
             _EXACT_ROWS if n_candidates <= _EXACT_ROWS else _USUAL_LANDMARKS, max(1, _USUAL_CELLS // n_rows)
@@ -47,12 +48,52 @@ def landmark_count(wanted: Any, n_candidates: int, n_rows: int) -> int:
     return count
 
 
+class KernelChoice(NamedTuple):
+    """See `KernelLogisticRegression`."""
+
+    kind: Any
+    gamma: str | float = "scale"
+    degree: int = 3
+    coef0: float = 1.0
+    standardize: bool = False
+    n_landmarks: Any = "auto"
+
+    def features(
+        self, X: Any, weight: np.ndarray, random: Any = None, centre: bool = True, dtype: Any = None
+    ) -> "KernelFeatures":
+        """Return the features of all rows. Only those with positive weight shape the kernel."""
+        rows = np.flatnonzero(weight)
+        n_landmarks = _landmark_count(self.n_landmarks, len(rows), len(weight))
+        if n_landmarks < len(rows):
+            rows = (random or np.random.RandomState(0)).permutation(rows)[:n_landmarks]
+        landmarks = X[rows] if is_sparse(X) else np.ascontiguousarray(X[rows])
+        return KernelFeatures.of(X, weight, self._kernel(X, weight / weight.sum()), landmarks, centre, dtype)
+
+    def _kernel(self, X: Any, weight: np.ndarray) -> Kernel:
+        checks, mean, variance = Checks(FLOAT64), times_rows(weight, X), column_variance(X, weight)
+        scale = np.where(self.standardize & (variance > 0), variance, 1) ** -0.5
+        if self.gamma in ("scale", "auto"):
+            spread = (variance * scale**2).mean() + (0 if self.standardize else mean.var())
+            gamma = 1 / len(mean) / (spread if self.gamma == "scale" and spread > 0 else 1)
+        else:
+            gamma = float(checks.numbers("gamma", self.gamma, (), least=0))
+        if not (isinstance(self.degree, Integral) and self.degree >= 1):
+            raise ValueError(f"degree must be a whole number of at least 1, not {self.degree!r}.")
+        is_centred = self.standardize or self.kind == "rbf"  # or distances would lose digits
+        coef0 = float(checks.numbers("coef0", self.coef0, ()))
+        return Kernel(
+            self.kind, gamma, self.degree, coef0, mean * is_centred, scale, mean**2 > 100 * variance
+        )
+
+
 class KernelFeatures(NamedTuple):
     X: np.ndarray
     """Laid out as the solver stages a matrix, so that it makes no copy. Padding rows need a weight of 0."""
     weights: np.ndarray
     """(landmarks, features): X = kernel @ weights - shift."""
     shift: np.ndarray
+    kernel: Kernel
+    landmarks: Any
 
     @classmethod
     def of(
@@ -81,7 +122,7 @@ class KernelFeatures(NamedTuple):
             map_row_blocks(fill, n_rows, width + X.size // n_rows)
         weights = np.zeros((landmarks.shape[0], width))
         weights[basis] = inverse
-        return cls(staged, weights, shift)
+        return cls(staged, weights, shift, kernel, landmarks)
 
     def on_landmarks(self, params: Params) -> Params:
         intercept = params.intercept - params.coef @ self.shift

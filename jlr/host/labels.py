@@ -40,6 +40,12 @@ def encode(named: dict[str, Any], n_classes: int | None) -> tuple[list[Array], i
     return codes, len(classes)
 
 
+def classes_of(*arrays: Any) -> list[Any]:
+    """Return the labels in the order in which `encode` numbers them."""
+    present = set().union(*(_distinct("y", as_labels("y", labels)).tolist() for labels in arrays))
+    return _classes(present, arrays[0], None)
+
+
 def _distinct(name: str, array: np.ndarray) -> np.ndarray:
     try:
         labels = np.unique(array)

@@ -1,24 +1,63 @@
-"""A progress bar for long runs."""
+"""Progress of long runs, shown on standard error if that is a terminal."""
 
 import sys
+import threading
 import time
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 Step = TypeVar("Step")
 
 _QUIET_SECONDS = 2.0
+_shown = threading.local()
+
+
+def _is_watched() -> bool:
+    return sys.stderr is not None and sys.stderr.isatty()
+
+
+@contextmanager
+def _task(description: str, total: int | None) -> Iterator[Any]:
+    """Yield a function that sets how much is done. A task inside another shares its display."""
+    from rich import progress  # slow to import
+    from rich.console import Console
+
+    outer = getattr(_shown, "display", None)
+    text = progress.TextColumn("{task.description}", markup=False)
+    columns = text, progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeElapsedColumn()
+    display = outer or progress.Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+    )
+    task, _shown.display = display.add_task(description, total=total), display
+    display.start()
+    try:
+        yield lambda done: display.update(task, completed=done)
+    finally:
+        display.remove_task(task)
+        _shown.display = outer
+        if outer is None:
+            display.stop()
+
+
+@contextmanager
+def working(description: str) -> Iterator[None]:
+    """Show that work of unknown length is going on."""
+    if _is_watched():
+        with _task(description, None):
+            yield
+    else:
+        yield
 
 
 def with_progress(steps: Sequence[Step], description: str) -> Iterator[Step]:
-    """Yield the steps. If they take long and standard error is a terminal, show there how far they are."""
+    """Yield the steps, and once they have taken long, show how far they are."""
     deadline = time.monotonic() + _QUIET_SECONDS
-    for done, step in enumerate(steps):
-        if time.monotonic() > deadline and sys.stderr is not None and sys.stderr.isatty():
-            from rich.console import Console  # slow to import
-            from rich.progress import track
-
-            console = Console(stderr=True)
-            yield from track(steps[done:], description, len(steps), done, console=console, transient=True)
+    for first, step in enumerate(steps):
+        if time.monotonic() > deadline and _is_watched():
+            with _task(description, len(steps)) as advance_to:
+                for done in range(first, len(steps)):
+                    advance_to(done)
+                    yield steps[done]
             return
         yield step

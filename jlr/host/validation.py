@@ -7,11 +7,12 @@ from functools import cache
 import jax
 import numpy as np
 
-from jlr.fitting.selection import SCORERS, Scorer
+from jlr.fitting.results import CrossValidation
+from jlr.fitting.selection import SCORERS, Scorer, choose
 from jlr.host.folds import Split
 from jlr.host.problem import Problem
 from jlr.host.progress import with_progress
-from jlr.host.reporting import caller_level
+from jlr.host.reporting import caller_level, warn_of
 from jlr.maths.arrays import Array, choose_lanes, is_traced, map_row_blocks, namespace
 from jlr.maths.design import Params, unpack
 from jlr.objective.plain import Rows
@@ -22,12 +23,9 @@ _SCORED_CELLS = 1 << 22  # lanes x classes x held-out rows at a time
 
 
 def solve_each_fold(
-    problem: Problem, splits: list[Split], sigmas: Array, whole: Solution, keep_c: bool = False
+    problem: Problem, splits: list[Split], sigmas: Array, whole: Solution | None, keep_c: bool = False
 ) -> Iterator[tuple[Split, Solution]]:
     """Yield each fold's lanes, given those of all rows. With `keep_c`, sigma grows as the rows get fewer."""
-    # Each fold's optimum is close to that of all rows. Where it is unique, the start leaves no trace.
-    reusable = (whole.status == Status.CONVERGED) & (sigmas > 0) & (problem.penalty_factor > 0).all()
-    reusable &= problem.settings.is_unwatched
     size, _ = problem.chunk_size(len(splits), len(sigmas))
     for first in with_progress(range(0, len(splits), size), "Cross-validating"):
         chunk = splits[first : first + size]
@@ -36,7 +34,11 @@ def solve_each_fold(
         share = weight.sum(axis=1, keepdims=True)
         weight = weight / share
         is_whole = _has_every_class(problem.data, weight)[:, None]
-        start = choose_lanes(reusable & is_whole, whole.theta[None], problem.start(weight, len(sigmas)))
+        start = problem.start(weight, len(sigmas))
+        if whole is not None and problem.settings.is_unwatched:
+            # Each fold's optimum is close to that of all rows. Where it is unique, the start leaves no trace.
+            is_unique = (whole.status == Status.CONVERGED) & (sigmas > 0) & (problem.penalty_factor > 0).all()
+            start = choose_lanes(is_unique & is_whole, whole.theta[None], start)
         solution = problem.solve_folds(problem.folds(weight, 1 / share if keep_c else 1.0), sigmas, start)
         for fold, split in enumerate(chunk):
             yield split, jax.tree.map(lambda leaf: leaf[fold], solution)  # noqa: B023
@@ -88,6 +90,23 @@ def held_out_scores(problem: Problem, test: np.ndarray, weight: Array, theta: Ar
 
 
 _compiled = cache(jax.jit)
+
+
+def conclude(
+    problem: Problem, sigmas: Array, whole: Solution, folds: list[tuple[Solution, Array]]
+) -> CrossValidation:
+    """Choose sigma, given the lanes of all rows, and each fold's lanes and scores."""
+    path, (solutions, scores) = problem.report(whole, sigmas), zip(*folds, strict=True)
+    fold_scores = namespace(*scores).stack(scores)
+    if not problem.precision.traced:
+        fits = whole, *solutions
+        warn_of(np.stack([lanes.status for lanes in fits]), np.stack([lanes.gap for lanes in fits]))
+        warn_of_undefined(np.asarray(fold_scores))
+    best, within_one_se = choose(sigmas, fold_scores)
+    fold_scores = problem.precision.output(fold_scores)
+    return CrossValidation(
+        path.sigma, fold_scores, path.sigma[best], path.sigma[within_one_se], path, path[best]
+    )
 
 
 def warn_of_undefined(scores: np.ndarray) -> None:

@@ -80,7 +80,7 @@ def analyse(sample: Sample, method: Method, predictor: Predictor, is_weighted: b
         labels=sample.labels,
         method=method,
         _predictor=predictor,
-        _params=fit.likelihood._replace(data=sample.data).params(_for_predicting(fit, to_terms)),
+        params=fit.likelihood._replace(data=sample.data).params(_for_predicting(fit, to_terms)),
     )
     if summary.separated:
         warnings.warn(summary.separation_note, SeparationWarning, stacklevel=caller_level())

@@ -2,11 +2,13 @@
 
 import textwrap
 from html import escape
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import pandas as pd
 from rich.cells import cell_len
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _NOTE_WIDTH = 100
 
@@ -18,7 +20,7 @@ class Page(NamedTuple):
     notes: list[str]
 
 
-def coefficient_rows(table: pd.DataFrame, level: float) -> list[list[str]]:
+def coefficient_rows(table: "pd.DataFrame", level: float) -> list[list[str]]:
     tails = [f"{100 * tail:.4g}%" for tail in ((1 - level) / 2, (1 + level) / 2)]
     rows, last_class = [["", "coef", "se", "z", "p", *tails, "odds ratio", *tails]], None
     for key, (coef, se, z, p, *intervals) in zip(table.index, table.to_numpy(), strict=True):
@@ -63,6 +65,9 @@ def as_html(page: Page) -> str:
         return f'<tr><th style="text-align:left;white-space:pre">{escape(row[0])}</th>{cells}</tr>'
 
     heading, notes = ("<br>".join(map(escape, lines)) for lines in (page.heading, page.notes))
-    body = "".join(line(row, "td") for row in page.rows[1:])
-    table = f"<table><thead>{line(page.rows[0], 'th')}</thead><tbody>{body}</tbody></table>"
+    head, body = (
+        "".join(line(row, tag) for row in rows)
+        for rows, tag in ((page.rows[:1], "th"), (page.rows[1:], "td"))
+    )
+    table = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>" * bool(page.rows)
     return f'<div class="tex2jax_ignore mathjax_ignore"><p>{heading}</p>{table}<p>{notes}</p></div>'

@@ -58,7 +58,8 @@ class Summary:
     labels: Labels
     method: Method
     _predictor: Predictor
-    _params: Params
+    params: Params
+    """Finite coefficients of the terms, with which the model predicts."""
 
     @property
     def classes(self) -> list[Any]:
@@ -101,7 +102,7 @@ class Summary:
     def predict(self, data: Any, offset: Any = None) -> pd.Series | pd.DataFrame:
         """Return the positive class's probability, or each class's, with NaN for rows that miss a value."""
         X, offset, is_complete, index = self._predictor(data, offset)
-        family, logits = family_of(self._params), linear_logits(self._params, X)
+        family, logits = family_of(self.params), linear_logits(self.params, X)
         probability = np.full((len(index), *family.class_shape), np.nan)
         probability[is_complete] = family.probability(logits if offset is None else logits + offset.T).T
         if family.class_shape:

@@ -1,0 +1,181 @@
+"""Results as tables, for the terminal and the report, and as JSON."""
+
+import json
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from rich.console import Console
+
+from jlr.maths.matrix import column_variance
+from jlr.statistics.printing import Page, as_text, number
+from jlr.tabular.evaluation import Predictions
+from jlr.tabular.target import Target
+
+if TYPE_CHECKING:
+    from jlr.tabular.training import Trained
+
+_SHOWN_CLASSES = 12
+_METRICS = {"log_loss": "log loss", "roc_auc": "ROC AUC", "f1": "F1", "brier": "Brier score"}
+
+
+def show_pages(pages: list[Page]) -> None:
+    console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
+    for position, page in enumerate(pages):
+        heading, _, rest = as_text(page).partition("\n")
+        console.print("\n" * bool(position) + heading, style="bold")
+        if rest:
+            console.print(rest)
+
+
+def show_json(result: dict[str, Any]) -> None:
+    print(json.dumps(_plain(result), indent=2, allow_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become null."""
+    if isinstance(value, dict):
+        return {str(name): _plain(item) for name, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def target_line(target: Target) -> str:
+    if target.positive is None:
+        return f"Target: {target.name}, with {len(target.labels)} classes"
+    return f"Target: {target.name}. Positive class: {target.labels[1]}, against {target.labels[0]}"
+
+
+def fit_pages(trained: "Trained", most_terms: int) -> list[Page]:
+    scored = {"training rows": trained.train}
+    if trained.cv is not None:
+        scored[f"cross-validation ({trained.n_folds} folds)"] = trained.cv
+    summary, target = trained.learnt.summary, trained.model.target
+    pages = [_overview(trained)]
+    if trained.model.kernel is None:
+        pages.append(summary.page() if summary else _coefficients(trained, most_terms))
+    return pages + score_pages(scored, target)
+
+
+def _overview(trained: "Trained") -> Page:
+    recipe, learnt, data = trained.recipe, trained.learnt, trained.data
+    counts = np.bincount(data.y)
+    sizes = ", ".join(
+        f"{label}: {count:,}"
+        for label, count in zip(data.target.labels[:_SHOWN_CLASSES], counts, strict=False)
+    )
+    encoding = data.encoding
+    lines = [
+        target_line(data.target),
+        f"{len(data.y):,} rows ({sizes}{', ...' * (len(counts) > _SHOWN_CLASSES)})"
+        + f", weighted by {data.weights_name}" * bool(data.weights_name),
+        f"Columns: {len(encoding.numeric):,} of numbers and {len(encoding.categories):,} of categories, "
+        f"making {len(encoding.terms):,} terms",
+    ]
+    if not recipe.infers:
+        penalty = {0: "Ridge", 1: "Lasso"}.get(recipe.l1_ratio, f"Elastic net (l1_ratio {recipe.l1_ratio:g})")  # type: ignore[call-overload]
+        on = "standardised terms" if recipe.standardize else "raw terms"
+        on = (
+            on
+            if learnt.kernel is None
+            else f"the {recipe.kernel} kernel of {on}, with {learnt.landmarks.shape[0]:,} landmarks"
+        )
+        chosen = ", chosen by cross-validation" * (learnt.search is not None)
+        lines.append(f"{penalty} on {on}: sigma {learnt.sigma:.4g}{chosen}")
+    return Page([*lines, f"Status: {learnt.status.name}"], [], [])
+
+
+def spreads(trained: "Trained") -> np.ndarray:
+    """Return each term's standard deviation, which puts the coefficients on one scale."""
+    data = trained.data
+    return np.sqrt(column_variance(data.encoding.matrix(data.cells), data.weight / data.weight.sum()))
+
+
+def _coefficients(trained: "Trained", most_terms: int) -> Page:
+    (coef, intercept), model = trained.model.params, trained.model
+    terms, effects = model.encoding.terms, np.atleast_2d(coef * spreads(trained))
+    strength = abs(effects).max(axis=0)
+    shown = [j for j in np.argsort(-strength, kind="stable")[:most_terms] if coef[..., j].any()]
+    if coef.ndim == 1:
+        with np.errstate(over="ignore"):
+            rows = [[terms[j], *map(number, (coef[j], np.exp(coef[j]), effects[0, j]))] for j in shown]
+        rows = [
+            ["", "coef", "odds ratio", "coef x SD"],
+            ["Intercept", number(float(intercept)), "", ""],
+            *rows,
+        ]
+    else:
+        rows = [[terms[j], *map(number, coef[:_SHOWN_CLASSES, j])] for j in shown]
+        rows = [
+            ["", *model.target.labels[:_SHOWN_CLASSES]],
+            ["Intercept", *map(number, intercept[:_SHOWN_CLASSES])],
+            *rows,
+        ]
+    n_zero = int((~np.atleast_2d(coef).any(axis=0)).sum())
+    n_weaker = len(terms) - n_zero - len(shown)
+    notes = [f"{n_zero:,} of the {len(terms):,} terms are exactly zero."] * bool(n_zero)
+    notes += [f"{n_weaker:,} weaker terms are not shown. --json lists them all."] * bool(n_weaker)
+    notes += ["The penalty shrinks these. For standard errors and p-values, use --sigma 0."]
+    return Page(["Coefficients in the columns' own units, strongest first"], rows, notes)
+
+
+def score_pages(scored: dict[str, Predictions], target: Target) -> list[Page]:
+    """Return the metrics of each set of predictions, and the confusion matrix of the last."""
+    scores = [predictions.scores() for predictions in scored.values()]
+    rows = [["", *scored]] + [
+        [
+            _METRICS.get(name, name),
+            *("undefined" if np.isnan(own[name]) else f"{own[name]:.4f}" for own in scores),
+        ]
+        for name in scores[0]
+    ]
+    notes = ["ROC AUC, precision, recall and F1 are means over the classes."] * (target.positive is None)
+    pages = [Page(["Metrics"], rows, notes)]
+    if len(target.labels) <= _SHOWN_CLASSES:
+        origin, predictions = list(scored.items())[-1]
+        rows = [["", *(f"predicted {label}" for label in target.labels)]]
+        rows += [
+            [label, *(f"{count:,.10g}" for count in counts)]
+            for label, counts in zip(target.labels, predictions.confusion(), strict=True)
+        ]
+        pages.append(Page([f"Confusion matrix: {origin}"], rows, []))
+    return pages
+
+
+def fit_json(trained: "Trained", notes: list[str]) -> dict[str, Any]:
+    model, learnt, data = trained.model, trained.learnt, trained.data
+    result = {
+        "n_rows": len(data.y),
+        "n_dropped": data.n_dropped,
+        "target": model.target.name,
+        "classes": model.target.classes,
+        "positive": model.target.positive,
+        "sigma": model.sigma,
+        "l1_ratio": trained.recipe.l1_ratio,
+        "standardize": trained.recipe.standardize,
+        "kernel": trained.recipe.kernel,
+        "status": learnt.status.name,
+        "intercept": model.params.intercept,
+        "coef": dict(zip(model.encoding.terms, model.params.coef.T, strict=True))
+        if model.kernel is None
+        else {},
+        "metrics": {"train": trained.train.scores(), "cv": trained.cv and trained.cv.scores()},
+        "notes": notes,
+    }
+    if summary := learnt.summary:
+        result["table"] = summary.table.reset_index().to_dict("records")
+        statistics = (
+            "separated",
+            "aliased",
+            "loglik",
+            "deviance",
+            "null_deviance",
+            "aic",
+            "bic",
+            "pseudo_r2",
+        )
+        result |= {name: getattr(summary, name) for name in statistics}
+    return result

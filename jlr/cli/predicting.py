@@ -1,0 +1,102 @@
+"""`jlr predict` and `jlr evaluate`."""
+
+import codecs
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+import jlr
+from jlr.cli import pages
+from jlr.cli.terminal import refuse_bad_outputs, say
+from jlr.files.atomic import replacing
+from jlr.files.spelling import counted
+from jlr.files.table import Hints, Table, column_names
+from jlr.host.progress import working
+from jlr.statistics.printing import Page
+from jlr.tabular.evaluation import evaluate
+from jlr.tabular.model import Surprises, TableModel, likeliest
+from jlr.tabular.roles import columns_named
+
+
+def predict(
+    model_path: Path, data: Path, hints: Hints, out: Path | None, threshold: float | None, keep: list[str]
+) -> None:
+    refuse_bad_outputs({"--out": out}, data, model_path)
+    suffix = "" if out is None else out.suffix.lower()
+    if suffix in (".xlsx", ".xls", ".parquet", ".npz", ".json", ".gz"):
+        raise ValueError(
+            f"--out {out}: predictions are written as CSV or TSV, which Excel opens. Use a name that ends so."
+        )
+    model, surprises = _load(model_path), Surprises()
+    if threshold is not None and not (0 <= threshold <= 1 and model.target.positive is not None):
+        raise ValueError("--threshold must lie between 0 and 1, and needs a model of two classes.")
+    with (
+        nullcontext(sys.stdout.buffer) if out is None else replacing(out) as stream,
+        working("Predicting") if out else nullcontext(),
+    ):
+        for position, (table, probabilities) in enumerate(model.batches(data, hints, surprises)):
+            result = _result(model, table, probabilities, 0.5 if threshold is None else threshold, keep)
+            if position == 0 and out is not None and not "".join(result.column_names + keep).isascii():
+                stream.write(codecs.BOM_UTF8)  # without it, Excel assumes a legacy encoding
+            options = pyarrow.csv.WriteOptions(
+                include_header=position == 0, delimiter="\t" if suffix == ".tsv" else ","
+            )
+            pyarrow.csv.write_csv(result, stream, options)
+        stream.flush()
+    for note in surprises.notes(model.encoding.categories):
+        say(note)
+    if out is not None:
+        say(f"Wrote {counted(surprises.n_rows, 'prediction')} to {out}.")
+
+
+def _result(
+    model: TableModel, table: Table, probabilities: np.ndarray, threshold: float, keep: list[str]
+) -> pa.Table:
+    kept, labels = columns_named(table, keep, "--keep"), model.target.labels
+    names = column_names([*kept, "prediction", *(f"p_{label}" for label in labels)])
+    predicted = _as_text(pa.array(labels)).take(likeliest(probabilities, threshold))
+    columns = [*(_as_text(table.columns[name]) for name in kept), predicted, *probabilities.T]
+    return pa.table(columns, _as_text(pa.array(names)).to_pylist())
+
+
+def _as_text(cells: pa.Array) -> pa.Array:
+    """Put an apostrophe before whatever a spreadsheet would run as a formula."""
+    if cells.type != pa.string():
+        return cells
+    is_harmless = pc.match_substring_regex(cells, r"^\s*[+-](\d*[.,]?\d+([eE][+-]?\d+)?)?\s*$")
+    return pc.if_else(is_harmless, cells, pc.replace_substring_regex(cells, r"^(\s*[=+\-@])", r"'\1"))
+
+
+def score(model_path: Path, data: Path, hints: Hints, as_json: bool) -> None:
+    model = _load(model_path)
+    with working("Evaluating"):
+        predictions, notes = evaluate(model, data, hints)
+    for note in notes:
+        say(note)
+    target, n_rows = model.target, len(predictions.y)
+    if as_json:
+        described = {
+            "n_rows": n_rows,
+            "target": target.name,
+            "classes": target.classes,
+            "positive": target.positive,
+        }
+        pages.show_json(
+            described
+            | {"metrics": predictions.scores(), "confusion": predictions.confusion(), "notes": notes}
+        )
+    else:
+        heading = Page([pages.target_line(target)], [], [])
+        pages.show_pages(
+            [heading, *pages.score_pages({f"{counted(n_rows, 'row')} of {data.name}": predictions}, target)]
+        )
+
+
+def _load(path: Path) -> TableModel:
+    model = jlr.load(path)
+    return model if isinstance(model, TableModel) else TableModel.of_estimator(model, str(path))

@@ -1,0 +1,142 @@
+"""`--report`: one HTML page that needs no other file and runs no script."""
+
+import io
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from html import escape
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+import jlr
+from jlr import plots
+from jlr.cli.pages import fit_pages, spreads
+from jlr.maths.matrix import dense
+from jlr.statistics.printing import as_html
+from jlr.tabular.encoding import Cells
+from jlr.tabular.model import likeliest
+from jlr.tabular.training import Trained
+
+_SHOWN_TERMS = 100
+_PLOTTED_CLASSES = 20
+
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; color: #1d2733; max-width: 68rem; margin: auto; padding: 1rem }
+h1 { font-size: 1.6rem; overflow-wrap: anywhere }
+h2 { font-size: 1.15rem; margin-top: 2.2rem; border-bottom: 1px solid #d5dbe1 }
+section { overflow-x: auto; margin-bottom: 1rem }
+section p:first-child::first-line { font-weight: 600 }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+td, th { padding: .15rem .7rem; white-space: nowrap }
+thead { border-bottom: 1px solid #1d2733 }
+tbody th { font-weight: 400 }
+tbody tr:nth-child(even) { background: #f3f5f7 }
+.row { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(26rem, 100%), 1fr)); gap: 0 2rem }
+figure { margin: 0 0 1rem }
+svg { width: 100%; height: auto }
+figcaption, li { color: #55616e; font-size: .9rem }
+"""
+
+
+def as_page(trained: Trained, name: str, notes: list[str]) -> str:
+    sections = [f"<section>{as_html(page)}</section>" for page in fit_pages(trained, _SHOWN_TERMS)]
+    n_model = 1 + (trained.model.kernel is None)
+    title = escape(f"{trained.model.target.name} in {name}")
+    return f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
+<title>{title}</title>
+<style>{_STYLE}</style>
+<h1>Predicting {title}</h1>
+{sections[0]}
+<h2>How well it predicts</h2>
+<div class="row">{"".join(sections[n_model:])}</div>
+<div class="row">{"".join(_quality_figures(trained))}</div>
+<h2>The model</h2>
+<div class="row">{"".join(_model_figures(trained))}</div>
+{"".join(sections[1:n_model])}
+<h2>How the file was read</h2>
+<ul>{"".join(f"<li>{escape(note)}</li>" for note in notes)}<li>Fitted by jlr {jlr.__version__}.</li></ul>
+</html>
+"""
+
+
+def _quality_figures(trained: Trained) -> list[str]:
+    y, probabilities, weight = trained.cv or trained.train
+    origin = "From cross-validation." if trained.cv else "From the training rows, so too hopeful."
+    shared: dict[str, Any] = {"sample_weight": weight, "labels": trained.model.target.labels}
+    if probabilities.shape[1] > _PLOTTED_CLASSES:
+        return []
+    return [
+        _figure(f"{caption} {origin}", plot, y, predictions, **shared)
+        for plot, predictions, caption in (
+            (
+                plots.roc,
+                probabilities,
+                "Each threshold finds a share of the class, at a rate of false alarms.",
+            ),
+            (
+                plots.precision_recall,
+                probabilities,
+                "The more of a class is found, the fewer alarms are right.",
+            ),
+            (
+                plots.calibration,
+                probabilities,
+                "On the diagonal, a probability comes true as often as it says.",
+            ),
+            (plots.confusion_matrix, likeliest(probabilities), "Right predictions lie on the diagonal."),
+        )
+    ]
+
+
+def _model_figures(trained: Trained) -> list[str]:
+    model, (search, summary), figures = trained.model, (trained.learnt.search, trained.learnt.summary), []
+    if summary is not None:
+        figures.append(_figure("Odds ratios, with 95% intervals.", plots.odds_ratios, summary))
+    if search is not None:
+        figures.append(
+            _figure(
+                "The held-out score of each penalty.", plots.cv_curve, search, score_name="minus log loss"
+            )
+        )
+    if search is not None and model.kernel is None:
+        standardised = replace(search, path=replace(search.path, coef=search.path.coef * spreads(trained)))
+        caption = "Coefficients of standardised terms, as the penalty shrinks them."
+        figures.append(_figure(caption, plots.coefficient_path, standardised, model.encoding.terms))
+    if len(model.encoding.numeric) == 2 and not model.encoding.categories:
+        caption, X = (
+            "The training rows, and where the model changes its mind.",
+            dense(trained.data.cells.numbers),
+        )
+        names = {"names": model.encoding.numeric, "labels": model.target.labels}
+        figures.append(
+            _figure(
+                caption,
+                plots.decision_boundary,
+                lambda X: model.probabilities(Cells(X, [])),
+                X,
+                trained.data.y,
+                **names,
+            )
+        )
+    return figures
+
+
+def _figure(caption: str, plot: Callable[..., Axes], *arguments: Any, **keywords: Any) -> str:
+    figure, drawing = Figure((5.4, 3.8), layout="constrained"), io.StringIO()
+    # Text stays text, so the browser finds fonts for the scripts that matplotlib's lack.
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": caption}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support|constrained_layout")
+        plot(*arguments, **keywords, ax=figure.subplots())
+        figure.savefig(
+            drawing, format="svg", dpi=150, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        )
+    svg = drawing.getvalue()
+    return f"<figure>{svg[svg.index('<svg') :]}<figcaption>{escape(caption)}</figcaption></figure>"

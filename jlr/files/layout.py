@@ -1,0 +1,204 @@
+"""Finding the table in a grid of text: its titles, its header and its edges."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from jlr.files import spelling
+from jlr.files.table import Source, Table, column_names
+
+_JUDGED_ROWS = 100
+_JUDGED_COLUMNS = 100
+_JUDGED_CELLS = 20_000
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def n_filled(self) -> int:
+        return sum(not cell.isspace() for cell in self.cells if cell)
+
+
+@dataclass
+class Layout:
+    source: Source
+    names: list[str]
+    first: int
+    """The number of empty columns left of the table."""
+    n_fields: int
+    """In a whole row, with any empty columns at its edges."""
+    _footnotes: list[Row] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, head: list[Row], source: Source) -> tuple["Layout", list[Row]]:
+        """Return the layout that a file's first rows show, and those of them that come after the header."""
+        rows = [row for row in head if row.n_filled]
+        if not rows:
+            raise ValueError(f"{source.name} is empty.")
+        n_fields = usual_width(rows)
+        start = _start(rows, n_fields, source)
+        source.remarks += [row.line for row in rows[:start]]
+        top, body = rows[start], [row for row in rows[start + 1 :] if len(row.cells) == n_fields]
+        if len(top.cells) == n_fields - 1 and any(row.cells[-1].strip() for row in body):
+            top = Row(top.line, ["", *top.cells])  # R writes no name above its row names
+        source.has_header = (
+            _is_header(top, body, source) if source.hints.header is None else source.hints.header
+        )
+
+        used = [
+            j for j in range(n_fields) if any("".join(row.cells[j : j + 1]).strip() for row in (top, *body))
+        ]
+        header = [spelling.tidy(cell) * source.has_header for cell in top.cells] + [""] * n_fields
+        if any(header[n_fields:]):
+            raise ValueError(
+                f"{source.at(top.line)}: the header has {top.n_filled} names, but the rows have "
+                f"{n_fields} cells."
+            )
+        layout = cls(source, column_names(header[used[0] : used[-1] + 1]), used[0], n_fields)
+        source.details.append(f"header in {source.unit} {top.line}" if source.has_header else "no header")
+        return layout, [row for row in head if row.line >= top.line + source.has_header]
+
+    def table(self, rows: Iterable[Row]) -> Table:
+        """Return the rows that hold data. All others are counted in the source, or refused."""
+        source, kept, end = self.source, [], self.first + len(self.names)
+        for row in rows:
+            if not "".join(row.cells).strip():
+                source.n_blank += 1
+            elif len(row.cells) >= end and not "".join(row.cells[: self.first] + row.cells[end:]).strip():
+                self.expect_data()
+                kept.append(row)
+            elif row.cells[0].startswith("#"):
+                source.remarks.append(row.line)
+            elif row.n_filled == 1 and not spelling.is_number("".join(row.cells)):
+                source.remarks.append(row.line)
+                self._footnotes.append(row)
+            else:
+                raise self._ragged(row)
+        columns = {
+            name: pa.chunked_array([[row.cells[position] or None for row in kept]], pa.string())
+            for position, name in enumerate(self.names, self.first)
+        }
+        return Table(source, np.array([row.line for row in kept], int), columns)
+
+    def expect_data(self) -> None:
+        """A lone text is a footnote only if no data follows it."""
+        if self._footnotes:
+            raise self._ragged(self._footnotes[0])
+
+    def _ragged(self, row: Row) -> ValueError:
+        cause = (
+            "Is a separator inside a value that has no quotes?"
+            if len(row.cells) > self.n_fields
+            else "Is a cell left out?"
+        )
+        return ValueError(
+            f"{self.source.at(row.line)}: it has {spelling.counted(len(row.cells) - self.first, 'cell')}, "
+            f"but the table has {len(self.names)} columns. {cause}"
+        )
+
+
+def usual_width(rows: list[Row]) -> int:
+    """Return the most common number of cells. Titles have one, and of equal counts the later wins."""
+    widths = [len(row.cells) for row in reversed(rows)]
+    several = [width for width in widths if width > 1]
+    return Counter(several if 4 * len(several) > len(widths) else widths).most_common(1)[0][0]
+
+
+def settle_decimal_mark(rows: list[Row], source: Source) -> None:
+    cells = (
+        [cell for row in rows[: max(5, _JUDGED_CELLS // len(rows[0].cells or [""]))] for cell in row.cells]
+        if rows
+        else []
+    )
+    source.decimal = source.hints.decimal or spelling.decimal_mark(set(cells[:_JUDGED_CELLS]))
+    source.may_group_by_points &= source.decimal is None
+    source.details += ["decimal commas"] * (source.decimal == ",")
+
+
+def _start(rows: list[Row], n_fields: int, source: Source) -> int:
+    """Return the position of the header, or of the first row of data."""
+    expected = set(map(spelling.key, source.hints.names))
+    for position, row in enumerate(rows[:_JUDGED_ROWS] if expected else []):
+        if expected <= set(map(spelling.key, row.cells)):
+            return position
+    most = Counter(row.n_filled for row in reversed(rows)).most_common(1)[0][0]
+    for position, row in enumerate(rows[:-1]):
+        is_numeric = all(spelling.is_number(cell) for cell in row.cells[:_JUDGED_COLUMNS] if cell.strip())
+        is_full = 2 * row.n_filled > most and len(row.cells) >= n_fields - 1
+        if (is_numeric and row.n_filled > 1) or (is_full and not _heads_a_header(rows[position:])):
+            return position
+    return len(rows) - 1
+
+
+def _heads_a_header(rows: list[Row]) -> bool:
+    """Tell whether the first row is a title, or names groups of columns, above a row of names."""
+    top, below = rows[:2]
+    is_apart = below.line > top.line + 1 or top.n_filled < below.n_filled
+    is_wordy = not any(map(spelling.is_number, below.cells[:_JUDGED_COLUMNS]))
+    body = [row for row in rows[2:_JUDGED_ROWS] if len(row.cells) == len(below.cells)]
+    return is_apart and is_wordy and all(below.cells[1:]) and _Votes.of(below, body).words_over_numbers > 0
+
+
+class _Votes(NamedTuple):
+    """How a row compares, cell by cell, with the columns below it."""
+
+    words_over_numbers: int
+    new_words: int
+    """Above columns of few words, which never repeat it."""
+    repeated_words: int
+    numbers: list[float]
+
+    @classmethod
+    def of(cls, top: Row, body: list[Row]) -> "_Votes":
+        over_numbers = new = repeated = 0
+        numbers, width = [], len(top.cells)
+        for position in sorted(
+            {*range(min(width, _JUDGED_COLUMNS // 2)), *range(width)[-_JUDGED_COLUMNS // 2 :]}
+        ):
+            cell = spelling.key(top.cells[position])
+            below = [
+                spelling.key(text)
+                for row in body[:_JUDGED_ROWS]
+                for text in row.cells[position : position + 1]
+            ]
+            below = [text for text in below if text not in spelling.NO_NUMBER]
+            if spelling.is_number(cell):
+                numbers.append(spelling.number(cell, ".") or spelling.number(cell, ",") or 0.0)
+            elif cell in spelling.NO_NUMBER or not below:
+                continue
+            elif 2 * sum(map(spelling.is_number, below[:20])) > len(below[:20]):
+                over_numbers += 1
+            else:
+                repeated += cell in below
+                new += cell not in below and 5 * len(set(below)) <= len(below)
+        return cls(over_numbers, new, repeated, numbers)
+
+
+def _is_header(top: Row, body: list[Row], source: Source) -> bool:
+    words = {spelling.key(cell) for cell in top.cells if not spelling.is_number(cell)}
+    if words & set(map(spelling.key, source.hints.names)):
+        return True
+    over_numbers, new, repeated, numbers = _Votes.of(top, body)
+    if not numbers:
+        return over_numbers + new >= repeated
+    steps = {after - before for before, after in pairwise(numbers)}
+    is_series = len(numbers) > 1 and (min(steps) > 0 or max(steps) < 0)  # years, doses or wavelengths
+    counts_columns = len(numbers) > 2 and steps == {1} and numbers[0] == 0  # pandas' default names
+    is_usual = any(spelling.key(row.cells[-1]) == spelling.key(top.cells[-1]) for row in body)
+    if over_numbers > len(numbers) + repeated or (
+        (over_numbers + new or counts_columns) and is_series and not is_usual
+    ):
+        return True
+    if not over_numbers:
+        return False
+    raise ValueError(
+        f"{source.at(top.line)} has both words and numbers above columns of numbers, so it may be the header "
+        f"or a row with a bad cell: {spelling.listed(top.cells)}. Pass --header, or correct the cell."
+    )

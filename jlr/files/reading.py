@@ -1,0 +1,189 @@
+"""Opening a data file of any kind that jlr reads."""
+
+import io
+import os
+import re
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from jlr.files import spelling
+from jlr.files.delimited import read_delimited
+from jlr.files.layout import Layout, Row
+from jlr.files.table import Hints, Source, Table, column_names
+
+_LIBSVM_LINE = re.compile(rb"^[+-]?[\d.]+([ \t]+(qid|\d+):[\d.eE+-]+)+[ \t]*(#.*)?\r?$", re.MULTILINE)
+_SEPARATOR_NAMES: dict[str | None, str] = {"tab": "\t", "\\t": "\t", "space": " "}
+_HEAD_ROWS = 1000
+_BATCH_ROWS = 1 << 16
+
+
+def read_table(data: Any, hints: Hints) -> Table:
+    return Table.joined(list(read_batches(data, hints)))
+
+
+def read_batches(data: Any, hints: Hints) -> Iterator[Table]:
+    """Yield the rows of a file or a data frame in order. Text and Parquet come a bounded batch at a time."""
+    if hints.decimal not in (None, ".", ","):
+        raise ValueError(f"--decimal must be . or , and not {hints.decimal!r}.")
+    hints = hints._replace(sep=_SEPARATOR_NAMES.get(hints.sep, hints.sep))
+    if hints.sep is not None and (len(hints.sep) != 1 or hints.sep in '"\r\n'):
+        raise ValueError(f"--sep must be one character, 'tab' or 'space', and not {hints.sep!r}.")
+    if isinstance(data, str | os.PathLike):
+        source = Source(Path(data).name, hints)  # no folders, since reports get passed around
+        batches = _reader_for(Path(data))(Path(data), source)
+    else:
+        source = Source("the data frame", hints)
+        batches = _frame(data, source)
+    n_rows = 0
+    for batch in filter(len, batches):
+        n_rows += len(batch)
+        yield batch
+    if not n_rows:
+        raise ValueError(f"{source.name} has no rows of data.")
+
+
+def _reader_for(path: Path) -> Callable[[Path, Source], Iterator[Table]]:
+    """Go by the content, since names mislead: many an .xls is text."""
+    if not path.is_file():
+        raise ValueError(f"{path} {'is not a regular file' if path.exists() else 'does not exist'}.")
+    with pa.input_stream(path) as stream:
+        start = stream.read(1 << 14)
+    if start.startswith(b"PAR1"):
+        return _parquet
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return _npz if b".npy" in start[:300] else _workbook
+    if start.lstrip(b"\xef\xbb\xbf \r\n").startswith(
+        (b'{"', b"[{", b"{\n", b"[\n", b"<?xml", b"<html", b"<!", b"%PDF")
+    ):
+        raise ValueError(f"{path} is not a table that jlr reads: CSV, TSV, Excel, Parquet, libsvm or npz.")
+    return (
+        _libsvm
+        if _LIBSVM_LINE.search(start.rpartition(b":")[0].rpartition(b" ")[0] or start)
+        else read_delimited
+    )
+
+
+def _workbook(path: Path, source: Source) -> Iterator[Table]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with path.open("rb") as stream:
+            book, wanted = CalamineWorkbook.from_filelike(stream, load_merged_cells=False), source.hints.sheet
+        if wanted is not None and wanted not in book.sheet_names:
+            raise ValueError(f"{path} has no sheet {wanted!r}, only {spelling.listed(book.sheet_names)}.")
+        sheets = [book.get_sheet_by_name(name) for name in book.sheet_names if wanted in (None, name)]
+        sheet = max(
+            sheets, key=lambda sheet: sheet.height > 1 and sheet.width > 1
+        )  # the first that is no cover
+        rows = [
+            Row(line, list(map(_cell_text, cells))) for line, cells in enumerate(sheet.to_python(False), 1)
+        ]
+    except CalamineError as error:
+        raise ValueError(f"{path} cannot be read as an Excel workbook: {error}") from None
+    others = f" of {len(book.sheet_names)} (see --sheet)" * (len(book.sheet_names) > 1)
+    source.details.append(f"Excel sheet {sheet.name!r}{others}")
+    layout, head = Layout.of(rows[:_HEAD_ROWS], source)
+    yield layout.table(head + rows[_HEAD_ROWS:])
+
+
+def _cell_text(value: Any) -> str:
+    return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def _parquet(path: Path, source: Source) -> Iterator[Table]:
+    import pyarrow.parquet
+
+    source.details.append("Parquet")
+    try:
+        with pyarrow.parquet.ParquetFile(path) as file:
+            index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+            first = 1
+            for batch in file.iter_batches(_BATCH_ROWS):
+                # pandas puts its index last, where it would pass for the target.
+                names = sorted(batch.schema.names, key=lambda name: name not in index)
+                yield _typed_table(source, names, batch.select(names).columns, first)
+                first += len(batch)
+    except (pa.ArrowException, OSError) as error:
+        raise ValueError(f"{path} cannot be read as Parquet: {error}") from None
+
+
+def _frame(data: Any, source: Source) -> Iterator[Table]:
+    import pandas as pd
+
+    frame = data.to_pandas() if hasattr(data, "to_pandas") else pd.DataFrame(data)
+    source.has_header = not isinstance(frame.columns, pd.RangeIndex)
+    names = [str(name) * source.has_header for name in frame.columns]
+    columns = [column.astype("string") if column.dtype == object else column for _, column in frame.items()]
+    yield _typed_table(source, names, list(map(pa.Array.from_pandas, columns)), 1)
+
+
+def _typed_table(source: Source, names: list[str], arrays: list[Any], first: int) -> Table:
+    columns = {}
+    for name, array in zip(column_names(list(map(spelling.tidy, names))), arrays, strict=True):
+        is_number = pa.types.is_integer(array.type) or pa.types.is_floating(array.type)
+        try:
+            cast = array.cast(pa.float64() if is_number else pa.string(), safe=not is_number)
+        except pa.ArrowException:
+            raise ValueError(
+                f"{source.name}: column {name!r} holds {array.type}, not numbers or text."
+            ) from None
+        columns[name] = cast if isinstance(cast, pa.ChunkedArray) else pa.chunked_array([cast])
+    return Table(source, np.arange(first, first + (len(arrays[0]) if arrays else 0)), columns)
+
+
+def _npz(path: Path, source: Source) -> Iterator[Table]:
+    from scipy import sparse
+
+    try:
+        with np.load(path, allow_pickle=False) as arrays:
+            if "X" not in arrays and "format" not in arrays:
+                raise ValueError(
+                    f"it needs an array X, or a SciPy sparse matrix, but has {spelling.listed(arrays)}"
+                )
+            X, y = arrays["X"] if "X" in arrays else sparse.load_npz(path), arrays.get("y")
+    except (ValueError, KeyError, OSError, zipfile.BadZipFile) as error:
+        raise ValueError(f"{path} cannot be read as npz: {error}") from None
+    source.details.append("NumPy's npz")
+    yield _matrix_table(source, X, y)
+
+
+def _libsvm(path: Path, source: Source) -> Iterator[Table]:
+    from sklearn.datasets import load_svmlight_file  # slow to import
+
+    with pa.input_stream(path) as stream:
+        content = stream.read()
+    try:
+        # Columns keep the file's own numbers. A guess at its base could differ between two files.
+        X, y = load_svmlight_file(io.BytesIO(content), zero_based=True)
+    except (ValueError, OverflowError) as error:
+        lines = enumerate(content.splitlines(), 1)
+        line = next((n for n, text in lines if b":" in text and not _LIBSVM_LINE.match(text.strip())), None)
+        raise ValueError(
+            f"{path}{f', line {line},' * bool(line)} cannot be read as libsvm: {error}"
+        ) from None
+    source.details.append("libsvm")
+    yield _matrix_table(source, X, y)
+
+
+def _matrix_table(source: Source, X: Any, y: np.ndarray | None) -> Table:
+    from scipy import sparse
+
+    if (
+        X.ndim != 2
+        or X.dtype.kind not in "biuf"
+        or not (y is None or y.shape in ((X.shape[0],), (X.shape[0], 1)))
+    ):
+        shapes = f"{X.dtype} of shape {X.shape}" + ("" if y is None else f", and y has shape {y.shape}")
+        raise ValueError(
+            f"{source.name}: X must be a matrix of numbers, with one y a row, but it is {shapes}."
+        )
+    columns = {} if sparse.issparse(X) else {f"x{j}": column.astype(float) for j, column in enumerate(X.T)}
+    columns |= {} if y is None else {"y": y.ravel()}
+    table = _typed_table(source, list(columns), list(map(pa.array, columns.values())), 1)
+    stored = sparse.csr_array(X, dtype=float) if sparse.issparse(X) else None
+    return Table(source, np.arange(1, X.shape[0] + 1), table.columns, stored)

@@ -1,0 +1,101 @@
+"""What the text of one cell means."""
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+MISSING = frozenset({"", "?", "na", "n/a", "nan", "null", "#n/a", "<na>", "\\n"})
+NO_NUMBER = MISSING | {"none", "missing", "-", "--", "\u2013", "\u2014", "."}
+"""Among numbers these mean a missing value too, but among words they may be levels."""
+
+_INVISIBLE = dict.fromkeys([0, 0x1A, 0x200B, 0x200E, 0x200F, 0xFEFF])
+_DRESSING = re.compile(r"[$€£¥₹] ?| [$€£¥₹]|^'|^=\"|\"$")
+_NUMBERS = {
+    mark: re.compile(
+        rf"[+-]?((\d+|[1-9]\d{{0,2}}([{group} '\u2019](\d\d,)*\d{{3}})+)(\{mark}\d*)?|\{mark}\d+)"
+        r"(e[+-]?\d+)?",
+        re.ASCII | re.IGNORECASE,
+    )
+    for mark, group in (".,", ",.")
+}
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    r"(\d{4}[-/.年]\d\d?[-/.月]\d\d?日?|\d\d?([-/.])\d\d?\2(\d{4}|\d\d)"
+    rf"|\d\d?[ -]{_MONTH}[ -]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})([ t,]+\d\d?:\d\d.*)?",
+    re.IGNORECASE,
+)
+
+
+def tidy(text: str) -> str:
+    """Return text without stray spaces and invisible marks."""
+    return " ".join(
+        (text if text.isascii() else unicodedata.normalize("NFC", text)).translate(_INVISIBLE).split()
+    )
+
+
+def key(text: str) -> str:
+    """Return what two spellings of one word share, whatever their case and width."""
+    return tidy(unicodedata.normalize("NFKC", text)).casefold()
+
+
+def number(text: str, mark: str) -> float | None:
+    """Return the value of text whose decimal mark is `mark`: 1,234.5, -$12, (3), 45% and the like."""
+    text = _DRESSING.sub("", key(text).replace("\u2212", "-").replace("\u2013", "-"))
+    if text.startswith("(") and text.endswith(")"):
+        text = f"-{text[1:-1]}"
+    elif text.endswith("-"):  # as accounting systems write it
+        text = f"-{text[:-1]}"
+    digits = text.removesuffix("%").rstrip()
+    if digits.lstrip("+-") in ("inf", "infinity"):
+        return -math.inf if digits.startswith("-") else math.inf
+    if not _NUMBERS[mark].fullmatch(digits):
+        return None
+    return float(re.sub(rf"[^\de+\-{mark}]", "", digits).replace(",", ".")) / (100 if digits != text else 1)
+
+
+def is_number(text: str) -> bool:
+    return number(text, ".") is not None or number(text, ",") is not None
+
+
+def is_date(text: str) -> bool:
+    return bool(_DATE.fullmatch(text))
+
+
+def decimal_mark(texts: Iterable[str]) -> str | None:
+    """Return the mark that most of the telling numbers use. 0,5 tells, but 1,234 and 1.234 do not."""
+    votes: Counter[str] = Counter()
+    for text in texts:
+        marks = (
+            [mark for mark in ".," if number(text, mark) is not None] if "." in text or "," in text else []
+        )
+        votes.update(marks if len(marks) == 1 else [])
+    return votes.most_common(1)[0][0] if votes else None
+
+
+def level(text: str, mark: str) -> str:
+    """Return a label's tidy text. 1, +1 and 1.0 are one label, but a code such as 007 keeps its zeros."""
+    text = tidy(text)
+    if re.fullmatch(rf"[+-]?(0|[1-9]\d{{0,14}})(\{mark}\d+([eE][+-]\d\d)?)?", text, re.ASCII):
+        value = float(text.replace(",", "."))
+        if value.is_integer() and abs(value) < 1e15:
+            return str(int(value))
+    return text
+
+
+def listed(items: Iterable[object], most: int = 8) -> str:
+    """Return the first few items, for a message."""
+    texts = [f"{item!r:.60}" for item in items]
+    return ", ".join(texts[:most]) + f" and {len(texts) - most:,} more" * (len(texts) > most)
+
+
+def tally(counts: Mapping[str, Any]) -> str:
+    """Return the first few names with their counts, such as "age: 3, fare: 1"."""
+    texts = [f"{name}: {count:,}" for name, count in counts.items() if count]
+    return ", ".join(texts[:8]) + f" and {len(texts) - 8:,} more columns" * (len(texts) > 8)
+
+
+def counted(count: Any, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

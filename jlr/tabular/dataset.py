@@ -1,0 +1,107 @@
+"""A table made ready for fitting."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jlr.files import columns, spelling
+from jlr.files.table import Table
+from jlr.maths.matrix import dense
+from jlr.tabular import roles
+from jlr.tabular.encoding import NO_LEVEL, Category, Cells, Encoding, stacked_numbers
+from jlr.tabular.target import Target
+from jlr.tabular.vocabulary import vocabulary
+
+
+class Dataset(NamedTuple):
+    target: Target
+    encoding: Encoding
+    cells: Cells
+    y: np.ndarray
+    weight: np.ndarray
+    weights_name: str | None
+    n_dropped: int
+
+
+def prepare(
+    table: Table, choices: roles.Choices, degree: int, for_inference: bool, notes: list[str]
+) -> Dataset:
+    """Choose the columns and rows. For inference, incomplete rows go, and each category has a reference."""
+    n_file_rows = len(table)
+    name = table.names[-1] if choices.target is None else choices.target
+    name = roles.column_named(table, name, "--target")
+    weights_name = (
+        None if choices.weights is None else roles.column_named(table, choices.weights, "--weights")
+    )
+    if weights_name == name:
+        raise ValueError(f"{name!r} cannot be both the target and the weights. See --target.")
+    table, weight = usable_rows(table, name, weights_name, notes)
+    taken = [name] if weights_name is None else [name, weights_name]
+    found = roles.features(table, choices, taken, n_file_rows + table.source.n_blank, notes)
+
+    numbers, categories = stacked_numbers(table, found.numbers), found.categories
+    gaps = dict(zip(found.numbers, Cells(numbers, []).gaps().T, strict=False))
+    gaps |= {name: levels.codes < 0 for name, levels in categories.items()}
+    counts = {name: count for name, gap in gaps.items() if (count := np.count_nonzero(gap))}
+    if counts:
+        where = spelling.tally(counts)
+        if for_inference:
+            is_complete = ~np.any([gaps[name] for name in counts], axis=0)
+            if not is_complete.any():
+                raise ValueError(
+                    f"No row is complete. Missing cells are in {where}. Leave columns out with --drop."
+                )
+            notes.append(f"Dropped {spelling.counted((~is_complete).sum(), 'incomplete row')} ({where}).")
+            table, weight, numbers = (
+                table.where(is_complete),
+                weight[is_complete],
+                dense(numbers)[is_complete],
+            )
+            categories = {
+                name: levels._replace(codes=levels.codes[is_complete]) for name, levels in categories.items()
+            }
+        else:
+            notes.append(
+                f"Missing cells ({where}): a number takes its column's median, and text is a level of its "
+                "own."
+            )
+
+    target = Target.of(table, name, choices.positive, notes)
+    described = [_category(name, levels, for_inference, notes) for name, levels in categories.items()]
+    cells = Cells(numbers, [category.codes(categories[category.name]) for category in described])
+    encoding = Encoding(list(found.numbers), described, degree, np.zeros(0)).with_medians(cells, weight)
+    return Dataset(
+        target, encoding, cells, target.codes(table), weight, weights_name, n_file_rows - len(table)
+    )
+
+
+def usable_rows(table: Table, target: str, weights: str | None, notes: list[str]) -> tuple[Table, np.ndarray]:
+    """Return the rows that have a label and a positive weight, and their weights."""
+    table = _without(table, columns.levels(table, target).codes < 0, f"no value of {target!r}", notes)
+    if weights is None:
+        return table, np.ones(len(table))
+    weight = columns.checked_numbers(table, weights)
+    for row in np.flatnonzero(~(weight >= 0))[:1]:
+        raise ValueError(
+            f"{table.at(row, weights)}: a weight must not be {'negative' if weight[row] < 0 else 'missing'}."
+        )
+    return _without(table, weight == 0, "a weight of 0", notes), weight[weight > 0]
+
+
+def _without(table: Table, is_dropped: np.ndarray, reason: str, notes: list[str]) -> Table:
+    if is_dropped.all():
+        raise ValueError(f"Every row of {table.source.name} has {reason}.")
+    if is_dropped.any():
+        lines = spelling.listed(table.lines[is_dropped][:3].tolist()) + ", ..." * bool(is_dropped.sum() > 3)
+        notes.append(
+            f"Dropped {spelling.counted(is_dropped.sum(), 'row')} with {reason} ({table.source.unit} "
+            f"{lines})."
+        )
+    return table.where(~is_dropped)
+
+
+def _category(name: str, found: columns.Levels, for_inference: bool, notes: list[str]) -> Category:
+    levels = vocabulary(found, name, notes) + [NO_LEVEL] * bool((found.codes < 0).any())
+    has_reference = for_inference or len(levels) <= 2
+    commonest = np.bincount(Category(name, levels, has_reference).codes(found)).argmax()
+    return Category(name, levels, has_reference, int(commonest))

@@ -1,0 +1,249 @@
+"""What `jlr fit` does with a table: a penalised model, a kernel model, or a table of inference."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from jlr.files.table import Table
+from jlr.fitting.results import CrossValidation, Fit
+from jlr.host.folds import Split, dealt_folds, make_splits
+from jlr.host.inputs import family_for
+from jlr.host.options import Options
+from jlr.host.precision import FLOAT64
+from jlr.host.reporting import SeparationWarning, warn_of
+from jlr.maths.design import Params, linear_logits
+from jlr.maths.matrix import dense
+from jlr.objective.plain import Rows
+from jlr.solvers.progress import default_tol
+from jlr.solvers.status import Status
+from jlr.tabular.dataset import Dataset, prepare
+from jlr.tabular.evaluation import Predictions
+from jlr.tabular.model import TableModel, class_probabilities
+from jlr.tabular.roles import Choices
+from jlr.tabular.tuning import open_problem, tune
+
+if TYPE_CHECKING:
+    from jlr.statistics.summary import Summary
+
+N_SIGMAS = 16
+_KERNEL_SIGMAS = np.geomspace(1, 1e-7, N_SIGMAS)  # the features' own scales say nothing of the kernel's
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """See `jlr fit --help`."""
+
+    sigma: float | None = None
+    l1_ratio: float = 0.0
+    n_folds: int = 5
+    firth: bool = False
+    kernel: str | None = None
+    degree: int | None = None
+    standardize: bool = True
+    solver: str = "auto"
+    line_search: str = "auto"
+    device: str | None = None
+
+    def __post_init__(self) -> None:
+        conflicts = {
+            "--sigma must be a finite number that is not negative.": not 0 <= (self.sigma or 0) < np.inf,
+            "--l1-ratio must lie between 0 and 1.": not 0 <= self.l1_ratio <= 1,
+            "--firth is a fit without a penalty, so leave out --sigma.": self.firth and self.sigma,
+            "--l1-ratio shapes a penalty, and --sigma 0 and --firth have none.": self.infers
+            and self.l1_ratio,
+            "--kernel must be rbf, poly or linear.": self.kernel not in (None, "rbf", "poly", "linear"),
+            "--kernel needs a ridge penalty, so no --sigma 0, --firth or --l1-ratio.": self.kernel
+            and (self.infers or self.l1_ratio),
+            "--degree goes with --kernel poly, or with no kernel.": self.degree
+            and self.kernel not in (None, "poly"),
+            "--cv must be at least 2, or 0 for no cross-validation.": self.n_folds < 0 or self.n_folds == 1,
+            "--cv 0 leaves nothing to choose sigma by. Pass --sigma.": not (
+                self.n_folds or self.infers or self.sigma
+            ),
+        }
+        for message, applies in conflicts.items():
+            if applies:
+                raise ValueError(message)
+
+    @property
+    def infers(self) -> bool:
+        return self.firth or self.sigma == 0
+
+
+class Learnt(NamedTuple):
+    params: Params
+    sigma: float
+    status: Status
+    held_out: np.ndarray | None = None
+    search: CrossValidation | None = None
+    """If sigma was chosen."""
+    summary: "Summary | None" = None
+    kernel: Any = None
+    landmarks: Any = None
+
+
+class Trained(NamedTuple):
+    model: TableModel
+    recipe: Recipe
+    data: Dataset
+    learnt: Learnt
+    n_folds: int
+    train: Predictions
+    cv: Predictions | None
+
+
+def train(table: Table, choices: Choices, recipe: Recipe, notes: list[str]) -> Trained:
+    options = Options(
+        l1_ratio=recipe.l1_ratio, solver=recipe.solver, line_search=recipe.line_search, device=recipe.device
+    )
+    data = prepare(table, choices, 1 if recipe.kernel else recipe.degree or 1, recipe.infers, notes)
+    options = replace(options, sample_weight=data.weight, n_classes=len(data.target.labels))
+    splits = _splits(data, recipe, notes)
+    if recipe.infers and (recipe.solver, recipe.line_search) != ("auto", "auto"):
+        notes.append("The table is polished to rounding error, so --solver and --line-search have no effect.")
+    learn = _infer if recipe.infers else _penalised if recipe.kernel in (None, "linear") else _with_kernel
+    learnt = learn(data, recipe, splits, options)
+    model = TableModel(
+        data.target,
+        data.encoding,
+        learnt.params,
+        learnt.sigma,
+        list(table.columns),
+        data.weights_name,
+        list(table.source.hints.missing),
+        learnt.kernel,
+        learnt.landmarks,
+    )
+    cv = None if learnt.held_out is None else Predictions(data.y, learnt.held_out, data.weight)
+    return Trained(
+        model,
+        recipe,
+        data,
+        learnt,
+        len(splits),
+        Predictions(data.y, model.probabilities(data.cells), data.weight),
+        cv,
+    )
+
+
+def _splits(data: Dataset, recipe: Recipe, notes: list[str]) -> list[Split]:
+    counts = np.bincount(data.y)
+    if recipe.n_folds and (counts > 1).sum() < 2:
+        reason = (
+            f"Cross-validation needs two rows of a class, and {data.target.labels[counts.argmin()]!r} has "
+            "one."
+        )
+        if not (recipe.infers or recipe.sigma):
+            raise ValueError(f"{reason} Pass --sigma.")
+        notes.append(reason)
+    if recipe.n_folds > len(data.y):
+        notes.append(f"With {len(data.y)} rows, there are only that many folds.")
+    if not recipe.n_folds or (counts > 1).sum() < 2:
+        return []
+    return make_splits(dealt_folds(data.y, recipe.n_folds, seed=0), None, data.y, None, None)
+
+
+def _fold_matrix(data: Dataset, X: Any) -> Callable[[np.ndarray], Any]:
+    """Only gaps differ between folds. A level that a fold never saw is a column of zeros to it anyway."""
+    if not data.cells.gaps().any():
+        return lambda weight: X
+    return lambda weight: data.encoding.with_medians(data.cells, weight, only_for_gaps=True).matrix(
+        data.cells
+    )
+
+
+def _solved(
+    X: Any,
+    fold_matrix: Callable[[np.ndarray], Any],
+    data: Dataset,
+    sigmas: Any,
+    splits: list[Split],
+    options: Options,
+    shares_columns: bool = True,
+) -> Learnt:
+    if splits:
+        search, held_out = tune(X, fold_matrix, data.y, sigmas, splits, options, shares_columns)
+        return _learnt(search.best)._replace(
+            held_out=held_out, search=search if len(search.sigmas) > 1 else None
+        )
+    with open_problem(X, data.y, options) as problem:
+        fit = problem.fit(problem.sigmas(sigmas))[0]
+    warn_of(fit.status, fit.gap)
+    return _learnt(fit)
+
+
+def _learnt(fit: Fit) -> Learnt:
+    return Learnt(
+        Params(*(np.asarray(part, float) for part in fit.params)), float(fit.sigma), Status(int(fit.status))
+    )
+
+
+def _penalised(data: Dataset, recipe: Recipe, splits: list[Split], options: Options) -> Learnt:
+    X, sigmas = data.encoding.matrix(data.cells), [recipe.sigma] if recipe.sigma else N_SIGMAS
+    return _solved(
+        X, _fold_matrix(data, X), data, sigmas, splits, replace(options, standardize=recipe.standardize)
+    )
+
+
+def _with_kernel(data: Dataset, recipe: Recipe, splits: list[Split], options: Options) -> Learnt:
+    from jlr.host.kernel_features import KernelChoice  # SciPy's LAPACK is slow to import
+
+    choice = KernelChoice(recipe.kernel, degree=recipe.degree or 3, standardize=recipe.standardize)
+    X = data.encoding.matrix(data.cells)
+    features, of_fold = choice.features(X, data.weight), _fold_matrix(data, X)
+    sigmas = [recipe.sigma] if recipe.sigma else _KERNEL_SIGMAS
+    options = replace(options, tol=default_tol(FLOAT64))  # float32 features are only a way to save memory
+    learnt = _solved(
+        features.X,
+        lambda weight: choice.features(of_fold(weight), weight).X,
+        data,
+        sigmas,
+        splits,
+        options,
+        False,
+    )
+    return learnt._replace(
+        params=features.on_landmarks(learnt.params), kernel=features.kernel, landmarks=features.landmarks
+    )
+
+
+def _infer(data: Dataset, recipe: Recipe, splits: list[Split], options: Options) -> Learnt:
+    from jlr.statistics.analysis import analyse  # pandas is slow to import
+    from jlr.statistics.estimation import refuse_too_many
+    from jlr.statistics.sample import Labels, Method, Sample
+
+    terms, family = ["Intercept", *data.encoding.terms], family_for(len(data.target.labels))
+    refuse_too_many(len(terms) * (family.n_classes - 1))
+    X, labels = dense(data.encoding.matrix(data.cells)), Labels(data.target.name, data.target.classes)
+
+    def summary_of(rows: Any, method: Method) -> tuple["Summary", Params]:
+        columns = np.column_stack([np.ones(len(X))[rows], X[rows]])
+        sample = Sample(
+            Rows(columns, data.y[rows] * 1.0, data.weight[rows], None, family),
+            terms,
+            True,
+            labels,
+            None,
+            data.n_dropped,
+        )
+        summary = analyse(sample, method, None, is_weighted=data.weights_name is not None)
+        return summary, Params(summary.params.coef[..., 1:], summary.params.coef[..., 0])
+
+    held_out = np.empty((len(X), family.n_classes)) if splits else None
+    with warnings.catch_warnings(action="ignore", category=SeparationWarning):  # the table names the terms
+        summary, params = summary_of(slice(None), Method(firth=recipe.firth))
+        if held_out is not None and recipe.firth:
+            fold_summary = partial(summary_of, method=Method(firth=True, ci="wald"))
+            for split in splits:
+                _, own = fold_summary(split.train_counts(len(X)) > 0)
+                held_out[split.test] = class_probabilities(linear_logits(own, X[split.test]))
+        elif splits:
+            options = replace(options, solver="auto", line_search="auto")
+            held_out = tune(X, lambda weight: X, data.y, [0.0], splits, options, True).held_out
+    return Learnt(
+        params, 0.0, Status.SEPARATED if summary.separated else Status.CONVERGED, held_out, summary=summary
+    )

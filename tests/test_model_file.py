@@ -1,0 +1,108 @@
+"""`save` and `load`."""
+
+import json
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.numpy
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.model_selection import KFold
+
+import jlr
+from jlr.frontends import model_file
+from tests.spreadsheets import customers
+
+FRAME = customers()
+X, Y = FRAME[["age", "income", "change"]], FRAME.churn
+FIXTURES = Path(__file__).with_name("model_files")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.jlr"
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "y"),
+    [
+        (jlr.LogisticRegression(C=np.inf, history=True, dtype=np.float64), X, Y),
+        (jlr.LogisticRegression(class_weight={True: 2}, bounds=(0, None)), X.to_numpy("float32"), Y == "yes"),
+        (jlr.LogisticRegressionCV(Cs=np.array([0.1, 1]), cv=2), X, FRAME.city.to_numpy(str)),
+        (jlr.KernelLogisticRegression(standardize=True), X, Y),
+        (jlr.KernelLogisticRegression(standardize=True), sparse.csr_array(X), Y),
+        (jlr.KernelLogisticRegression(kernel="linear"), X, Y),
+    ],
+)
+def test_estimators_come_back_whole(path, model, data, y):
+    jlr.save(model.fit(data, y), path)
+    loaded = jlr.load(path)
+    assert type(loaded) is type(model)
+    assert vars(loaded).keys() == vars(model).keys()
+    for name in vars(model).keys() - {"dtype"}:
+        assert repr(getattr(loaded, name)) == repr(getattr(model, name))
+    assert_array_equal(loaded.predict_proba(data), model.predict_proba(data), strict=True)
+    assert_array_equal(loaded.predict(data), model.predict(data), strict=True)
+
+
+def test_results_of_the_functions(path):
+    search = jlr.cross_validate(X, Y == "yes", 2, cv=2)
+    for result in (search, search.best):
+        jlr.save(result, path)
+        jax.tree.map(lambda a, b: assert_array_equal(a, b, strict=True), jlr.load(path), result)
+
+
+def test_code_is_never_stored(path):
+    model = jlr.LogisticRegressionCV(Cs=2, cv=KFold(2)).fit(X, Y)
+    with pytest.warns(UserWarning, match="defaults: cv"):
+        jlr.save(model, path)
+    assert_array_equal(jlr.load(path).predict_proba(X), model.predict_proba(X))
+    with pytest.raises(TypeError, match="holds no code"):
+        jlr.save(jlr.KernelLogisticRegression(kernel=lambda a, b: a @ b.T, standardize=True).fit(X, Y), path)
+    with pytest.raises(ValueError, match="not fitted"):
+        jlr.save(jlr.LogisticRegression(), path)
+
+
+def test_an_interrupted_write_leaves_the_old_file(path, monkeypatch):
+    def interrupt(descriptor):
+        raise KeyboardInterrupt
+
+    path.write_text("old")
+    monkeypatch.setattr(os, "fsync", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        jlr.save(jlr.LogisticRegression().fit(X, Y), path)
+    assert [file.read_text() for file in path.parent.iterdir()] == ["old"]
+
+
+def test_files_that_are_no_whole_model(path):
+    jlr.save(jlr.LogisticRegression().fit(X, Y), path)
+    whole, call = path.read_bytes(), json.dumps({"type": "system", "fields": {"command": "true"}})
+    unknown_type = {
+        "format": "jlr",
+        "format_version": "1",
+        "model": call,
+        "crc32": model_file._checksum(call, {}),
+    }
+    for content, message in (
+        *((whole[:size], "truncated") for size in (0, 5, 200, -1)),
+        (whole[:-1] + bytes([whole[-1] ^ 1]), "checksum"),
+        (safetensors.numpy.save({"weight": np.ones(2)}), "not a jlr model"),
+        (whole.replace(b'"format_version":"1"', b'"format_version":"2"'), "newer jlr"),
+        (safetensors.numpy.save({}, unknown_type), "does not describe a model"),
+    ):
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match=message):
+            jlr.load(path)
+
+
+@pytest.mark.parametrize("name", ["estimator", "cv", "kernel", "table"])
+def test_files_of_format_version_1_predict_as_they_did(name):
+    rows = pd.read_csv(FIXTURES / "rows.csv")
+    probabilities = jlr.load(FIXTURES / f"v1-{name}.jlr").predict_proba(
+        rows if name == "table" else rows[X.columns]
+    )
+    assert_allclose(probabilities[:, -1], rows[f"v1-{name}"], rtol=1e-10)

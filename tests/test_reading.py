@@ -1,0 +1,261 @@
+"""Files as people save them give the same data as a clean one, or a message that names the cause."""
+
+import gzip
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.datasets import dump_svmlight_file
+
+from jlr.files import delimited, spelling
+from jlr.files.reading import read_table
+from jlr.files.table import Hints
+from jlr.maths.matrix import dense
+from jlr.tabular.dataset import prepare
+from jlr.tabular.roles import Choices
+from tests.spreadsheets import customers
+
+FRAME = customers(300, gaps=True)
+CLEAN = FRAME.to_csv(index=False, lineterminator="\n")
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    """So that these short files have a head and several blocks, as long ones do."""
+    monkeypatch.setattr(delimited, "_HEAD_CHARACTERS", 100)
+    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 1500)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, hints=None, name="data.csv", **choices):
+        path = tmp_path / name
+        if content is not None:
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        table = read_table(path, Hints(**hints or {}))
+        notes = table.source.account(len(table))
+        return prepare(table, Choices(**choices), 1, False, notes), "\n".join(notes)
+
+    return read
+
+
+def assert_is_the_frame(data):
+    numbers = FRAME[["age", "income", "change"]]
+    expected = np.hstack([numbers.fillna(numbers.median()), pd.get_dummies(FRAME.city)])
+    assert_allclose(data.encoding.matrix(data.cells), expected.astype(float), rtol=1e-14)
+    assert data.encoding.categories[0].levels == ["New York", "Paris", "Zürich"]
+    assert_array_equal(data.y, FRAME.churn == "yes")
+
+
+def saved(**options):
+    return FRAME.to_csv(**{"index": False, "lineterminator": "\n", **options})
+
+
+def with_line(number, text, clean=CLEAN):
+    lines = clean.splitlines()
+    return "\n".join([*lines[: number - 1], text, *lines[number - 1 :]])
+
+
+SAME = {
+    "clean": (CLEAN, "300 rows from data.csv: UTF-8 text, separated by commas, header in line 1"),
+    "tabs": (saved(sep="\t"), "tabs"),
+    "bars": (saved(sep="|"), "bars"),
+    "spaces": (saved(sep=" ", na_rep="NA").replace(" ", "   ").replace("New   York", "New York"), "spaces"),
+    "decimal commas": (saved(sep=";", decimal=","), "semicolons, header in line 1, decimal commas"),
+    "decimal commas, no header": (saved(sep=";", decimal=",", header=False), "no header"),
+    "quoted decimal commas": (saved(decimal=","), "decimal commas"),
+    "thousands": (FRAME.assign(income=FRAME.income.map("${:,.2f}".format)).to_csv(index=False), ""),
+    "thousands with points": (re.sub(r";(\d\d)(\d{3},)", r";\1.\2", saved(sep=";", decimal=",")), ""),
+    "BOM and CRLF": (CLEAN.replace("\n", "\r\n").encode("utf-8-sig"), "UTF-8"),
+    "CR": (CLEAN.replace("\n", "\r"), ""),
+    "Windows": (CLEAN.encode("cp1252"), "CP1252"),
+    "UTF-16": (saved(sep="\t").encode("utf-16"), "UTF-16"),
+    "stray spaces": (saved(quoting=2).replace(",", ", ").replace("\n", " \n"), ""),
+    "letter case": (CLEAN.replace("yes", "Yes", 9).replace("Paris", " PARIS", 3), "'yes = Yes'"),
+    "blank rows": (with_line(200, " , ,,,", with_line(9, "")) + "\n\n,,,,\n", "Skipped 4 blank rows"),
+    "title": ("Customers, by region\nExported today\n\n" + CLEAN, "Skipped lines 1, 2"),
+    "padded title": ("Customers,,,,\n,,,,\n" + CLEAN, "header in line 3"),
+    "groups of columns": (",money,money,,result\n" + CLEAN, "Skipped line 1"),
+    "footnote and comment": (with_line(150, "# checked") + "\nSource: sales", "Skipped lines 150, 303"),
+    "Excel's separator note": ("sep=;\n" + saved(sep=";"), "semicolons"),
+    "no header": (saved(header=False), "no header"),
+    "numbers as names": (saved(header=list("01234")), "header in line 1"),
+    "question marks": (saved(na_rep=" ?"), "Missing cells (change: "),
+    "NA": (saved(na_rep="NA"), ""),
+    "dashes": (saved(na_rep="-"), ""),
+    "empty edges": ("".join(f",{line},\n" for line in CLEAN.splitlines()), ""),
+    "pandas' index": (saved(index=True), "Left out 'column1': a row counter"),
+    "R's row names": (saved(index=True, index_label=False), "Left out 'column1'"),
+    "totals without a label": (
+        CLEAN + "Total,1e7,3,,\n",
+        "Dropped 1 row with no value of 'churn' (line 302)",
+    ),
+}
+
+
+@pytest.mark.parametrize(("content", "note"), SAME.values(), ids=SAME)
+def test_ways_to_save_one_table(read, content, note):
+    data, notes = read(content)
+    assert_is_the_frame(data)
+    assert note in notes
+
+
+def test_other_formats(read, tmp_path):
+    FRAME.to_excel(tmp_path / "book.xlsx", index=False, startrow=2, startcol=1)
+    FRAME.set_index(np.arange(300)[::-1] + 7).to_parquet(tmp_path / "table.parquet")
+    (tmp_path / "table.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
+    (tmp_path / "text.xls").write_text(CLEAN, "utf-8")
+    for name in ("book.xlsx", "table.parquet", "table.csv.gz", "text.xls"):
+        assert_is_the_frame(read(None, name=name)[0])
+
+
+@pytest.mark.parametrize("name", ["dense.npz", "sparse.npz", "libsvm"])
+def test_matrices(read, tmp_path, name):
+    X, y = sparse.random_array((60, 9), density=0.2, rng=0, format="csr"), np.arange(60) % 2 * 2 - 1
+    np.savez(tmp_path / "dense.npz", X=X.toarray(), y=y)
+    np.savez(
+        tmp_path / "sparse.npz",
+        format="csr",
+        shape=X.shape,
+        data=X.data,
+        indices=X.indices,
+        indptr=X.indptr,
+        y=y,
+    )
+    dump_svmlight_file(X.toarray(), y, str(tmp_path / "libsvm"))
+    data, _ = read(None, name=name)
+    assert_allclose(dense(data.encoding.matrix(data.cells)), X.toarray())
+    assert data.target.classes == [-1, 1]
+
+
+def test_chinese_text(read):
+    frame = FRAME.rename(columns={"age": "年龄"}).replace({"yes": "是", "no": "否", "Zürich": "北京"})
+    data, notes = read(frame.to_csv(index=False).encode("gbk"))
+    assert (data.encoding.numeric[0], data.target.labels, "GB18030" in notes) == ("年龄", ["否", "是"], True)
+
+
+REFUSED = {
+    "one bad cell": (
+        with_line(250, "31,4o000,1,Paris,no"),
+        "line 250, column 'income': '4o000' is not a number",
+    ),
+    "after a cell of two lines": (
+        with_line(250, "x,1,1,Paris,no", with_line(99, '1,1,1,"a\nb",no')),
+        "line 250,",
+    ),
+    "a spreadsheet's error": (with_line(3, "31,1,#DIV/0!,Paris,no"), "line 3, column 'change'"),
+    "one word for many gaps": (saved(na_rep="unknown"), "--missing"),
+    "infinity": (with_line(77, "31,inf,1,Paris,no"), "line 77, column 'income': the value is infinite"),
+    "a cell too many": (with_line(201, "31,1,5,1,Paris,no"), "line 201: it has 6 cells"),
+    "a cell too few": (with_line(4, "31,1,Paris,no"), "line 4: it has 4 cells"),
+    "another separator in one row": (with_line(170, "31;1;1;Paris;no"), "line 170: it has 1 cell"),
+    "an open quote": (with_line(160, '31,1,1,"Paris,no'), "line 160: a quotation mark"),
+    "two open quotes": (
+        with_line(165, '1,1,1,"a,no', with_line(160, '1,1,1,"b,no')),
+        "line 160: a quotation",
+    ),
+    "a mistyped label": (with_line(88, "31,1,1,Paris,yse"), "line 88, column 'churn': the label 'yse'"),
+    "a header twice": (with_line(140, CLEAN.splitlines()[0]), "line 140"),
+    "a bad cell in the first row": (
+        "3l,1,1,Paris,no\n" + saved(header=False),
+        "line 1 has both words and numbers",
+    ),
+    "1.234 or 1234": ("a;y\n1.234;0\n2.500;1\n12;0\n", "line 2, column 'a': '1.234' may have a decimal mark"),
+    "1,234 or 1.234": ('a,y\n"1,234",0\n"2,500",1\n12,0\n', "--decimal"),
+    "a measurement as the target": (FRAME.iloc[:, :2].to_csv(index=False), "measurements or names"),
+    "one class": (CLEAN.replace("yes", "no"), "only one class"),
+    "nothing": ("", "is empty"),
+    "only a header": ("a,b,y\n", "no rows"),
+    "JSON": ('[{"a": 1, "y": 0}]', "not a table"),
+    "noise": (bytes(range(256)) * 9, "--encoding"),
+    "a broken workbook": (b"PK\x03\x04 and no more", "Excel workbook"),
+    "broken Parquet": (b"PAR1 and no more", "Parquet"),
+    "broken libsvm": ("1 1:2 3:4\n0 1:x 2:1\n1 1:2 2:3\n", "line 2, cannot be read as libsvm"),
+}
+
+
+@pytest.mark.parametrize(("content", "message"), REFUSED.values(), ids=REFUSED)
+def test_refusals_name_the_cause(read, content, message):
+    with pytest.raises(ValueError, match=re.escape(message)):
+        read(content)
+
+
+def test_options_settle_what_is_ambiguous(read):
+    for mark, first in ((".", 1.234), (",", 1234)):
+        assert read("a;y\n1.234;0\n2.500;1\n12;0\n", {"decimal": mark})[0].cells.numbers[0, 0] == first
+    assert_is_the_frame(read(saved(na_rep="unknown"), {"missing": ["Unknown"]})[0])
+    assert_is_the_frame(read(saved(na_rep="-999"), {"missing": ["-999"]})[0])
+    assert read("x,y\n1,да\n5,нет\n".encode("cp1251"), {"encoding": "cp1251"})[0].target.labels == [
+        "да",
+        "нет",
+    ]
+
+
+def test_roles_of_columns(read):
+    rng = np.random.default_rng(0)
+    frame = FRAME.assign(
+        serial=rng.permutation(300) + 1000,
+        customer_id=rng.choice(10**6, 300, replace=False),
+        name=[f"name {i}" for i in range(300)],
+        joined=pd.date_range("2020-01-01", periods=100).strftime("%d/%m/%Y").repeat(3),
+        children=rng.choice(["0", "1", "2", "3+"], 300),
+        gene=rng.choice(["AA", "Aa", "aa"], 300),
+        nothing="",
+    ).to_csv(index=False)
+    data, notes = read(frame, target="CHURN")
+    assert data.encoding.names == ["age", "income", "change", "city", "children", "gene"]
+    assert data.encoding.categories[-1].levels == ["AA", "Aa", "aa"]
+    assert all(name in notes for name in ("serial", "customer_id", "'name'", "joined", "children", "nothing"))
+    data, _ = read(frame, target="5", features=["serial,name", "age"], categorical=["age"])
+    assert (data.encoding.numeric, data.encoding.names[1:]) == (["serial"], ["age", "name"])
+    assert sparse.issparse(data.encoding.matrix(data.cells))
+
+
+@pytest.mark.parametrize(
+    ("text", "mark", "value"),
+    [
+        ("1 234,5 €", ",", 1234.5),
+        ("1'234.5", ".", 1234.5),
+        ("12,34,567", ".", 1234567),
+        ("($3.50)", ".", -3.5),
+        ("0.25-", ".", -0.25),
+        ("\u22127e-2", ".", -0.07),
+        ("\uff14\uff15 %", ".", 0.45),
+        ("12,34", ".", None),
+        ("1_000", ".", None),
+        ("0x1F", ".", None),
+        ("1-2", ".", None),
+    ],
+)
+def test_spellings_of_numbers(text, mark, value):
+    assert spelling.number(text, mark) == value
+
+
+@given(st.floats(allow_nan=False))
+def test_any_float_reads_back(value):
+    assert spelling.number(repr(value), ".") == spelling.number(repr(value).replace(".", ","), ",") == value
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "n_rows", "n_numeric", "n_categories"),
+    [
+        ("adult.data", None, 8000, 6, 8),
+        ("bank-additional.csv", None, 4119, 10, 10),
+        ("bankloan.xls", None, 700, 8, 0),
+        ("Default.xlsx", "default", 10_000, 2, 1),
+        ("ex2data1.txt", None, 100, 2, 0),
+        ("heart_scale", None, 270, 13, 0),
+        ("titanic_train.csv", "Survived", 891, 5, 4),
+        ("watermelon3_0_Ch.csv", None, 17, 2, 6),
+        ("西瓜数据集3.0.csv", None, 17, 2, 6),
+    ],
+)
+def test_public_files(read, data_folder, name, target, n_rows, n_numeric, n_categories):
+    data, _ = read(None, name=data_folder.resolve() / "files" / name, target=target)
+    assert (len(data.y), len(data.target.labels)) == (n_rows, 2)
+    assert (len(data.encoding.numeric), len(data.encoding.categories)) == (n_numeric, n_categories)

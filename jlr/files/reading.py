@@ -73,10 +73,14 @@ def _workbook(path: Path, source: Source) -> Iterator[Table]:
 
     try:
         with path.open("rb") as stream:
-            book, wanted = CalamineWorkbook.from_filelike(stream, load_merged_cells=False), source.hints.sheet
+            book, wanted = CalamineWorkbook.from_filelike(stream), source.hints.sheet
         if wanted is not None and wanted not in book.sheet_names:
             raise ValueError(f"{path} has no sheet {wanted!r}, only {spelling.listed(book.sheet_names)}.")
-        sheets = [book.get_sheet_by_name(name) for name in book.sheet_names if wanted in (None, name)]
+        sheets = [
+            book.get_sheet_by_name(name, load_merged_cells=False)
+            for name in book.sheet_names
+            if wanted in (None, name)
+        ]
         sheet = max(
             sheets, key=lambda sheet: sheet.height > 1 and sheet.width > 1
         )  # the first that is no cover

@@ -10,6 +10,7 @@ import jax
 import pytest
 from hypothesis import settings
 
+jax.config.update("jax_num_cpu_devices", 4)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
@@ -30,6 +31,7 @@ UNOPTIMISED = {
     "bad_input",
     "command",
     "derivatives",
+    "devices",
     "estimator",
     "estimator_checks",
     "estimator_cv",
@@ -40,6 +42,7 @@ UNOPTIMISED = {
     "kernel",
     "model_file",
     "plots",
+    "streaming",
 }
 
 

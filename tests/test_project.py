@@ -18,6 +18,7 @@ LAYERS = [
     "solvers",
     "fitting",
     "host",
+    "streaming",
     "metrics",
     "statistics",
     "files",

@@ -80,7 +80,8 @@ def _value(objective: Objective, theta: jax.Array) -> jax.Array:
 
 
 def _gradient(objective: Objective, near: jax.Array, theta: jax.Array) -> jax.Array:
-    return jax.grad(lambda theta: _value(objective, _on_kinks(objective, near, theta)))(theta)
+    shared = objective.design.parts.mean
+    return jax.grad(lambda theta: _value(objective, _on_kinks(objective, near, shared(theta))))(theta)
 
 
 def _inverse_hessian(
@@ -104,7 +105,7 @@ def _inverse_hessian(
 
     def inverse(vector: jax.Array) -> jax.Array:
         scaled = jax.lax.custom_linear_solve(times, scale * objective.balance(vector), solve, symmetric=True)
-        return objective.balance(scale * scaled)
+        return objective.design.parts.mean(objective.balance(scale * scaled))
 
     return inverse
 
@@ -122,8 +123,7 @@ def _preconditioner(
     scale = jnp.where(free, jax.lax.rsqrt(diagonal), 0)
     if theta.size > _LARGEST_FACTORED:
         return scale, None, 5000
-    zero = jnp.zeros_like(point.value)
-    round_ = Round(jnp.int32(0), zero, jnp.array(True), jnp.array(False), zero, Axes(), 0.0)
+    round_ = Round.first(jnp.zeros_like(point.value), Axes())
     matrix = Gram().whole(objective, point, None, round_).matrix() * scale.ravel() * scale.reshape(-1, 1)
     factor = Factor.of(matrix, round_)
     return scale, lambda vector: factor.solve(vector.ravel()).reshape(vector.shape), 30

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import PartitionSpec
 
 from jlr.fitting.implicit import with_derivative
 from jlr.maths.arrays import Array
@@ -36,7 +37,13 @@ class Staged(NamedTuple):
             return 0 if array is not None and array.ndim > own_axes else None
 
         of_x, of_offset = axis(self.design.shift, 1), axis(self.offset, 2 + len(self.family.class_shape))
-        return Staged(self.family, Design(of_x, of_x, axis(None, 0)), axis(self.y, 2), of_offset, None)
+        return Staged(
+            self.family,
+            Design(of_x, of_x, axis(None, 0), self.design.parts),
+            axis(self.y, 2),
+            of_offset,
+            None,
+        )
 
 
 class Lanes(NamedTuple):
@@ -54,26 +61,50 @@ class Lanes(NamedTuple):
     """(f, s)"""
 
 
-_LaneSolver: TypeAlias = Callable[[Staged, Lanes], Solution]
+LaneTask: TypeAlias = Callable[[Objective, Lanes, Array, Method], Any]
+"""What is done in one lane, given its objective, its entries of the lanes, the tolerance and the method."""
+
+_LaneSolver: TypeAlias = Callable[[Staged, Lanes], Any]
 
 
-def solve_lanes(staged: Staged, lanes: Lanes, tol: Array, method: Method) -> Solution:
-    """Return a solution whose leading axes are (f, s)."""
+def minimise(objective: Objective, lane: Lanes, tol: Array, method: Method) -> Solution:
+    fixed = jax.lax.stop_gradient((objective, lane.theta, Stopping(tol, lane.max_iter)))
+    return with_derivative(objective, solve(*fixed, method))
+
+
+def in_lanes(task: LaneTask, staged: Staged, lanes: Lanes, tol: Array, method: Method) -> Any:
+    """Return the task's results, with the leading axes (f, s)."""
     n_folds, n_sigmas = lanes.max_iter.shape
     names = tuple(name for name, size in ((FOLD, n_folds), (SIGMA, n_sigmas)) if size > 1)
     method = replace(method, axes=Axes(names))
 
-    def solve_lane(staged: Staged, lane: Lanes) -> Solution:
+    def in_lane(staged: Staged, lane: Lanes) -> Any:
         family, design, y, offset, bounds = staged
         offset = jnp.zeros((*family.class_shape, *y.shape), y.dtype) if offset is None else offset
         l1, ridge = (jnp.pad(lane.sigma * weight, (0, 1)) for weight in lane.penalty)
         kinks = None if bounds is None else Kinks(l1, *bounds)
-        objective = Objective(family, design, y, lane.weight, offset, ridge, kinks)
-        fixed = jax.lax.stop_gradient((objective, lane.theta, Stopping(tol, lane.max_iter)))
-        return with_derivative(objective, solve(*fixed, method))
+        return task(Objective(family, design, y, lane.weight, offset, ridge, kinks), lane, tol, method)
 
-    over_sigmas = _over(solve_lane, SIGMA, n_sigmas, (None, Lanes(None, None, 0, 0, 0)))
+    over_sigmas = _over(in_lane, SIGMA, n_sigmas, (None, Lanes(None, None, 0, 0, 0)))
     return _over(over_sigmas, FOLD, n_folds, (staged.fold_axes(), Lanes(0, 0, None, 0, 0)))(staged, lanes)
+
+
+def on_mesh(
+    function: Callable[[Staged, Lanes, Array], Any], mesh: Any, staged: Staged, lanes: Lanes, tol: Array
+) -> Any:
+    """Run a function on each device's rows. It must return the same on all."""
+    everywhere, by_rows = PartitionSpec(), PartitionSpec(mesh.axis_names)
+
+    def by_blocks(values: Array) -> PartitionSpec:
+        return PartitionSpec(*[None] * (values.ndim - 2), mesh.axis_names)
+
+    layout: Any = jax.tree.map(lambda _: everywhere, (staged, lanes, tol))
+    of_rows = jax.tree.map(by_blocks, {"y": staged.y, "offset": staged.offset})
+    of_staged = layout[0]._replace(design=layout[0].design._replace(cells=by_rows), **of_rows)
+    in_specs = of_staged, layout[1]._replace(weight=by_blocks(lanes.weight)), everywhere
+    return jax.shard_map(function, mesh=mesh, in_specs=in_specs, out_specs=everywhere, check_vma=False)(
+        staged, lanes, tol
+    )
 
 
 def _over(solver: _LaneSolver, name: str, size: int, in_axes: Any) -> _LaneSolver:
@@ -84,7 +115,7 @@ def _over(solver: _LaneSolver, name: str, size: int, in_axes: Any) -> _LaneSolve
     def first(axis: int | None, tree: Any) -> Any:
         return tree if axis is None else jax.tree.map(lambda leaf: leaf[0], tree)
 
-    def solve_alone(*arguments: Any) -> Solution:
+    def solve_alone(*arguments: Any) -> Any:
         lane = jax.tree.map(first, in_axes, arguments, is_leaf=lambda axis: axis is None)
         return jax.tree.map(lambda leaf: leaf[None], solver(*lane))
 

@@ -14,6 +14,7 @@ from jlr.host.batches import Chunk
 from jlr.host.columns import Columns
 from jlr.host.options import Options
 from jlr.host.problem import Problem
+from jlr.host.processes import refuse_across_processes
 from jlr.host.reporting import caller_level
 from jlr.maths.design import unpack
 from jlr.maths.matrix import dense, is_sparse, sum_rows
@@ -57,6 +58,7 @@ def bootstrap(
         raise ValueError(f"n_resamples must be a whole number of at least 1, not {n_resamples!r}.")
     if not (seed is None or (isinstance(seed, Integral) and seed >= 0)):
         raise ValueError(f"seed must be None or a whole number that is not negative, not {seed!r}.")
+    refuse_across_processes(options.get("device"), "bootstrap")
     entropy: Any = np.random.SeedSequence(seed).entropy
     with Problem.open(X, y, sigma, Options.from_keywords(options)) as model:
         sigmas, n_rows = model.checks.numbers("sigma", sigma, (), least=0)[None], len(model.data.y)

@@ -9,6 +9,7 @@ from jlr.fitting.selection import SCORERS, Scorer
 from jlr.host.folds import make_splits
 from jlr.host.options import Options
 from jlr.host.problem import Problem
+from jlr.host.sharding import on_callers_mesh
 from jlr.host.validation import conclude, held_out_scores, solve_each_fold
 from jlr.maths.arrays import Array, namespace
 
@@ -67,7 +68,8 @@ def cross_validate(
             )
             for split, lanes in solve_each_fold(problem, splits, grid, whole)
         ]
-        return conclude(problem, grid, whole, folds)
+        result = conclude(problem, grid, whole, folds)
+    return on_callers_mesh(result, X)
 
 
 def _scorer(scoring: Any, weighted: bool) -> Scorer:

@@ -18,8 +18,10 @@ from jlr.fitting.results import Fit
 from jlr.frontends.functions import predict
 from jlr.host import reporting
 from jlr.host.inputs import Checks, family_for
+from jlr.host.matrices import as_numbers, is_on_a_gpu
 from jlr.host.options import Options
 from jlr.host.precision import FLOAT64
+from jlr.host.processes import refuse_across_processes
 from jlr.maths.arrays import Array, namespace
 from jlr.maths.design import Params
 from jlr.maths.family import Family
@@ -53,9 +55,10 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        refuse_across_processes(self.device, "An estimator")
         X = self._validated(X, reset=True)
         if type(y) is not np.ndarray or y.ndim != 1:
-            y = column_or_1d(y, warn=True)
+            y = column_or_1d(_on_host(y), warn=True)
         if len(y) != X.shape[0]:
             raise ValueError(f"X and y have inconsistent numbers of samples: {X.shape[0]} and {len(y)}.")
         self.classes_ = _classes(y)
@@ -77,7 +80,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def _validated(self, X: Any, reset: bool) -> Array:
         # A plain float matrix needs no converting, and a JAX array stays on its device.
-        is_plain = type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype.kind == "f"
+        X = as_numbers("X", X) if is_on_a_gpu(X) else X
+        is_plain = type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.size > 0 and X.dtype.kind == "f"
         if is_plain or isinstance(X, jax.Array) or is_jax_sparse(X):
             return validate_data(self, X, reset=reset, skip_check_array=True)
         return validate_data(
@@ -233,4 +237,8 @@ def _classes(y: np.ndarray) -> np.ndarray:
 
 
 def _on_host(value: Any) -> Any:
-    return np.asarray(value) if isinstance(value, jax.Array) else value
+    return (
+        np.asarray(as_numbers("a value", value))
+        if isinstance(value, jax.Array) or is_on_a_gpu(value)
+        else value
+    )

@@ -5,16 +5,20 @@ from typing import Any
 from numpy.typing import ArrayLike, DTypeLike
 
 from jlr.fitting.results import Fit
+from jlr.host.inputs import Checks
 from jlr.host.options import Options
+from jlr.host.precision import FLOAT64
 from jlr.host.problem import Problem
 from jlr.host.reporting import warn_of
+from jlr.host.sharding import on_callers_mesh
 from jlr.maths.arrays import is_traced
 from jlr.maths.design import Params
+from jlr.streaming.fitting import fit_streamed, is_streamed
 
 
 def fit(
-    X: ArrayLike,
-    y: ArrayLike,
+    X: Any,
+    y: ArrayLike | None = None,
     *,
     sigma: ArrayLike = 0.0,
     l1_ratio: float = 0.0,
@@ -39,7 +43,8 @@ def fit(
     Parameters
     ----------
     X : array, data frame or sparse matrix of shape (n, d)
-        Raw columns are fine: they need no centring or scaling.
+        Raw columns are fine: they need no centring or scaling. For data beyond memory, X may be a NumPy
+        memmap or, without y, a source of (X, y) chunks that can be read several times.
     y : array of shape (n,)
         0 to k - 1, or for two classes any fraction between. More than two classes mean softmax.
     sigma : float
@@ -74,7 +79,8 @@ def fit(
         Record the objective, the gradient's norm and the step of each iteration.
     dtype : float32 or float64, optional
         Run every step in this precision. By default X sets the precision of the results.
-    device : "cpu", "gpu" or a jax.Device, optional
+    device : "cpu", "gpu", a jax.Device or a list of them, optional
+        Several devices split the rows. If they belong to several processes, each passes its own rows.
 
     Returns
     -------
@@ -110,11 +116,14 @@ def fit(
 
 def fit_quietly(X: Any, y: Any, sigma: Any, options: Options) -> Fit:
     """Fit one model, and leave warning about its status to the caller."""
+    if is_streamed(X, y, sigma, options):
+        return fit_streamed(X, y, Checks(FLOAT64).numbers("sigma", sigma, (), least=0)[None], options)[0]
     with Problem.open(X, y, sigma, options) as problem:
-        return problem.fit(problem.checks.numbers("sigma", sigma, (), least=0)[None])[0]
+        result = problem.fit(problem.checks.numbers("sigma", sigma, (), least=0)[None])[0]
+    return on_callers_mesh(result, X)
 
 
-def fit_path(X: ArrayLike, y: ArrayLike, sigmas: int | ArrayLike = 100, **options: Any) -> Fit:
+def fit_path(X: Any, y: ArrayLike | None = None, sigmas: int | ArrayLike = 100, **options: Any) -> Fit:
     """Fit a grid of penalties, with the solver and its line search vmapped across them.
 
     Parameters
@@ -136,8 +145,12 @@ def fit_path(X: ArrayLike, y: ArrayLike, sigmas: int | ArrayLike = 100, **option
     >>> path.coef[:, 0].round(2)
     array([0.02, 0.19, 0.91])
     """
-    with Problem.open(X, y, sigmas, Options.from_keywords(options)) as problem:
-        return with_warnings(problem.fit(problem.sigmas(sigmas)))
+    settings = Options.from_keywords(options)
+    if is_streamed(X, y, sigmas, settings):
+        return with_warnings(fit_streamed(X, y, sigmas, settings))
+    with Problem.open(X, y, sigmas, settings) as problem:
+        result = problem.fit(problem.sigmas(sigmas))
+    return with_warnings(on_callers_mesh(result, X))
 
 
 def with_warnings(result: Fit) -> Fit:

@@ -16,7 +16,9 @@ from jlr.host.inputs import as_pair
 from jlr.host.matrices import as_matrix, as_numbers, refuse_non_finite
 from jlr.host.options import Options
 from jlr.host.problem import Problem
+from jlr.host.processes import refuse_across_processes
 from jlr.host.reporting import ConvergenceWarning, caller_level
+from jlr.host.sharding import adopted, mesh_for
 from jlr.maths.arrays import Array, is_traced
 from jlr.maths.design import Params
 from jlr.maths.matrix import is_sparse
@@ -49,6 +51,9 @@ def fit_many(X: ArrayLike, y: ArrayLike, *, sigma: ArrayLike = 0.0, **options: A
     """
     settings = Options.from_keywords(options)
     X, y = X if is_sparse(X) or hasattr(X, "columns") else as_numbers("X", X), as_numbers("y", y)
+    refuse_across_processes(settings.device, "fit_many")
+    if not is_traced(X, y) and (mesh := mesh_for(X, settings.device)):
+        X, y, settings = adopted(X, mesh), adopted(y, mesh), replace(settings, device=list(mesh.devices))
     settings = replace(settings, n_classes=settings.n_classes or _usual_n_classes(y))
     given, axes = _arguments(X, y, sigma, settings)
     n_problems = _count(given, axes)

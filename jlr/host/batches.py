@@ -10,8 +10,9 @@ import numpy as np
 
 from jlr.fitting.schedule import joined
 from jlr.host.planning import chunk_size
+from jlr.host.precision import Precision
 from jlr.host.problem import Problem
-from jlr.host.program import Folds, Program
+from jlr.host.program import Folds, Program, Settings
 from jlr.host.progress import with_progress
 from jlr.host.running import with_lane
 from jlr.host.shape import Shape
@@ -43,35 +44,45 @@ class Batch:
     def __init__(self, model: Problem, n_problems: int, chunk_at: Callable[[np.ndarray], Chunk]) -> None:
         self.model, self.n_problems, self.chunk_at = model, n_problems, chunk_at
         self.errors: dict[int, ValueError] = {}
-        self._program: Program | None = None
+        self._programs: dict[Any, Program] = {}
 
     def solve(self, is_stack: bool) -> Solution:
-        """Return lanes (b,). Those that break a rule are INVALID_INPUT, with their reason in `errors`."""
-        shape = Shape.of(self.model.data, self.n_problems, is_stack)
-        size, _ = chunk_size(shape, self.model.options, self.n_problems, 1)
-        device = jax.default_device.value
+        """Return lanes (b,). Those that break a rule are INVALID_INPUT, with their reason in `errors`.
+
+        Several devices take the chunks in turn.
+        """
+        precision, default = self.model.precision, jax.default_device.value
+        devices = [precision.device] if precision.mesh is None else list(precision.mesh.devices)
+        shape = Shape.of(
+            self.model.data, replace(precision, device=devices[0], mesh=None), self.n_problems, is_stack
+        )
+        size, _ = chunk_size(shape, self.model.options, -(-self.n_problems // len(devices)), 1)
 
         def solve_from(first: int) -> Solution:
             lanes = np.minimum(np.arange(first, first + size), self.n_problems - 1)  # repeats fill the last
-            with self.model.precision.scope(), jax.default_device(device):  # both are per thread
-                return self._solve_chunk(lanes, shape)
+            own = replace(precision, device=devices[first // size % len(devices)], mesh=None)
+            with own.scope(), jax.default_device(default):  # both are per thread
+                return self._solve_chunk(lanes, shape, own)
 
         # The first chunk compiles and stages for all. Then one chunk's NumPy work overlaps another's XLA.
-        parts, pool = [solve_from(0)], ThreadPoolExecutor(2, "jlr")
+        parts = [solve_from(0)] if len(devices) == 1 else []
+        pool = ThreadPoolExecutor(len(devices) + (shape.free_bytes is None), "jlr")
         try:
-            later = [pool.submit(solve_from, first) for first in range(size, self.n_problems, size)]
+            later = [
+                pool.submit(solve_from, first) for first in range(len(parts) * size, self.n_problems, size)
+            ]
             parts += [future.result() for future in with_progress(later, "Fitting")]
         finally:
             pool.shutdown(cancel_futures=True)
         return jax.tree.map(lambda leaf: leaf[: self.n_problems, 0], joined(parts, axis=0))
 
-    def _solve_chunk(self, lanes: np.ndarray, shape: Shape) -> Solution:
+    def _solve_chunk(self, lanes: np.ndarray, shape: Shape, precision: Precision) -> Solution:
         chunk, options = self.chunk_at(lanes), self.model.options
         with np.errstate(all="ignore"):
             data, folds, start, is_sound = self._prepare(chunk)
         most = _SHARED_ITERATIONS if options.hides_iterations else options.iteration_limit
         limit, one = (is_sound * most).astype(np.int32)[:, None], np.ones(1)
-        program = self._program_for(data, shape)
+        program = self._program_for(data, shape, self.model.settings._replace(precision=precision))
         solution = program.run(folds, one, start, limit)
         is_done = np.isin(solution.status, [Status.CONVERGED, Status.SEPARATED])
         if not options.hides_iterations:
@@ -85,7 +96,9 @@ class Batch:
         for lane in np.flatnonzero(~is_done | is_suspect).tolist():
             place = np.s_[lane : lane + 1]
             found = jax.tree.map(lambda leaf: leaf[place], solution)  # noqa: B023
-            solution = with_lane(solution, place, self._alone(chunk, lane, lanes[lane], found, is_done[lane]))
+            solution = with_lane(
+                solution, place, self._alone(chunk, lane, lanes[lane], found, is_done[lane], precision)
+            )
         return solution
 
     def _prepare(self, chunk: Chunk) -> tuple[Rows, Folds, np.ndarray, np.ndarray]:
@@ -129,20 +142,24 @@ class Batch:
             ]
         )
 
-    def _program_for(self, data: Rows, shape: Shape) -> Program:
+    def _program_for(self, data: Rows, shape: Shape, settings: Settings) -> Program:
         if shape.is_stack:
-            return Program.cheapest(data, self.model.settings, shape)
-        self._program = self._program or Program.cheapest(self.model.data, self.model.settings, shape)
-        return replace(self._program, data=data)
+            return Program.cheapest(data, settings, shape)
+        device = settings.precision.device
+        if device not in self._programs:
+            self._programs[device] = Program.cheapest(self.model.data, settings, shape)
+        return replace(self._programs[device], data=data)
 
-    def _alone(self, chunk: Chunk, lane: int, number: int, found: Solution, is_done: bool) -> Solution:
+    def _alone(
+        self, chunk: Chunk, lane: int, number: int, found: Solution, is_done: bool, precision: Precision
+    ) -> Solution:
         """Treat one lane as `fit` would: check it, solve it unless it is done, and look for separation."""
         model, (X, y, weight, offset, sigma, init) = self.model, jax.tree.map(lambda leaf: leaf[lane], chunk)
         own = {"sample_weight": weight, "offset": offset, "init": init}
         options = replace(model.options, **{name: value for name, value in own.items() if value is not None})
         try:
             problem = Problem(
-                model.data.X if X is None else X, model.data.y if y is None else y, options, model.precision
+                model.data.X if X is None else X, model.data.y if y is None else y, options, precision
             )
             sigmas = problem.checks.numbers("sigma", sigma, (), least=0)[None]
             if is_done:

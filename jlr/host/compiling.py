@@ -2,14 +2,13 @@
 
 import threading
 from collections.abc import Callable, Hashable
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import jax
 
-from jlr.fitting.lanes import Lanes, Staged, solve_lanes
+from jlr.fitting.lanes import Lanes, LaneTask, Staged, in_lanes, on_mesh
 from jlr.maths.arrays import Array
-from jlr.solvers.loop import Solution
 from jlr.solvers.state import Method
 
 ONE_BATCH_AT_A_TIME = threading.Lock()
@@ -21,18 +20,28 @@ _KEPT_PROGRAMS = 48
 So a loop over a few hundred column counts must let old programs go."""
 
 
-def run_solver(
-    staged: Staged, lanes: Lanes, tol: Array, method: Method, traced: bool, compile_quickly: bool
-) -> Solution:
-    """Run `solve_lanes` under jit. `compile_quickly` trades element-wise speed for the first call's."""
-    sizes = tuple((leaf.shape, leaf.dtype) for leaf in jax.tree.leaves((staged, lanes)))
-    return _program(method, traced, compile_quickly, sizes)(staged, lanes, tol)
+class Plan(NamedTuple):
+    """All that a program depends on, besides the shapes of its arguments."""
+
+    task: LaneTask
+    method: Method
+    mesh: Any
+    traced: bool
+    compile_quickly: bool
+    """Trades element-wise speed for the first call's."""
+
+    def run(self, staged: Staged, lanes: Lanes, tol: Array) -> Any:
+        sizes = tuple((leaf.shape, leaf.dtype) for leaf in jax.tree.leaves((staged, lanes)))
+        return _program(self, sizes)(staged, lanes, tol)
 
 
 @lru_cache(_KEPT_PROGRAMS)
-def _program(method: Method, traced: bool, compile_quickly: bool, sizes: Hashable) -> Callable[..., Solution]:
-    def solve(staged: Staged, lanes: Lanes, tol: Array) -> Solution:  # JAX's caches end with this function
-        return solve_lanes(staged, lanes, tol, method)
+def _program(plan: Plan, sizes: Hashable) -> Callable[..., Any]:
+    task, method, mesh, traced, compile_quickly = plan
+
+    def solve(*arguments: Any) -> Any:  # JAX's caches end with this function
+        run = partial(in_lanes, task, method=method)
+        return run(*arguments) if mesh is None else on_mesh(run, mesh, *arguments)
 
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # a preference: AVX-512 where it exists
     if compile_quickly and jax.__version_info__ < (0, 11):  # later versions have only the newer emitters

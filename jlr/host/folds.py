@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jlr.host.sharding import on_host
 from jlr.maths.arrays import Array, is_traced
 
 
@@ -54,7 +55,7 @@ def make_splits(cv: Any, X: Array, y: Array, groups: Any, seed: int | None) -> l
 def _labels(y: Array) -> np.ndarray:
     if is_traced(y):
         raise ValueError("Folds cannot be drawn from a traced y. Pass cv as one fold id per row.")
-    return (np.asarray(y) + 0.5).astype(int)
+    return (on_host(y) + 0.5).astype(int)
 
 
 def _stratified(n_folds: int, y: Array, grouped: bool, seed: int | None) -> Any:

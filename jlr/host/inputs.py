@@ -1,6 +1,7 @@
 """The rules on what callers pass."""
 
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any
 
 import jax
@@ -32,6 +33,12 @@ def family_of(model: Any) -> Family:
     if shape[-2:-1] == (1,):
         raise ValueError(f"params.coef has shape {shape}, but for two classes it needs shape ({shape[-1]},).")
     return Softmax(shape[-2]) if len(shape) > 1 else Sigmoid()
+
+
+def count_classes(counts: Array, largest: Array) -> int:
+    if not counts.all():  # most often two classes coded 1 and 2
+        raise ValueError(f"y goes up to {largest:g}, but no row has class {counts.argmin()}.")
+    return len(counts)
 
 
 def as_pair(name: str, model: Any) -> tuple[Any, ...]:
@@ -95,6 +102,21 @@ class Checks:
             self.require((array.min() >= least) & (array.max() <= most), first_fault)
         return array
 
+    def sigmas(self, sigmas: Any) -> int | Array:
+        """Return a count of sigmas, or a grid."""
+        if isinstance(sigmas, Integral) and not isinstance(sigmas, bool):
+            if int(sigmas) < 1:
+                raise ValueError(
+                    f"sigmas must be a count of at least 1 or an array of penalties, not {sigmas}."
+                )
+            return int(sigmas)
+        grid = self.numbers("sigmas", sigmas, None, least=0)
+        if grid.ndim != 1 or grid.size == 0:
+            raise ValueError(
+                f"sigmas must be a count or a non-empty 1-D array, but its shape is {grid.shape}."
+            )
+        return grid
+
     def raw_weights(self, sample_weight: Any, n_rows: int) -> Array:
         if sample_weight is None:
             return np.ones(n_rows)
@@ -140,13 +162,10 @@ class Checks:
     def _count_classes(self, y: Array) -> int:
         if not y.max() > 1:
             return 2
-        labels = np.unique(self.numbers("y", np.asarray(y), None, least=0))
-        if (labels % 1).any():
-            raise ValueError(f"y contains {labels[labels % 1 > 0][-1]:g}, which is no class number.")
-        if labels[-1] >= len(labels):  # most often two classes coded 1 and 2
-            missing = np.argmax(labels != np.arange(len(labels)))
-            raise ValueError(f"y goes up to {labels[-1]:g}, but no row has class {missing}.")
-        return len(labels)
+        y, xp = self.numbers("y", y, None, least=0), namespace(y)
+        if (y % 1).any():
+            raise ValueError(f"y contains {(y * (y % 1 > 0)).max():g}, which is no class number.")
+        return count_classes(xp.bincount(xp.minimum(y, len(y)).astype(int)), y.max())
 
     def enough_classes(self, data: Rows) -> None:
         n_classes, n_rows = data.family.n_classes, len(data.y)

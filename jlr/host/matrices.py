@@ -3,11 +3,14 @@
 from typing import Any
 
 import jax
+import jax.dlpack
 import jax.numpy as jnp
 import numpy as np
 
 from jlr.maths.arrays import Array, is_traced, map_row_blocks
 from jlr.maths.matrix import as_jax_sparse, entries, is_jax_sparse, is_sparse
+
+_DLPACK_GPUS = (2, 10)  # CUDA and ROCm
 
 
 def as_numbers(name: str, value: Any) -> Array:
@@ -16,11 +19,27 @@ def as_numbers(name: str, value: Any) -> Array:
         raise TypeError(f"{name} is sparse, and only X may be.")
     if isinstance(value, list | tuple) and value and isinstance(value[0], jax.Array):
         value = jnp.asarray(value)
+    if is_on_a_gpu(value):
+        with jax.enable_x64(True):  # or float64 would be narrowed
+            value = jax.dlpack.from_dlpack(_contiguous(value))
     try:
         array = value if isinstance(value, jax.Array) else _as_numpy(value)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
     return _real(name, array)
+
+
+def is_on_a_gpu(value: Any) -> bool:
+    """Tell whether a value is another library's array on a GPU, such as PyTorch's or CuPy's."""
+    is_foreign = not isinstance(value, np.ndarray | jax.Array) and hasattr(value, "__dlpack_device__")
+    return is_foreign and value.__dlpack_device__()[0] in _DLPACK_GPUS
+
+
+def _contiguous(array: Any) -> Any:
+    """JAX shares only whole buffers, and PyTorch none that it differentiates. A copy stays on the device."""
+    if hasattr(array, "detach"):
+        return array.detach().contiguous()
+    return array if array.flags.c_contiguous else array.copy()
 
 
 def _real(name: str, array: Any) -> Any:
@@ -32,6 +51,8 @@ def _real(name: str, array: Any) -> Any:
 def _as_numpy(value: Any) -> np.ndarray:
     if isinstance(value, np.ma.MaskedArray):
         return np.ma.filled(value.astype(float), np.nan)
+    if hasattr(value, "detach"):  # PyTorch
+        value = value.detach()
     if hasattr(value, "iloc"):  # pandas: NumPy would box each cell of mixed or nullable columns
         dtypes = set(value.dtypes) if value.ndim == 2 else {value.dtype}
         if any(dtype.kind in "cmM" for dtype in dtypes):
@@ -102,17 +123,18 @@ def on_host_if_sparse(X: Any) -> Any:
     )
 
 
-def refuse_non_finite(X: Any) -> None:
+def refuse_non_finite(X: Any, first_row: int = 0) -> None:
     """Raise for the first NaN or infinite cell of a concrete X."""
     if is_sparse(X):
         if not np.isfinite(X.data).all():
             cell = np.argmin(np.isfinite(X.data))
-            _refuse_cell(*(np.asarray(part)[cell] for part in entries(X)))
+            value, row, column = (np.asarray(part)[cell] for part in entries(X))
+            _refuse_cell(value, first_row + row, column)
     elif X.dtype.kind not in "biu" and not (isinstance(X, jax.Array) and jnp.isfinite(X).all()):
         X = np.asarray(X)
         if not all(map_row_blocks(lambda rows: np.isfinite(X[rows]).all(), *X.shape)):
             row, column = np.unravel_index(np.argmin(np.isfinite(X)), X.shape)
-            _refuse_cell(X[row, column], row, column)
+            _refuse_cell(X[row, column], first_row + row, column)
 
 
 def _refuse_cell(value: Array, row: Array, column: Array) -> None:

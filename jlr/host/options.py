@@ -13,6 +13,8 @@ SOLVERS = ("auto", "gd", "cg", "bfgs", "lbfgs", "newton")
 PROXIMAL_SOLVERS = ("auto", "newton")
 LINE_SEARCHES = ("auto", "golden", "wolfe")
 LONGEST_HISTORY = 1_000_000
+ROW_OPTIONS = ("sample_weight", "offset")
+ARRAY_OPTIONS = (*ROW_OPTIONS, "penalty_factor", "l1_ratio", "bounds", "tol", "init")
 
 
 @dataclass(frozen=True)
@@ -99,12 +101,4 @@ class Options:
 
     @property
     def arrays(self) -> tuple[Any, ...]:
-        return (
-            self.sample_weight,
-            self.offset,
-            self.penalty_factor,
-            self.l1_ratio,
-            self.bounds,
-            self.tol,
-            self.init,
-        )
+        return tuple(getattr(self, name) for name in ARRAY_OPTIONS)

@@ -1,5 +1,6 @@
 """Padded copies, in buffers that XLA can share."""
 
+import math
 from functools import partial
 
 import jax
@@ -66,12 +67,12 @@ def _host_copy(
     def fill_shifted(part: slice) -> None:
         np.subtract(X[part], shifts[part], out=target[part], casting="unsafe")
 
-    map_row_blocks(fill_shifted if shift.any() else fill, len(X), X[0].size)
+    map_row_blocks(fill_shifted if shift.any() else fill, len(X), math.prod(X.shape[1:]))
     return copy
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    n_bytes = int(np.prod(shape)) * dtype.itemsize
+    n_bytes = math.prod(shape) * dtype.itemsize
     buffer = np.empty(n_bytes + _ALIGNMENT, np.uint8)
     start = -buffer.ctypes.data % _ALIGNMENT
     return buffer[start : start + n_bytes].view(dtype).reshape(shape)

@@ -67,7 +67,10 @@ def chunk_size(shape: Shape, options: Options, n_folds: int, n_sigmas: int) -> t
         and not shape.shares_outer_products
     ):
         lane_cells += min(shape.n_rows, 4 * BATCH_ROWS) * shape.n_parameters
-    n_lanes = max(1, _LANE_BYTES // (8 * (lane_cells + shape.is_stack * shape.n_rows * shape.n_columns)))
+    lane_bytes = 8 * (lane_cells + shape.is_stack * shape.n_rows * shape.n_columns)
+    if shape.free_bytes is not None:
+        return _accelerator_chunk(shape, options, n_folds, n_sigmas, lane_bytes)
+    n_lanes = max(1, _LANE_BYTES // lane_bytes)
     if shape.n_problems > 1:
         return _even_share(
             n_folds, min(n_lanes, max(1 if shape.is_stack else _SHARING_LANES, _BATCH_ROWS // shape.n_rows))
@@ -77,6 +80,19 @@ def chunk_size(shape: Shape, options: Options, n_folds: int, n_sigmas: int) -> t
         return _even_share(n_folds, n_lanes // n_sigmas), n_sigmas
     # Beyond 16 lanes a pass over X is no longer the cost, and later chunks gain from warm starts.
     return 1, _even_share(n_sigmas, min(n_lanes, 16 if n_sigmas <= 64 else 25))
+
+
+def _accelerator_chunk(
+    shape: Shape, options: Options, n_folds: int, n_sigmas: int, lane_bytes: int
+) -> tuple[int, int]:
+    """Take as many lanes as fit beside the staged X, since each kernel has a fixed cost there."""
+    assert shape.free_bytes is not None
+    staged_bytes = 8 * shape.n_rows * shape.n_columns if shape.n_stored is None else 32 * shape.n_stored
+    room = max(shape.free_bytes - staged_bytes, shape.free_bytes // 8) // 2
+    n_lanes = 1 << max(0, (room // lane_bytes).bit_length() - 1)  # so that small changes compile nothing
+    if shape.n_problems > 1:
+        return _even_share(n_folds, n_lanes), 1
+    return 1, _even_share(n_sigmas, min(n_lanes, 25 if options.has_kinks else 256))
 
 
 def choose_warm_up(shape: Shape, options: Options, is_near: bool) -> WarmUp | None:
@@ -128,6 +144,18 @@ def choose_method(shape: Shape, options: Options, n_sigmas: int, thorough: bool)
     return method
 
 
+def choose_step_method(shape: Shape, options: Options, n_streamed: int) -> Method:
+    """Return the method for a sample's steps. Its Hessian may cost as much as a pass over all rows."""
+    matrix = _Matrix.WHOLE if shape.n_parameters <= 2048 else _stored_matrix(shape, options)
+    preconditioner, _ = _hessian_model(shape, options, 1, matrix)
+    if isinstance(preconditioner, Cholesky | ProximalMatrix | Blocks):
+        width = _width(shape, matrix)
+        wanted = 1 << int(max(20 * width, n_streamed * (20 + width / 10) / gram_row_cost(width))).bit_length()
+        preconditioner = replace(preconditioner, gram=Gram(wanted if wanted < shape.n_rows / 2 else None))
+    direction = directions.Newton() if options.has_kinks else directions.LBFGS()
+    return Method(direction, searches.wolfe, preconditioner, 0, None)
+
+
 def _hessian_model(
     shape: Shape, options: Options, n_sigmas: int, matrix: _Matrix
 ) -> tuple[Preconditioner, int]:
@@ -164,8 +192,8 @@ def _stored_matrix(shape: Shape, options: Options) -> _Matrix:
             )
         return _Matrix.WHOLE
     if options.has_kinks:  # on few rows, two passes over X cost no more than a product with the matrix
-        return _Matrix.WHOLE if shape.n_parameters <= min(2048, max(64, shape.n_rows / 2)) else _Matrix.NONE
-    if shape.n_columns > min(2048, max(512, 2 * shape.n_rows)):  # factoring then costs more than it saves
+        return _Matrix.WHOLE if shape.n_parameters <= min(2048, max(64, shape.all_rows / 2)) else _Matrix.NONE
+    if shape.n_columns > min(2048, max(512, 2 * shape.all_rows)):  # factoring then costs more than it saves
         return _Matrix.NONE
     if shape.n_logits == 1 or shape.n_parameters <= 300:
         return _Matrix.WHOLE
@@ -174,10 +202,10 @@ def _stored_matrix(shape: Shape, options: Options) -> _Matrix:
 
 def _thorough_matrix(shape: Shape, options: Options) -> _Matrix | None:
     """Return the fullest model of the Hessian that is affordable, where the usual one may crawl."""
-    if shape.n_columns <= 2 * shape.n_rows:
+    if shape.n_columns <= 2 * shape.all_rows:
         return _Matrix.WHOLE if shape.n_parameters <= MAX_DENSE_PARAMETERS else None
     n_cells = shape.n_rows * (shape.n_columns + shape.n_logits * shape.n_rows)
-    if options.has_kinks or shape.n_stored is not None or n_cells > _BLOCK_CELLS:
+    if options.has_kinks or shape.n_stored is not None or shape.n_parts > 1 or n_cells > _BLOCK_CELLS:
         return _Matrix.WHOLE if shape.n_parameters <= 512 else None
     return _Matrix.ROW_SPACE
 

@@ -2,15 +2,18 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import AbstractMesh, Mesh
 from numpy.typing import DTypeLike
 
+from jlr.host.devices import free_bytes, named_devices
 from jlr.host.reporting import PrecisionWarning, caller_level
 from jlr.maths.arrays import Array, is_traced, namespace
 from jlr.maths.matrix import as_jax_sparse, is_sparse
@@ -43,6 +46,8 @@ class Precision:
     traced: bool
     device: Any
     """Where the work is done and JAX results are put; None leaves that to JAX."""
+    mesh: Any = None
+    """The devices that split the rows, if there are several."""
 
     @classmethod
     def of(cls, X: Array, others: object, dtype: DTypeLike | None, device: Any = None) -> "Precision":
@@ -53,24 +58,32 @@ class Precision:
         wanted = _checked_dtype(dtype) if dtype is not None else FLOAT32 if narrow else FLOAT64
         if wanted == FLOAT64 and jax_out and callers_float() == FLOAT32:
             wanted = _without_x64(X, forced=dtype is not None, traced=traced)
-        if (
-            device is None
-            and isinstance(X, jax.Array)
-            and not traced
-            and X.committed
-            and len(X.devices()) == 1
-        ):
-            (device,) = X.devices()
-        return cls(wanted, dtype is not None, jax_out, traced, _find_device(device))
+        if device is None and isinstance(X, jax.Array) and not traced and X.committed:
+            device = list(X.devices())
+        devices = named_devices(device)
+        return cls(wanted, dtype is not None, jax_out, traced, devices[0] if len(devices) == 1 else None)
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        with standard_promotion():
-            if self.traced:
-                yield
-            else:  # constants inside someone's jit are computed now, not staged into it
-                with jax.core.eval_context(), jax.enable_x64(True):
-                    yield
+        with ExitStack() as stack:
+            stack.enter_context(standard_promotion())
+            if not self.traced:  # constants inside someone's jit are computed now, not staged into it
+                stack.enter_context(jax.core.eval_context())
+                stack.enter_context(jax.enable_x64(True))
+            if isinstance(self.mesh, AbstractMesh):
+                stack.enter_context(jax.sharding.use_abstract_mesh(self.mesh))
+            elif self.mesh is not None and not self.traced:
+                stack.enter_context(jax.set_mesh(None))
+            yield
+
+    @cached_property
+    def free_bytes(self) -> int | None:
+        """What the accelerator had free when first asked; None on a CPU, and under a trace."""
+        return None if self.traced else free_bytes(self.mesh.local_devices[0] if self.mesh else self.device)
+
+    @cached_property
+    def spans_processes(self) -> bool:
+        return isinstance(self.mesh, Mesh) and self.mesh.is_multi_process
 
     def to_jax(self, value: Any) -> Any:
         return as_jax_sparse(value).astype(self.dtype) if is_sparse(value) else jnp.asarray(value, self.dtype)
@@ -104,22 +117,3 @@ def _without_x64(X: Array, forced: bool, traced: bool) -> np.dtype:
         )
         warnings.warn(message, PrecisionWarning, stacklevel=caller_level())
     return FLOAT32
-
-
-def _find_device(device: Any) -> Any:
-    """Return the `jax.Device` that a `device=` option names; None stays None."""
-    if isinstance(device, list | tuple):
-        if len(device) != 1:
-            raise ValueError(
-                f"device lists {len(device)} devices, but jlr fits on one. Pass a single device."
-            )
-        return _find_device(device[0])
-    if device is None or isinstance(device, jax.Device):
-        return device
-    if not isinstance(device, str):
-        raise ValueError(f"device must be 'cpu', 'gpu' or a jax.Device, not {device!r}.")
-    try:
-        return jax.local_devices(backend=device)[0]
-    except RuntimeError:
-        present = sorted({"cpu", jax.default_backend()})
-        raise ValueError(f"device={device!r} is not available. JAX has: {', '.join(present)}.") from None

@@ -2,29 +2,33 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from functools import cached_property
-from numbers import Integral
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jlr.fitting.grid import sigma_grid
+from jlr.fitting.grid import NullSums, sigma_grid
 from jlr.fitting.results import Fit
 from jlr.host.blas import single_threaded_blas
+from jlr.host.devices import explaining_exhaustion
 from jlr.host.inputs import Checks, family_for
 from jlr.host.matrices import as_matrix, on_host_if_sparse, refuse_non_finite
-from jlr.host.options import Options
+from jlr.host.options import ARRAY_OPTIONS, ROW_OPTIONS, Options
 from jlr.host.planning import chunk_size
 from jlr.host.precision import Precision
+from jlr.host.processes import across_processes, brings_own_rows, own_rows
 from jlr.host.program import Folds, Settings
 from jlr.host.running import Runner, refuse_cells
 from jlr.host.screening import Screening, first_size
 from jlr.host.shape import Shape
+from jlr.host.sharding import adopted, mesh_for
 from jlr.host.verdicts import mark_separation
 from jlr.maths.arrays import Array, choose_lanes, is_traced, matmul, namespace
 from jlr.maths.design import Params, pack, unpack
+from jlr.maths.matrix import column_variance
 from jlr.maths.penalty import ElasticNet, standardizing_variance
 from jlr.objective.plain import Rows, mean_loss
 from jlr.solvers.loop import Solution
@@ -53,18 +57,34 @@ class Problem:
         if device is not None:
             data = jax.tree.map(lambda a: jax.device_put(a, device) if isinstance(a, jax.Array) else a, data)
         self.data: Rows = data
-        self.shape = Shape.of(data)
+        self.shape = Shape.of(data, precision)
         tol = default_tol(precision.dtype) if options.tol is None else options.tol
         self.settings = Settings(options, precision, bounds, checks.numbers("tol", tol, (), least=0))
 
     @classmethod
     @contextmanager
     def open(cls, X: Any, y: Any, sigmas: Any, options: Options) -> Iterator["Problem"]:
+        rows = None
+        if brings_own_rows(X, options.device):
+            rows = own_rows(X, y, sigmas, options, mesh_for(None, options.device))
+            X, y = rows[:2]
         X = as_matrix(X)
-        precision = Precision.of(X, (y, sigmas, options.arrays), options.dtype, options.device)
+        precision, mesh = (
+            Precision.of(X, (y, sigmas, options.arrays), options.dtype, options.device),
+            mesh_for(X, options.device),
+        )
         X = on_host_if_sparse(X)
         is_large = not precision.traced and X.size > _CHECKED_UP_FRONT
-        with precision.scope(), single_threaded_blas() if is_large else nullcontext():
+        precision = precision if mesh is None else replace(precision, mesh=mesh)
+        with (
+            precision.scope(),
+            single_threaded_blas() if is_large else nullcontext(),
+            explaining_exhaustion(),
+        ):
+            if rows is not None:
+                X, y, options = across_processes(rows, options, mesh)
+            if mesh is not None:
+                X, y, options = adopted(X, mesh), adopted(y, mesh), _adopted_options(options, mesh)
             yield cls(X, y, options, precision)
 
     @cached_property
@@ -73,23 +93,17 @@ class Problem:
 
     def sigmas(self, sigmas: Any) -> Array:
         """Return the checked grid, or the default one for a count."""
-        if isinstance(sigmas, Integral) and not isinstance(sigmas, bool):
-            if int(sigmas) < 1:
-                raise ValueError(
-                    f"sigmas must be a count of at least 1 or an array of penalties, not {sigmas}."
-                )
-            data, penalty = self.data, ElasticNet(*(part[0] for part in self.whole.penalty))
-            with np.errstate(all="ignore"):
-                intercept = self._null_intercept(data.weight[None])[0]
-                grid = sigma_grid(data, intercept, penalty, self.options.fit_intercept, int(sigmas))
-            if not is_traced(grid) and not np.isfinite(grid).all():
-                refuse_cells(data, self.precision.dtype)
-            return grid
-        grid = self.checks.numbers("sigmas", sigmas, None, least=0)
-        if grid.ndim != 1 or grid.size == 0:
-            raise ValueError(
-                f"sigmas must be a count or a non-empty 1-D array, but its shape is {grid.shape}."
-            )
+        wanted = self.checks.sigmas(sigmas)
+        if not isinstance(wanted, int):
+            return wanted
+        data, centred = self.data, self.options.fit_intercept
+        penalty, (n_rows, n_columns) = ElasticNet(*(part[0] for part in self.whole.penalty)), data.X.shape
+        with np.errstate(all="ignore"):
+            sums = NullSums.of(data, self._null_intercept(data.weight[None])[0], centred)
+            variance = column_variance(data.X, data.weight)
+            grid = sigma_grid(sums, variance, penalty, centred, n_rows < n_columns, wanted)
+        if not is_traced(grid) and not np.isfinite(grid).all():
+            refuse_cells(data, self.precision.dtype)
         return grid
 
     @cached_property
@@ -103,7 +117,7 @@ class Problem:
         `strength`, of shape (f, 1), multiplies each fold's sigmas.
         """
         if self.options.standardize:
-            variances = [standardizing_variance(self.data.X, row) for row in weight]
+            variances = [standardizing_variance(self.data.X, weight[fold]) for fold in range(len(weight))]
             variance = namespace(*variances).stack(variances)
         else:
             variance = np.ones((len(weight), 1))
@@ -116,7 +130,7 @@ class Problem:
 
     def solve_folds(self, folds: Folds, sigmas: Array, start: Array) -> Solution:
         """Return lanes (f, s) for one chunk of folds, from a start of shape (f, 1 or s, ..., d + 1)."""
-        if self.precision.traced:
+        if self.precision.traced or self.precision.spans_processes:  # the steps below look at all rows
             return self._runner.solve(folds, sigmas, start)
         solution = (self._screened if self._is_screened(sigmas) else self._runner.solve)(folds, sigmas, start)
         return mark_separation(solution, self.data, folds.weight, sigmas, self.penalty_factor, self.settings)
@@ -191,3 +205,8 @@ class Problem:
             self.data.family.n_classes,
         )
         return jax.tree.map(self.precision.output, fit)
+
+
+def _adopted_options(options: Options, mesh: Any) -> Options:
+    adopt = {name: partial(adopted, mesh=mesh, has_rows=name in ROW_OPTIONS) for name in ARRAY_OPTIONS}
+    return replace(options, **{name: jax.tree.map(adopt[name], getattr(options, name)) for name in adopt})

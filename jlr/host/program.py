@@ -2,26 +2,26 @@
 
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jlr.fitting.lanes import Lanes
+from jlr.fitting.lanes import Lanes, LaneTask, minimise
 from jlr.host.columns import Columns
-from jlr.host.compiling import ONE_BATCH_AT_A_TIME, run_solver
+from jlr.host.compiling import ONE_BATCH_AT_A_TIME, Plan
 from jlr.host.options import Options
-from jlr.host.padding import padded
 from jlr.host.planning import choose_method, choose_warm_up, is_elementwise_bound, is_light
 from jlr.host.precision import FLOAT32, FLOAT64, Precision
 from jlr.host.shape import Shape
-from jlr.host.staging import stage, stage_design
-from jlr.maths.arrays import Array, blocked, namespace
+from jlr.host.staging import stage, stage_design, stage_rows
+from jlr.maths.arrays import Array, namespace
 from jlr.maths.design import Design, Params, pack, unpack
 from jlr.maths.penalty import Bounds, ElasticNet
 from jlr.objective.plain import Rows, objective
 from jlr.solvers.loop import Solution
 from jlr.solvers.progress import promised_gap
+from jlr.solvers.state import Method
 from jlr.solvers.status import Status
 
 _LEAST_FLOAT32_TOL = 1e-9
@@ -76,6 +76,7 @@ class Program:
         on_host = not (precision.forced or precision.jax_out)
         provisional = (
             on_host
+            and namespace(data.X) is np
             and shape.n_problems == 1
             and settings.may_switch
             and not is_light(shape, options)
@@ -92,34 +93,44 @@ class Program:
         self, folds: Folds, sigmas: Array, start: Array, limit: Array, thorough: bool = False
     ) -> Solution:
         """Return lanes (f, s). They and their `start` are in the caller's units."""
-        (options, precision, bounds, tol), dtype, n_rows = self.settings, self.dtype, self.shape.n_rows
-        warms_up = self.settings.may_switch and self.shape.n_problems > 1
+        options, warms_up = self.settings.options, self.settings.may_switch and self.shape.n_problems > 1
         method = replace(
             choose_method(self.shape, options, len(sigmas), thorough),
             provisional=self.provisional,
             warm_up=choose_warm_up(self.shape, options, start[..., :-1].any()) if warms_up else None,
-            data_eps=float(np.finfo(FLOAT32).eps) if precision.dtype.itemsize < dtype.itemsize else 0.0,
         )
         with np.errstate(all="ignore"):
-            if not self._design:
-                shift, device = self.columns.shift, precision.device
-                self._design.append(
-                    stage_design(self.data.X, shift, options.fit_intercept, self.shape, dtype, device)
-                )
-            staged = stage(self.data, self._design[0], bounds, n_rows, dtype)
-            weight = blocked(padded(folds.weight, n_rows, dtype))
-            penalty = ElasticNet(*(part.astype(dtype) for part in folds.penalty))
-            lanes = Lanes(weight, penalty, sigmas.astype(dtype), self._shifted(start, 1).astype(dtype), limit)
-            if precision.device is not None:
-                lanes = jax.device_put(lanes, precision.device)
-            # A positive tol must stay positive, since 0 means "to rounding error".
-            tol = (tol + (tol > 0) * float(np.finfo(dtype).tiny)).astype(dtype)
-            quickly = not is_elementwise_bound(self.shape, options, len(sigmas))
-            with ONE_BATCH_AT_A_TIME if limit.size > 1 and not precision.traced else nullcontext():
-                solution = run_solver(staged, lanes, tol, method, precision.traced, quickly)
-                if not precision.traced:  # the rest is small, and each eager JAX step would compile
-                    solution = jax.tree.map(np.asarray, solution)
+            solution = self.launch(minimise, method, folds, sigmas, self.shifted(start, 1), limit)
             return solution._replace(theta=self._in_callers_terms(solution.theta))
+
+    def launch(
+        self, task: LaneTask, method: Method, folds: Folds, sigmas: Array, theta: Any, limit: Array
+    ) -> Any:
+        """Stage the data, and run a task in lanes (f, s). `theta` is for the shifted columns."""
+        (options, precision, bounds, tol), dtype, n_rows = self.settings, self.dtype, self.shape.n_rows
+        if not self._design:
+            self._design.append(
+                stage_design(
+                    self.data.X, self.columns.shift, options.fit_intercept, self.shape, dtype, precision
+                )
+            )
+        staged = stage(self.data, self._design[0], bounds, n_rows, dtype, precision.mesh)
+        penalty, sigmas, theta = jax.tree.map(lambda part: part.astype(dtype), (folds.penalty, sigmas, theta))
+        lanes = Lanes(stage_rows(folds.weight, n_rows, dtype, precision.mesh), penalty, sigmas, theta, limit)
+        if precision.device is not None:
+            lanes = jax.device_put(lanes, precision.device)
+        elif precision.mesh is not None and not precision.traced:  # they may be tied to any device
+            lanes = Lanes(lanes.weight, *jax.tree.map(np.asarray, tuple(lanes[1:])))
+        # A positive tol must stay positive, since 0 means "to rounding error".
+        tol = (tol + (tol > 0) * float(np.finfo(dtype).tiny)).astype(dtype)
+        if precision.dtype.itemsize < dtype.itemsize:
+            method = replace(method, data_eps=float(np.finfo(FLOAT32).eps))
+        quickly = not is_elementwise_bound(self.shape, options, len(sigmas))
+        plan = Plan(task, method, precision.mesh, precision.traced, quickly)
+        if precision.traced:
+            return plan.run(staged, lanes, tol)
+        with ONE_BATCH_AT_A_TIME if limit.size > 1 and self.shape.free_bytes is None else nullcontext():
+            return jax.tree.map(np.asarray, plan.run(staged, lanes, tol))  # each eager JAX step would compile
 
     def confirm(self, attempt: Solution, folds: Folds, sigmas: Array) -> Solution | None:
         """Recompute the objectives from the caller's X in float64, and return the solution if they agree."""
@@ -151,13 +162,13 @@ class Program:
             (coef, intercept), (lower, upper), xp = unpack(theta), bounds, namespace(theta, *bounds)
             at_lower, at_upper = coef <= lower.astype(coef.dtype), coef >= upper.astype(coef.dtype)
             theta = pack(Params(xp.where(at_lower, lower, xp.where(at_upper, upper, coef)), intercept))
-        theta = self._shifted(theta, -1)
+        theta = self.shifted(theta, -1)
         if not self.data.family.class_shape:
             return theta
         coef, intercept = unpack(theta)
         return pack(Params(coef, intercept - intercept.mean(axis=-1, keepdims=True)))
 
-    def _shifted(self, theta: Array, sign: int) -> Array:
+    def shifted(self, theta: Array, sign: int) -> Array:
         """Return the parameters that give the same logits on the columns X - sign * shift."""
         coef, intercept = unpack(theta)
         return pack(Params(coef, intercept + sign * (coef * _by_fold(self.columns.shift, coef)).sum(axis=-1)))

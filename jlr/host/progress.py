@@ -3,8 +3,8 @@
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sized
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 Step = TypeVar("Step")
@@ -50,14 +50,14 @@ def working(description: str) -> Iterator[None]:
         yield
 
 
-def with_progress(steps: Sequence[Step], description: str) -> Iterator[Step]:
+def with_progress(steps: Iterable[Step], description: str, total: int | None = None) -> Iterator[Step]:
     """Yield the steps, and once they have taken long, show how far they are."""
-    deadline = time.monotonic() + _QUIET_SECONDS
-    for first, step in enumerate(steps):
-        if time.monotonic() > deadline and _is_watched():
-            with _task(description, len(steps)) as advance_to:
-                for done in range(first, len(steps)):
-                    advance_to(done)
-                    yield steps[done]
-            return
-        yield step
+    deadline, total = time.monotonic() + _QUIET_SECONDS, len(steps) if isinstance(steps, Sized) else total
+    with ExitStack() as stack:
+        advance_to = None
+        for done, step in enumerate(steps):
+            if advance_to is None and time.monotonic() > deadline and _is_watched():
+                advance_to = stack.enter_context(_task(description, total))
+            if advance_to is not None:
+                advance_to(done)
+            yield step

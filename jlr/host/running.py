@@ -26,7 +26,7 @@ class Runner:
     """
 
     def __init__(self, data: Rows, settings: Settings) -> None:
-        self.data, self.settings, self.shape = data, settings, Shape.of(data)
+        self.data, self.settings, self.shape = data, settings, Shape.of(data, settings.precision)
         self.program = Program.cheapest(data, settings, self.shape)
 
     def solve(self, folds: Folds, sigmas: Array, start: Array, size: int | None = None) -> Solution:

@@ -30,7 +30,7 @@ def first_size(shape: Shape) -> int:
     if shape.n_stored is not None:
         return 4096
     # A lasso uses at most as many columns as there are rows, and a path somewhat more.
-    return 128 if shape.n_rows <= 128 else min(1024, 256 * math.ceil(1.5 * shape.n_rows / 256))
+    return 128 if shape.all_rows <= 128 else min(1024, 256 * math.ceil(1.5 * shape.all_rows / 256))
 
 
 class Screening:
@@ -42,7 +42,7 @@ class Screening:
             np.asarray, (penalty, settings.bounds, settings.tol)
         )
         self.settings, self.options = settings, settings.options
-        self.shape = Shape.of(data)
+        self.shape = Shape.of(data, settings.precision)
         self.size = first_size(self.shape)
         self.is_kept = self.penalty.l1 == 0
         if self.options.bounds is not None:

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 
 from jlr.host.padding import row_bucket
+from jlr.host.precision import Precision
+from jlr.maths.arrays import BLOCK_ROWS
 from jlr.maths.dense import WIDEST_OUTER_PRODUCT
 from jlr.maths.matrix import is_sparse
 from jlr.objective.plain import Rows
@@ -21,14 +23,24 @@ class Shape:
     n_problems: int = 1
     """Of `fit_many`, which either share X or are a stack."""
     is_stack: bool = False
+    n_parts: int = 1
+    """The devices that split the rows. `n_rows` and `n_stored` count those of one."""
+    free_bytes: int | None = None
+    """On an accelerator."""
 
     @classmethod
-    def of(cls, data: Rows, n_problems: int = 1, is_stack: bool = False) -> "Shape":
+    def of(cls, data: Rows, precision: Precision, n_problems: int = 1, is_stack: bool = False) -> "Shape":
         (n_rows, n_columns), n_logits = data.X.shape, math.prod(data.family.class_shape)
-        n_stored = 1 << data.X.data.size.bit_length() if is_sparse(data.X) else None
-        return cls(
-            row_bucket(n_rows, n_columns * n_problems), n_columns, n_logits, n_stored, n_problems, is_stack
+        n_parts = precision.mesh.size if precision.mesh and n_problems == 1 else 1
+        n_stored = 1 << (data.X.data.size // n_parts).bit_length() if is_sparse(data.X) else None
+        n_rows = row_bucket(
+            n_rows if n_parts == 1 else max(BLOCK_ROWS + 1, -(-n_rows // n_parts)), n_columns * n_problems
         )
+        return cls(n_rows, n_columns, n_logits, n_stored, n_problems, is_stack, n_parts, precision.free_bytes)
+
+    @property
+    def all_rows(self) -> int:
+        return self.n_rows * self.n_parts
 
     @property
     def shares_outer_products(self) -> bool:

@@ -1,17 +1,20 @@
 """Staging a sparse X: by rows and by columns, with its counts of cells rounded up to buckets."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jlr.host.padding import padded
+from jlr.host.sharding import joined, shares
 from jlr.maths.matrix import entries, is_jax_sparse, minus_shift
 from jlr.maths.sparse import SparseCells, Strips, cut_into_strips
 
 MAX_CELLS = 1 << 30  # so that positions fit in 32 bits, padding included
 _WIDEST_STRIP = 16
+
+_Compressed: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def sparse_cells(X: Any, shift: np.ndarray, n_rows: int, dtype: np.dtype, device: Any) -> SparseCells:
@@ -22,29 +25,54 @@ def sparse_cells(X: Any, shift: np.ndarray, n_rows: int, dtype: np.dtype, device
         return SparseCells(
             _of_traced(values, rows, columns, n_rows), _of_traced(values, columns, rows, X.shape[1])
         )
+    return _cut_alike([minus_shift(X, shift)], n_rows, dtype, [device])[0]
+
+
+def spread_cells(X: Any, shift: np.ndarray, n_rows: int, dtype: np.dtype, mesh: Any) -> SparseCells:
+    """Like `sparse_cells`, for each device's share of the rows."""
+    if is_jax_sparse(X):
+        raise ValueError("A traced sparse X cannot be split over devices. Pass one device.")
+    return joined(_cut_alike(shares(minus_shift(X, shift), mesh), n_rows, dtype, mesh.devices), mesh)
+
+
+def _cut_alike(parts: list[Any], n_rows: int, dtype: np.dtype, devices: Any) -> list[SparseCells]:
+    """Cut CSR arrays into strips of the same shapes."""
     from scipy.sparse import csr_array  # loaded already by whoever passes a sparse matrix
 
-    if X.nnz > MAX_CELLS:
-        raise ValueError(f"X has {X.nnz:,} stored cells, and jlr takes at most {MAX_CELLS:,}.")
-    X = minus_shift(X, shift)
-    values, columns, starts = _padded_parts(X, n_rows, dtype)
-    by_rows = _cut(values, columns, starts, device)  # JAX goes on with this while SciPy transposes
-    transposed = csr_array((values[: X.nnz], columns[: X.nnz], starts), shape=(n_rows, X.shape[1])).tocsc()
-    return SparseCells(by_rows, _cut(*_padded_parts(transposed, X.shape[1], dtype), device))
+    n_cells, n_columns = max(X.nnz for X in parts), parts[0].shape[1]
+    if n_cells > MAX_CELLS:
+        raise ValueError(f"X has {n_cells:,} stored cells, and jlr takes at most {MAX_CELLS:,} a device.")
+    rows = [_padded_parts(X, n_cells, n_rows, dtype) for X in parts]
+    by_rows = _cut(rows, devices)  # JAX goes on with this while SciPy transposes
+    transposed = [
+        csr_array((values[: X.nnz], columns[: X.nnz], starts), shape=(n_rows, n_columns)).tocsc()
+        for X, (values, columns, starts) in zip(parts, rows, strict=True)
+    ]
+    return list(
+        map(
+            SparseCells,
+            by_rows,
+            _cut([_padded_parts(X, n_cells, n_columns, dtype) for X in transposed], devices),
+        )
+    )
 
 
-def _padded_parts(X: Any, n_lines: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    n_cells, index = _bucket(X.nnz), np.dtype(np.int32)
+def _padded_parts(X: Any, n_cells: int, n_lines: int, dtype: np.dtype) -> _Compressed:
+    n_cells, index = _bucket(n_cells), np.dtype(np.int32)
     starts = np.pad(X.indptr.astype(index), (0, n_lines + 1 - len(X.indptr)), "edge")
     return padded(X.data[: X.nnz], n_cells, dtype), padded(X.indices[: X.nnz], n_cells, index), starts
 
 
-def _cut(values: np.ndarray, columns: np.ndarray, starts: np.ndarray, device: Any) -> Strips:
-    lengths, width = np.diff(starts), _WIDEST_STRIP
-    while width > 1 and (-(-lengths // width)).sum() * width > 1.6 * starts[-1]:
+def _cut(parts: list[_Compressed], devices: Any) -> list[Strips]:
+    lengths, width = np.diff([starts for _, _, starts in parts]), _WIDEST_STRIP
+    while width > 1 and (-(-lengths // width)).sum() * width > 1.6 * lengths.sum():
         width //= 4
-    n_strips = _bucket(int((-(-lengths // width)).sum()))
-    return cut_into_strips(*jax.device_put((values, columns, starts), device), width, n_strips)
+    n_strips = _bucket(int((-(-lengths // width)).sum(axis=1).max()))
+    with jax.core.eval_context():
+        return [
+            cut_into_strips(*jax.device_put(part, device), width, n_strips)
+            for part, device in zip(parts, devices, strict=True)
+        ]
 
 
 def _of_traced(values: jax.Array, rows: jax.Array, columns: jax.Array, n_rows: int) -> Strips:

@@ -1,7 +1,7 @@
 """Array helpers that let one formula serve NumPy and JAX, with accurate sums over rows."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from types import ModuleType
@@ -70,8 +70,22 @@ def row_sum(values: jax.Array) -> jax.Array:
 
 def map_row_blocks(function: Callable[[slice], Result], n_rows: int, row_cells: int) -> list[Result]:
     """Apply a NumPy function to slices of rows that fit the cache, on all cores, in order."""
+    return _in_threads(function, _row_blocks(n_rows, row_cells))
+
+
+def iterate_row_blocks(function: Callable[[slice], Result], n_rows: int, row_cells: int) -> Iterator[Result]:
+    """Like `map_row_blocks`, but with only a few results in memory at a time."""
+    blocks, size = _row_blocks(n_rows, row_cells), 4 * _N_THREADS
+    for first in range(0, len(blocks), size):
+        yield from _in_threads(function, blocks[first : first + size])
+
+
+def _row_blocks(n_rows: int, row_cells: int) -> list[slice]:
     size = max(1, _CACHE_CELLS // row_cells)
-    blocks = [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
+    return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
+
+
+def _in_threads(function: Callable[[slice], Result], blocks: list[slice]) -> list[Result]:
     n_threads = min(_N_THREADS, max(1, len(blocks) // 2))
 
     def run_share(thread: int) -> list[Result]:

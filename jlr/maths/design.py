@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jlr.maths.arrays import Array, blocked, namespace, row_sum
 from jlr.maths.dense import DenseCells, SmallCells, weighted_gram
 from jlr.maths.matrix import times_columns
+from jlr.maths.parts import Parts
 from jlr.maths.sparse import SparseCells
 
 
@@ -55,11 +56,17 @@ class Design(NamedTuple):
     shift : array of shape (d,)
     ones : scalar
         The value of the last column: 1, or 0 for a model without an intercept.
+    parts : Parts
+        Where devices split the rows, `cells` are this device's, and sums over rows are over all of them.
     """
 
     cells: DenseCells | SmallCells | SparseCells
     shift: jax.Array
     ones: jax.Array
+    parts: Parts
+
+    def total(self, row_values: jax.Array) -> jax.Array:
+        return self.parts.sum(row_sum(row_values))
 
     def apply(self, theta: jax.Array) -> jax.Array:
         """Return [X, 1] theta."""
@@ -77,26 +84,28 @@ class Design(NamedTuple):
         """Return [X, 1]' row_values."""
         if row_values.ndim > 2:
             return jax.vmap(self.apply_transpose)(row_values)
-        return jnp.append(self.cells.times_rows(row_values), self.ones * row_sum(row_values))
+        return self.parts.sum(jnp.append(self.cells.times_rows(row_values), self.ones * row_sum(row_values)))
 
     def gram_diagonal(self, row_weight: jax.Array) -> jax.Array:
         if row_weight.ndim > 2:
             return jax.vmap(self.gram_diagonal)(row_weight)
-        return jnp.append(self.cells.squares_times_rows(row_weight), self.ones * row_sum(row_weight))
+        return self.parts.sum(
+            jnp.append(self.cells.squares_times_rows(row_weight), self.ones * row_sum(row_weight))
+        )
 
     def take(self, rows: jax.Array | None) -> jax.Array:
         """Return the rows of [X, 1] with the given flat numbers, or all of them, as a dense matrix."""
         return jnp.pad(self.cells.take(rows), ((0, 0), (0, 1)), constant_values=self.ones)
 
     def gram(self, weight: jax.Array, rows: jax.Array | None) -> jax.Array:
-        """Return [X, 1]' diag(weight) [X, 1], over the rows that `take` would give."""
+        """Return [X, 1]' diag(weight) [X, 1], over the rows that `take` would give, on this device."""
         if isinstance(self.cells, SmallCells) and rows is None:
             return self.cells.gram(weight, self.ones)
         return weighted_gram(weight, self.take(rows))
 
     def sizes(self) -> Sizes:
         assert not isinstance(self.cells, SmallCells)  # their rows are never sampled
-        columns = self.cells.column_mean_squares()
+        columns = self.parts.mean(self.cells.column_mean_squares())
         scale = jnp.where(columns > 0, jax.lax.rsqrt(columns * len(columns)), 0)
         return Sizes(columns, self.cells.row_squares(scale))
 

@@ -19,6 +19,8 @@ class Line(NamedTuple):
     logit_direction: jax.Array
     initial_slope: jax.Array
     """Kinks enter with their mean slope up to step 1, as the test of a proximal step wants."""
+    tilt: jax.Array | float = 0.0
+    """For rows that are a sample: by how much the slope of all rows exceeds theirs."""
 
     @classmethod
     def through(
@@ -37,7 +39,7 @@ class Line(NamedTuple):
         return self.origin.logits + step * self.logit_direction
 
     def value(self, step: jax.Array) -> jax.Array:
-        return self.objective.value(self.theta(step), self.logits(step))
+        return self.objective.value(self.theta(step), self.logits(step)) + self.tilt * step
 
     def slope(self, step: jax.Array) -> jax.Array:
         objective, theta = self.objective, self.theta(step)
@@ -45,7 +47,7 @@ class Line(NamedTuple):
         _, penalty_slope = jax.jvp(objective.ridge_penalty, (theta,), (self.direction,))
         if objective.kinks is not None:
             penalty_slope += (objective.kinks.slopes(theta, -self.direction) * self.direction).sum()
-        return objective.mean(residual * self.logit_direction) + penalty_slope
+        return objective.mean(residual * self.logit_direction) + penalty_slope + self.tilt
 
     def first_kink(self) -> jax.Array:
         """Return the least step at which a coefficient reaches zero or a bound."""

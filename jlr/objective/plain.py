@@ -2,10 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from jlr.maths.arrays import Array, matmul
+import numpy as np
+
+from jlr.maths.arrays import Array, matmul, namespace
 from jlr.maths.design import Params, linear_logits
 from jlr.maths.family import Family
-from jlr.maths.matrix import is_jax_sparse, sum_rows, take_rows
+from jlr.maths.matrix import sum_rows, take_rows
 from jlr.maths.penalty import ElasticNet
 
 
@@ -19,11 +21,17 @@ class Rows(NamedTuple):
     family: Family
 
     def logits(self, params: Params, rows: slice | Array) -> Array:
-        if is_jax_sparse(self.X):  # it is slow to index
+        if (
+            namespace(self.X) is not np
+        ):  # indexing would be slow if it is sparse, and gather it if it is split
             logits = linear_logits(params, self.X)[..., rows]
         else:
             logits = linear_logits(params, take_rows(self.X, rows))
         return logits if self.offset is None else logits + self.offset[..., rows]
+
+    def take(self, rows: slice | Array) -> "Rows":
+        offset = None if self.offset is None else self.offset[..., rows]
+        return Rows(self.X[rows], self.y[rows], self.weight[rows], offset, self.family)
 
     def class_shares(self) -> Array:
         return self.family.shares(self.y, self.weight)

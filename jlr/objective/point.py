@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jlr.maths.arrays import matmul, row_sum
+from jlr.maths.arrays import matmul
 from jlr.maths.design import Design
 from jlr.maths.family import Family
 from jlr.maths.penalty import Kinks, ridge_terms
@@ -66,8 +66,8 @@ class Objective(NamedTuple):
     def mean(self, row_values: jax.Array) -> jax.Array:
         """Return the weighted mean over the rows, summed over the classes."""
         if row_values.shape[:-1] == (1,):  # fewer kernels, which halves the textbook run's time
-            return matmul(self.weight[0], row_values[0])
-        return row_sum(self.weight * row_values)
+            return self.design.parts.sum(matmul(self.weight[0], row_values[0]))
+        return self.design.total(self.weight * row_values)
 
     def row_loss(self, logits: jax.Array) -> jax.Array:
         return self.family.row_loss(logits, self.y)
@@ -115,7 +115,7 @@ class Objective(NamedTuple):
                 jnp.where(theta > 0, self.kinks.upper, self.kinks.lower)
             )
         margins = self.family.margins(self.design.apply(jnp.where(is_free, theta, 0)), self.y)
-        return jnp.all((margins > 0) | (self.weight == 0))
+        return ~self.design.parts.any(~jnp.all((margins > 0) | (self.weight == 0)))
 
     def _flush(self, values: jax.Array, negligible: jax.Array) -> jax.Array:
         return jnp.where(self.weight * jnp.abs(values) < negligible, 0, values)

@@ -7,7 +7,6 @@ sum_i w_i (c_i u_i)^2 / (2 h_i (1 - h_i)), provided that it stays inside [0, 1].
 import jax
 import jax.numpy as jnp
 
-from jlr.maths.arrays import row_sum
 from jlr.objective.line import Line
 from jlr.objective.point import Objective, Point
 from jlr.solvers.models import HessianModel, Round, RowModel
@@ -19,20 +18,18 @@ def certified_decrease(line: Line, rows: RowModel, is_fresh: bool) -> jax.Array:
     The bound grows where the model is stale. It is infinite while rows that are losing their curvature hold
     up much of the model, as an outlier does that dominates the Hessian and hides the other rows.
     """
-    objective = line.objective
+    objective, design = line.objective, line.objective.design
     move = jnp.abs(objective.family.log_odds_move(line.origin.logits, objective.y, line.logit_direction))
     if rows.remeasure is not None:
         # In doubt if a row is on its way out, or if rows that have gone left most of a column's curvature.
         is_leaving = (move > 0.2) & (objective.weight * objective.curvature(line.origin) > 0)
-        overrated = objective.design.gram_diagonal(
+        overrated = design.gram_diagonal(
             objective.weight * (rows.curvature - 4 * rows.remeasure(line.origin))
         )
-        in_doubt = is_leaving.any() | (overrated > 3 * objective.ridge).any()
+        in_doubt = design.parts.any(is_leaving.any()) | (overrated > 3 * objective.ridge).any()
         return jnp.where(in_doubt, jnp.inf, jnp.zeros_like(line.initial_slope))
-    if (
-        is_fresh
-    ):  # the exact Hessian at this point: the bound below is then the decrement, unless a row leaves
-        n_leaving = row_sum(((move > 0.5) & (objective.weight * rows.curvature > 0)).astype(move.dtype))
+    if is_fresh:  # the exact Hessian here: the bound below is then the decrement, unless a row leaves
+        n_leaving = design.total(((move > 0.5) & (objective.weight * rows.curvature > 0)).astype(move.dtype))
         return jnp.where(n_leaving > 0, jnp.inf, n_leaving)
     assumed = objective.weight * rows.multiplier * rows.curvature
     # Most sampled rows stand in for others like them. One that holds up much of P stands only for itself.
@@ -44,8 +41,8 @@ def certified_decrease(line: Line, rows: RowModel, is_fresh: bool) -> jax.Array:
     # One row suffices if it moves far. Those that the model merely overrates count by their leverage.
     leverage = jnp.minimum(assumed * rows.size * rows.size_to_leverage, 1)
     doubt = jnp.where(move > 0.5, 1, jnp.where(share_of_room > 0.5, leverage, 0))
-    in_doubt = row_sum(jnp.where(assumed + room > 0, doubt, 0)) > 0.5
-    return jnp.where(in_doubt, jnp.inf, row_sum(row_gap) + objective.ridge_penalty(line.direction))
+    in_doubt = design.total(jnp.where(assumed + room > 0, doubt, 0)) > 0.5
+    return jnp.where(in_doubt, jnp.inf, design.total(row_gap) + objective.ridge_penalty(line.direction))
 
 
 def is_blind(objective: Objective, point: Point, model: HessianModel, round_: Round) -> jax.Array:

@@ -1,6 +1,8 @@
 """The Hessian model that is one factored matrix."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -34,14 +36,14 @@ class Factor(NamedTuple):
         def retry(attempt: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             jitter = jnp.where(failed(attempt), 8 * attempt[1], attempt[1])
             jittered = jnp.where(identity, 1 + jitter, scaled)
-            return jax.lax.linalg.cholesky(jittered.T, symmetrize_input=False), jitter
+            return _lapack(partial(jax.lax.linalg.cholesky, symmetrize_input=False), jittered.T), jitter
 
         untried = jnp.full_like(hessian, jnp.nan), round_.jitter / 8
         lower, jitter = jax.lax.while_loop(lambda attempt: round_.axes.any(failed(attempt)), retry, untried)
         return cls(lower, scale, jitter)
 
     def solve(self, vector: jax.Array) -> jax.Array:
-        return self.scale * cho_solve((self.lower, True), self.scale * vector)
+        return self.scale * _lapack(_solve, self.lower, self.scale * vector)
 
     def flattest_direction(self, ridge: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Return a flattest direction, by inverse iteration, and whether the jitter hides it."""
@@ -49,12 +51,24 @@ class Factor(NamedTuple):
             self.scale > 0, jnp.cos(jnp.arange(len(self.scale), dtype=self.scale.dtype) ** 2), 0
         )
         for _ in range(3):
-            direction = cho_solve((self.lower, True), direction / jnp.linalg.norm(direction))
+            direction = _lapack(_solve, self.lower, direction / jnp.linalg.norm(direction))
         growth = jnp.linalg.norm(direction)
         direction = self.scale * direction / growth
         # Collinear indicators under a weak penalty are flat, but that penalty is known, and in plain sight.
         held_by_penalty = (ridge * direction * direction).sum() > self.jitter / 2
         return direction, (self.jitter * growth > 0.3) & ~held_by_penalty
+
+
+def _solve(lower: jax.Array, vector: jax.Array) -> jax.Array:
+    return cho_solve((lower, True), vector)
+
+
+def _lapack(function: Callable[..., jax.Array], *arguments: jax.Array) -> jax.Array:
+    """On several CPU devices, take the lanes one by one. See `ONE_BATCH_AT_A_TIME` for the reason."""
+    if not jax.sharding.get_abstract_mesh().manual_axes:
+        return function(*arguments)
+    in_turn = jax.custom_batching.sequential_vmap(function)
+    return jax.lax.platform_dependent(*arguments, cpu=in_turn, default=function)
 
 
 class Factored(NamedTuple):

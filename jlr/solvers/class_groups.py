@@ -28,7 +28,9 @@ class Groups(NamedTuple):
         h = _probabilities(objective, point)
         k = len(h)
         alone = jnp.eye(k, dtype=h.dtype)
-        confusion = axes.largest(matmul(h * objective.weight.ravel(), h.T)) * (1 - alone)
+        confusion = axes.largest(objective.design.parts.sum(matmul(h * objective.weight.ravel(), h.T))) * (
+            1 - alone
+        )
         class_cuts = confusion.sum(axis=1)
 
         def join(state: Any, _: None) -> tuple[Any, tuple[jax.Array, jax.Array]]:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jlr.maths.design import Sizes
+from jlr.maths.parts import Parts
 from jlr.objective.point import Objective, Point
 from jlr.solvers.centring import Centring
 from jlr.solvers.models import Round, RowModel, where_curved
@@ -44,21 +45,21 @@ class Diagonal:
         diagonal = centring.diagonal + ridge
         # The ridge is a true lower bound. Without one, columns are taken to be at most 99.99% correlated.
         least = jnp.where(ridge > 0, ridge, 1e-4 * diagonal).at[..., -1].set(diagonal[..., -1])
-        diagonal += ridge * (_crowding(diagonal, ridge, row_weight) - 1)
+        diagonal += ridge * (_crowding(diagonal, ridge, row_weight, objective.design.parts) - 1)
         return Centred(
             objective, centring, diagonal, least, RowModel(curvature, remeasure=objective.curvature)
         )
 
 
-def _crowding(diagonal: jax.Array, ridge: jax.Array, row_weight: jax.Array) -> jax.Array:
+def _crowding(diagonal: jax.Array, ridge: jax.Array, row_weight: jax.Array, parts: Parts) -> jax.Array:
     """Return the factor on the ridge at which the columns' degrees of freedom add up to the rows.
 
     Where columns outnumber rows, most directions have the ridge for their only curvature. Scaling columns
     below this level would spread that one eigenvalue out, and slow conjugate gradients down.
     """
     ratio = jnp.where(ridge > 0, diagonal / ridge - 1, 0)
-    share = row_weight / row_weight.sum(axis=(-2, -1), keepdims=True)
-    per_row = jnp.nan_to_num(share * share).sum(axis=(-2, -1))[..., None]
+    share = row_weight / parts.sum(row_weight.sum(axis=(-2, -1), keepdims=True))
+    per_row = parts.sum(jnp.nan_to_num(share * share).sum(axis=(-2, -1)))[..., None]
 
     def improve(_: jax.Array, level: jax.Array) -> jax.Array:
         return jnp.maximum(level * per_row * (ratio / (ratio + level)).sum(axis=-1, keepdims=True), 1)

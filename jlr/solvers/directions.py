@@ -131,7 +131,7 @@ class Optax(Direction):
         import optax  # slow to import, and loaded already by whoever passes an optimiser
 
         def value_fn(params: Params) -> jax.Array:
-            return objective.at(pack(params)).value
+            return objective.at(objective.design.parts.mean(pack(params))).value
 
         gradient = unpack(here.gradient)
         updates, memory = optax.with_extra_args_support(self.optimiser).update(

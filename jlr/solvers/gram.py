@@ -95,16 +95,16 @@ class Gram:
         self, batch: _Batch, objective: Objective, importance: jax.Array, sizes: Sizes | None, round_: Round
     ) -> tuple[jax.Array, jax.Array | float]:
         """Return the Gram matrix, and how many times each row counts in it."""
-        weight = objective.weight
+        weight, parts = objective.weight, objective.design.parts
         if sizes is not None and self.n_rows is not None:
             # Many rounds or blocked steps suggest that the sample misses something, so it grows.
             growth = jnp.maximum(round_.number - 3, 0).astype(weight.dtype) + 3 * round_.n_blocked
             n_rows = self.n_rows * 1.5 ** jnp.minimum(growth, 60)
-            copies = sampling.row_copies(weight, importance, sizes.rows, n_rows)
-            return sampling.sum_batches(batch, weight, copies, round_.axes), copies
+            copies = sampling.row_copies(weight, importance, sizes.rows, n_rows, parts)
+            return parts.sum(sampling.sum_batches(batch, weight, copies, round_.axes)), copies
         if weight.size > 4 * sampling.BATCH_ROWS:  # in batches, to make no copy of X
-            return sampling.sum_all(batch, weight), 1.0
-        return batch(None, weight.ravel()), 1.0
+            return parts.sum(sampling.sum_all(batch, weight)), 1.0
+        return parts.sum(batch(None, weight.ravel())), 1.0
 
 
 def _take(row_values: jax.Array, rows: jax.Array | None) -> jax.Array:

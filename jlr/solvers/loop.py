@@ -32,9 +32,9 @@ class Solution(NamedTuple):
 def solve(objective: Objective, theta: jax.Array, stopping: Stopping, method: Method) -> Solution:
     """Minimise one lane's objective from theta. It must run under the vmap axes that `method` names."""
     axes, sizes = method.axes, method.preconditioner.prepare(objective)
-    counted = objective.weight > 0
+    parts, counted = objective.design.parts, objective.weight > 0
     # Below this, no single row can be misclassified, so separation is worth a look.
-    separable_below = math.log(2) * jnp.where(counted, objective.weight, 1).min()
+    separable_below = math.log(2) * -parts.max(-jnp.where(counted, objective.weight, 1).min())
 
     def run_round(carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
         state, n_round = carry
@@ -60,7 +60,7 @@ def solve(objective: Objective, theta: jax.Array, stopping: Stopping, method: Me
     state, _ = jax.lax.while_loop(lambda carry: axes.any(carry[0].running), run_round, (start, jnp.int32(0)))
     point, gap = state.point, jnp.where(state.status == Status.SEPARATED, jnp.inf, state.progress.gap)
     margins = objective.family.margins(point.logits, objective.y)
-    largest_margin = (jnp.where(margins < jnp.inf, margins, 0) * jnp.sign(objective.weight)).max()
+    largest_margin = parts.max((jnp.where(margins < jnp.inf, margins, 0) * jnp.sign(objective.weight)).max())
     return Solution(point.theta, point.value, gap, state.n_iter, state.status, state.history, largest_margin)
 
 

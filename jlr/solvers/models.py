@@ -26,6 +26,13 @@ class Round(NamedTuple):
     axes: Axes
     data_eps: float
 
+    @classmethod
+    def first(cls, goal: jax.Array, axes: Axes, data_eps: float = 0.0) -> "Round":
+        """Return the round of a model that is built outside the loop."""
+        return cls(
+            jnp.int32(0), jnp.zeros_like(goal), jnp.array(True), jnp.array(False), goal, axes, data_eps
+        )
+
     @property
     def jitter(self) -> jax.Array:
         """The share of its diagonal to add to a Hessian, so that collinear columns do no harm."""

@@ -32,7 +32,7 @@ class Stopping(NamedTuple):
     def goal(self) -> jax.Array:
         return jnp.where(self.tol > 0, self.tol, (16 * jnp.finfo(self.tol.dtype).eps) ** 2)
 
-    def is_met(self, gap: jax.Array, ending: jax.Array) -> jax.Array:
+    def is_met(self, gap: Array, ending: Array) -> Array:
         """Tell whether the gap is small enough. At tol=0 that is rounding error, wherever it sets in."""
         polished = (self.tol == 0) & (ending == Status.STALLED) & (gap <= default_tol(gap.dtype))
         return (gap <= self.goal) | polished

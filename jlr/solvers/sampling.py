@@ -6,20 +6,23 @@ import jax
 import jax.numpy as jnp
 
 from jlr.maths.arrays import row_sum
+from jlr.maths.parts import Parts
 from jlr.solvers.axes import Axes
 
 BATCH_ROWS = 2048
 
 
-def row_copies(weight: jax.Array, curvature: jax.Array, row_sizes: jax.Array, n_rows: jax.Array) -> jax.Array:
-    """Draw about `n_rows` rows. Return how many rows each stands for: 1 / its probability, or 0 if left out.
+def row_copies(
+    weight: jax.Array, curvature: jax.Array, row_sizes: jax.Array, n_rows: jax.Array, parts: Parts
+) -> jax.Array:
+    """Draw about `n_rows` rows a part. Return how many each stands for: 1 / its probability, or else 0.
 
     The draw favours rows that add most to the Hessian. Size brings in outliers and the few rows of a
     rare indicator. Each factor has a floor, so that neither a handful of outliers nor the rows at the
     decision boundary can take the whole sample.
     """
-    importance = weight * (curvature + row_sum(weight * curvature) / 4) * (1 + row_sizes)
-    probability = jnp.minimum(1, importance * (n_rows / row_sum(importance)))
+    importance = weight * (curvature + parts.sum(row_sum(weight * curvature)) / 4) * (1 + row_sizes)
+    probability = jnp.minimum(1, importance * (n_rows / parts.mean(row_sum(importance))))
     uniform = _even_uniforms(probability.size, probability.dtype).reshape(probability.shape)
     return jnp.where(uniform < probability, 1 / probability, 0)
 

@@ -25,7 +25,7 @@ class WarmUp(NamedTuple):
         """Return where the steps lead, or theta if they do not settle."""
         rough: Objective = jax.tree.map(_narrowed, objective)
         zero = jnp.zeros((), jnp.float32)
-        round_ = Round(jnp.int32(0), zero, jnp.array(True), jnp.array(False), zero, axes, 0.0)
+        round_ = Round.first(zero, axes)
 
         def at(theta: jax.Array) -> Point:
             return Point(theta, rough.design.apply(theta) + rough.offset, zero)

@@ -1,0 +1,52 @@
+"""Finding devices, and minding their memory."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+
+
+def named_devices(device: Any) -> list[Any]:
+    """Return the `jax.Device`s that a `device=` option names."""
+    if device is None:
+        return []
+    if isinstance(device, list | tuple):
+        devices = [found for item in device for found in named_devices(item)]
+        if not devices or len(set(devices)) < len(device) or len({each.platform for each in devices}) > 1:
+            raise ValueError(
+                f"device must list different devices of one kind, such as jax.devices(), not {device}."
+            )
+        return devices
+    if isinstance(device, jax.Device):
+        return [device]
+    if not isinstance(device, str):
+        raise ValueError(f"device must be 'cpu', 'gpu', a jax.Device or a list of them, not {device!r}.")
+    platform, _, number = device.partition(":")
+    try:
+        return [jax.local_devices(backend=platform)[int(number or 0)]]
+    except (RuntimeError, IndexError, ValueError):
+        present = sorted({"cpu", jax.default_backend()})
+        raise ValueError(f"device={device!r} is not available. JAX has: {', '.join(present)}.") from None
+
+
+def free_bytes(device: Any) -> int | None:
+    """Return what is free on an accelerator, or None for a CPU. `device` may be None, for JAX's default."""
+    (device,) = named_devices(device or jax.default_device.value or jax.default_backend())
+    statistics = None if device.platform == "cpu" else device.memory_stats()
+    return statistics["bytes_limit"] - statistics["bytes_in_use"] if statistics else None
+
+
+@contextmanager
+def explaining_exhaustion() -> Iterator[None]:
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise MemoryError(
+            "The device ran out of memory. A fit needs room for one copy of X. Free other arrays, use "
+            "float32, "
+            "split the rows with device=jax.devices(), or pass X to jlr.fit as a NumPy array, a memmap or "
+            f"chunks, which it reads a part at a time. ({str(error).splitlines()[0]})"
+        ) from None

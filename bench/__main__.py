@@ -5,15 +5,19 @@ import json
 import os
 from pathlib import Path
 
-from bench import limits, report
+from bench import commands, limits, report, streaming
 from bench.contestants import CONTESTANTS
 from bench.race import race
 from bench.workloads import WORKLOADS
 
+MEASUREMENTS = {"limits": limits.measure, "commands": commands.measure, "streaming": streaming.measure}
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("work", nargs="*", help=f"by default all of: {', '.join(WORKLOADS)}, limits")
+    parser.add_argument(
+        "work", nargs="*", help=f"by default all of: {', '.join([*WORKLOADS, *MEASUREMENTS])}"
+    )
     parser.add_argument(
         "--peers", default="", help="only peers whose names contain one of these, with commas"
     )
@@ -25,8 +29,8 @@ def main() -> None:
     )
     parser.add_argument("--json", type=Path, default=Path("bench-results.json"))
     arguments = parser.parse_args()
-    work = arguments.work or [*WORKLOADS, "limits"]
-    for unknown in set(work) - {*WORKLOADS, "limits"}:
+    work = arguments.work or [*WORKLOADS, *MEASUREMENTS]
+    for unknown in set(work) - {*WORKLOADS, *MEASUREMENTS}:
         parser.error(f"there is no workload {unknown!r}")
     os.environ.setdefault(
         "XLA_PYTHON_CLIENT_PREALLOCATE", "false"
@@ -38,30 +42,23 @@ def main() -> None:
         "machine": report.machine(arguments.device),
         "scale": arguments.scale,
         "workloads": {},
-        "limits": {},
+        "measurements": {},
     }
     for key in work:
-        if key == "limits":
-            figures["limits"] = limits.measure(arguments.scale, arguments.device)
-        else:
-            try:
-                result = race(
-                    WORKLOADS[key],
-                    names,
-                    arguments.scale,
-                    arguments.repeats,
-                    arguments.device,
-                    arguments.patience,
-                )
-            except FileNotFoundError as error:
-                print(f"{key}: skipped, {error}")
-                continue
-            figures["workloads"][key] = {**result, "ratio": report.ratio(result)}
-            print(report.details(result), flush=True)
+        try:
+            if key in MEASUREMENTS:
+                figures["measurements"] |= MEASUREMENTS[key](arguments.scale, arguments.device)
+            else:
+                settings = arguments.scale, arguments.repeats, arguments.device, arguments.patience
+                result = race(WORKLOADS[key], names, *settings)
+                figures["workloads"][key] = {**result, "ratio": report.ratio(result)}
+                print(report.details(result), flush=True)
+        except FileNotFoundError as error:
+            print(f"{key}: skipped, {error}")
         arguments.json.write_text(json.dumps(figures, indent=1))
 
     print("\n" + report.table(figures["workloads"]))
-    for name, value in figures["limits"].items():
+    for name, value in figures["measurements"].items():
         print(f"{name}: {'not measured' if value is None else f'{value:.3g}'}")
     print("{cpu}, {cores} cores; jlr on {device}".format(**figures["machine"]))
 

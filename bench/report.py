@@ -53,11 +53,11 @@ def details(result: dict) -> str:
     lines = [result["title"]]
     for name, report in result["contestants"].items():
         outcome = report["outcome"]
-        verdict = _time(report["seconds"]) if outcome == "ok" else outcome
+        verdict = seconds_text(report["seconds"]) if outcome == "ok" else outcome
         if outcome == "slower":
-            verdict = f"over {_time(report['at_least'])}"
+            verdict = f"over {seconds_text(report['at_least'])}"
         notes = [f"{key} {report[key]:.0e}" for key in ("gap", "tol") if report.get(key) is not None]
-        notes += [f"first call {_time(report['first'])}"] if "first" in report else []
+        notes += [f"first call {seconds_text(report['first'])}"] if "first" in report else []
         notes += report["detail"].splitlines()[-1:] if "detail" in report else []
         lines.append(f"  {name:<38}{verdict:>14}   {', '.join(notes)}")
     return "\n".join(lines)
@@ -67,20 +67,26 @@ def table(results: dict[str, dict]) -> str:
     rows = [("work", "jlr", "first call", "fastest peer", "ratio", "estimator", "target")]
     for result in results.values():
         own, (peer, seconds) = result["contestants"].get("jlr", {}), fastest_peer(result["contestants"])
-        times = [_time(own[key]) if key in own else own.get("outcome", "") for key in ("seconds", "first")]
+        times = [
+            seconds_text(own[key]) if key in own else own.get("outcome", "") for key in ("seconds", "first")
+        ]
         ratios = [ratio(result, name) for name in ("jlr", "jlr estimator")]
         missed = ratios[0] is not None and ratios[0] < result["target"]
         rows.append((
             result["title"],
             *times,
-            f"{peer}, {_time(seconds)}" if peer else "none finished",
+            f"{peer}, {seconds_text(seconds)}" if peer else "none finished",
             *("" if value is None else f"{value:.3g}x" for value in ratios),
             f"{result['target']:g}x" + " MISSED" * missed,
         ))  # fmt: skip
+    return markdown(rows)
+
+
+def markdown(rows: list) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, tuple("-" * width for width in widths))
+    rows = [rows[0], ["-" * width for width in widths], *rows[1:]]
     return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows)
 
 
-def _time(seconds: float) -> str:
+def seconds_text(seconds: float) -> str:
     return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"

@@ -24,7 +24,9 @@ def measure(scale: float, device: str | None) -> dict[str, float | None]:
     with tempfile.TemporaryDirectory() as folder:
         _write(Path(folder), n_rows)
         on_disk, in_memory = (
-            json.loads(subprocess.check_output([sys.executable, "-m", "bench.streaming", folder, mode, device or ""]))
+            json.loads(
+                subprocess.check_output([sys.executable, "-m", "bench.streaming", folder, mode, device or ""])
+            )
             for mode in ("memmap", "memory")
         )
     size = f"{n_rows * _COLUMNS * 8 / 1e9:.3g} GB"
@@ -34,7 +36,9 @@ def measure(scale: float, device: str | None) -> dict[str, float | None]:
         "the memmap's time over that in memory (limit 2)": on_disk["seconds"] / in_memory["seconds"],
         "its passes over the file (limit 10)": on_disk["passes"],
         "its process's peak private memory, in MB (limit 1,000)": on_disk["private"],
-        "its objective over that in memory, less 1 (limit 1e-6)": on_disk["objective"] / in_memory["objective"] - 1,
+        "its objective over that in memory, less 1 (limit 1e-6)": on_disk["objective"]
+        / in_memory["objective"]
+        - 1,
     }
 
 
@@ -47,7 +51,10 @@ def _write(folder: Path, n_rows: int) -> None:
     X, y = np.lib.format.open_memmap(folder / "X.npy", "w+", float, (n_rows, _COLUMNS)), np.empty(n_rows)
     for start in range(0, n_rows, _CHUNK_ROWS):
         chunk = (first + spread * (rng.random(first.shape, np.float32) - 0.5))[: n_rows - start]
-        X[start : start + len(chunk)], y[start : start + len(chunk)] = chunk, rng.random(len(chunk)) < expit((chunk - mean) @ coef)
+        X[start : start + len(chunk)], y[start : start + len(chunk)] = (
+            chunk,
+            rng.random(len(chunk)) < expit((chunk - mean) @ coef),
+        )
     X.flush()
     np.save(folder / "y.npy", y)
 
@@ -61,11 +68,16 @@ def _fit(folder: Path, mode: str, device: str | None) -> dict:
     def watch() -> None:  # the file's own pages are the system's cache, which RssAnon leaves out
         with suppress(OSError):
             while not done.wait(0.005):
-                peaks.append(int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1000)
+                peaks.append(
+                    int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1000
+                )
 
     def counted_chunks():
         passes.append(None)
-        return ((X[start : start + _CHUNK_ROWS], y[start : start + _CHUNK_ROWS]) for start in range(0, len(y), _CHUNK_ROWS))
+        return (
+            (X[start : start + _CHUNK_ROWS], y[start : start + _CHUNK_ROWS])
+            for start in range(0, len(y), _CHUNK_ROWS)
+        )
 
     options = {"sigma": 1 / len(y), "device": device}
     threading.Thread(target=watch).start()
@@ -76,7 +88,12 @@ def _fit(folder: Path, mode: str, device: str | None) -> dict:
     if mode == "memmap":
         jlr.fit(counted_chunks, **options)
     seconds = statistics.median(timeit.repeat(lambda: jlr.fit(X, y, **options), number=1, repeat=5))
-    return {"seconds": seconds, "objective": objective, "passes": len(passes), "private": max(peaks, default=None)}
+    return {
+        "seconds": seconds,
+        "objective": objective,
+        "passes": len(passes),
+        "private": max(peaks, default=None),
+    }
 
 
 if __name__ == "__main__":

@@ -69,6 +69,14 @@ def test_benchmark_runs_and_holds_everyone_to_the_gap(tmp_path):
         assert result["ratio"] is not None
 
 
+def test_the_accelerator_benchmark_runs_on_a_cpu():
+    printed = run(
+        sys.executable, "-m", "bench.accelerator", "fit", "--scale", "1e-4", "--dtypes", "float32"
+    ).stdout
+    assert re.search(r"L2 fit, 5,120 x 256 \| float32 \| [\d.]+ m?s .*\dx \|", printed)
+    assert "GB/s" in printed
+
+
 @pytest.mark.parametrize(
     "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
 )

@@ -29,8 +29,10 @@ from jlr.tabular.tuning import open_problem, tune
 if TYPE_CHECKING:
     from jlr.statistics.summary import Summary
 
-N_SIGMAS = 16
-_KERNEL_SIGMAS = np.geomspace(1, 1e-7, N_SIGMAS)  # the features' own scales say nothing of the kernel's
+
+def sigma_count(n_rows: int) -> int:
+    """With many rows the held-out score is flat around its best, so scikit-learn's ten are enough."""
+    return 16 if n_rows <= 50_000 else 10
 
 
 @dataclass(frozen=True)
@@ -183,7 +185,7 @@ def _learnt(fit: Fit) -> Learnt:
 
 
 def _penalised(data: Dataset, recipe: Recipe, splits: list[Split], options: Options) -> Learnt:
-    X, sigmas = data.encoding.matrix(data.cells), [recipe.sigma] if recipe.sigma else N_SIGMAS
+    X, sigmas = data.encoding.matrix(data.cells), [recipe.sigma] if recipe.sigma else sigma_count(len(data.y))
     return _solved(
         X, _fold_matrix(data, X), data, sigmas, splits, replace(options, standardize=recipe.standardize)
     )
@@ -195,7 +197,8 @@ def _with_kernel(data: Dataset, recipe: Recipe, splits: list[Split], options: Op
     choice = KernelChoice(recipe.kernel, degree=recipe.degree or 3, standardize=recipe.standardize)
     X = data.encoding.matrix(data.cells)
     features, of_fold = choice.features(X, data.weight), _fold_matrix(data, X)
-    sigmas = [recipe.sigma] if recipe.sigma else _KERNEL_SIGMAS
+    # The features' own scales say nothing of the kernel's, so the usual grid does not suit them.
+    sigmas = [recipe.sigma] if recipe.sigma else np.geomspace(1, 1e-7, sigma_count(len(data.y)))
     options = replace(options, tol=default_tol(FLOAT64))  # float32 features are only a way to save memory
     learnt = _solved(
         features.X,

@@ -1,0 +1,186 @@
+"""Time jlr on JAX's default device, beside the CPU and the installed baselines. It needs no files."""
+
+import argparse
+import os
+import statistics
+import time
+import warnings
+from collections.abc import Callable
+from typing import NamedTuple
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the card
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jlr
+from bench.baselines import BASELINES, in_lanes, objective
+from bench.report import markdown, seconds_text
+
+_REQUIRED_GAP = {"float32": 1e-5, "float64": 1e-6}
+_LOOPED_LANES = 8
+_LONGEST_BASELINE_SECONDS = 8
+
+
+class Work(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    n_lanes: int
+    target_ms: int
+
+    def scaled(self, scale: float) -> "Work":
+        length = max(2 if len(self.shape) == 3 else 20 * self.shape[-1], int(self.shape[0] * scale))
+        return self._replace(
+            shape=(length, *self.shape[1:]), n_lanes=length if len(self.shape) == 3 else self.n_lanes
+        )
+
+
+WORK = {
+    "fit": Work("L2 fit", (10_000_000, 256), 1, 60),
+    "path": Work("128 sigmas", (1_000_000, 512), 128, 150),
+    "many": Work("small fits", (100_000, 200, 10), 100_000, 50),
+}
+
+
+def make(work: Work, dtype: str) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Correlated columns and noisy labels, made on the device."""
+    *rows, d = work.shape
+
+    @jax.jit
+    def draw(key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        keys, n_factors = jax.random.split(key, 5), max(1, d // 10)
+        shapes = work.shape, (*rows, n_factors), (n_factors, d), (d,)
+        noise, factors, loadings, coef = (
+            jax.random.normal(k, shape, dtype) for k, shape in zip(keys, shapes, strict=False)
+        )
+        X = noise + factors @ (loadings / n_factors**0.5)
+        logits = X @ coef
+        return X, (jax.random.uniform(keys[4], rows) < jax.nn.sigmoid(2 * logits / logits.std())).astype(
+            dtype
+        )
+
+    is_path = work.n_lanes > 1 and len(work.shape) == 2
+    sigmas = np.geomspace(1, 1e-5, work.n_lanes) if is_path else np.full(work.n_lanes, 1 / rows[-1])
+    return *draw(jax.random.key(0)), jnp.asarray(sigmas, dtype)
+
+
+def fit(X: jax.Array, y: jax.Array, sigmas: jax.Array) -> jax.Array:
+    result = jlr.fit_many(X, y, sigma=sigmas) if X.ndim == 3 else jlr.fit_path(X, y, sigmas)
+    return jnp.column_stack([result.coef, result.intercept])
+
+
+def timed(call: Callable) -> tuple[float, float]:
+    """Return the seconds of the first call, and the median of the later ones."""
+    times = []
+    while len(times) < 2 or (len(times) < 8 and sum(times[1:]) < 1):
+        start = time.perf_counter()
+        jax.block_until_ready(call())
+        times.append(time.perf_counter() - start)
+    return times[0], statistics.median(times[1:])
+
+
+def bandwidth(X: jax.Array) -> str:
+    copy, product = jax.jit(lambda X: X + 1), jax.jit(jlr.predict_proba)
+    model = jlr.Params(X[0], X[0, 0])
+    ceiling, achieved = (
+        2 * X.nbytes / timed(lambda: copy(X))[1],
+        X.nbytes / timed(lambda: product(model, X))[1],
+    )
+    return (
+        f"A pass over X reads {achieved / 1e9:,.0f} GB/s, which is {achieved / ceiling:.0%} of the "
+        f"{ceiling / 1e9:,.0f} GB/s that a copy moves (target 70%)."
+    )
+
+
+def fastest_baseline(data: tuple, deadline: float) -> tuple[str, float | None]:
+    """Give each the fewest iterations, in steps of 1.5 times, that reach the required gap."""
+    objectives = jax.jit(in_lanes(objective, data[0], 0))
+    best, found = objectives(fit(*data), *data), {}
+    for name, run in BASELINES.items():
+        give_up = min(deadline, time.monotonic() + _LONGEST_BASELINE_SECONDS)
+        try:
+            for attempt in range(14):
+                n_iter = round(4 * 1.5**attempt)
+                models = jnp.asarray(run(*data, n_iter))
+                if (objectives(models, *data) / best - 1).max() <= _REQUIRED_GAP[data[0].dtype.name]:
+                    found[name] = timed(lambda: run(*data, n_iter))[1]  # noqa: B023
+                if name in found or (time.monotonic() > give_up and attempt):
+                    break
+        except Exception as error:  # a missing or failing baseline must not end the run
+            print(f"{name}: left out ({str(error).splitlines()[0][:80]})")
+    return min(found.items(), key=lambda item: item[1], default=("none finished", None))
+
+
+def row(work: Work, data: tuple, deadline: float) -> list[str]:
+    X, y, sigmas = data
+    first, warm = timed(lambda: fit(*data))
+    jitted = jax.jit(fit)
+    cells = [seconds_text(time) for time in (warm, timed(lambda: jitted(*data))[1], max(first - warm, 0))] + [
+        ""
+    ] * 4
+    if work.n_lanes > 1:  # a few lanes stand for all
+        lanes = np.linspace(0, work.n_lanes - 1, _LOOPED_LANES).astype(int)
+        problems = [((X[lane], y[lane]) if X.ndim == 3 else (X, y), sigmas[lane]) for lane in lanes]
+        _, seconds = timed(lambda: [jlr.fit(*rows, sigma=sigma) for rows, sigma in problems])
+        cells[3] = f"~{seconds_text(seconds * work.n_lanes / len(lanes))}"
+    if jax.default_backend() != "cpu" and time.monotonic() < deadline:
+        on_host = jax.device_put(data, jax.devices("cpu")[0])
+        with jax.default_device(jax.devices("cpu")[0]):
+            cells[4] = seconds_text(timed(lambda: fit(*on_host))[1])
+    if time.monotonic() < deadline:
+        name, seconds = fastest_baseline(data, deadline)
+        cells[5:] = (
+            [name, ""] if seconds is None else [f"{name}, {seconds_text(seconds)}", f"{seconds / warm:.3g}x"]
+        )
+    return cells
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench.accelerator", description=__doc__)
+    parser.add_argument("work", nargs="*", help=f"by default all of: {', '.join(WORK)}")
+    parser.add_argument("--scale", type=float, help="a factor on the rows; by default what fits, at most 1")
+    parser.add_argument("--dtypes", nargs="+", default=list(_REQUIRED_GAP), choices=list(_REQUIRED_GAP))
+    parser.add_argument("--seconds", type=float, default=360, help="after so long, nothing more is started")
+    arguments, device = parser.parse_args(), jax.devices()[0]
+    scale = arguments.scale or min(1, (device.memory_stats() or {}).get("bytes_limit", 1e9) / 55e9)
+    warnings.simplefilter("ignore")
+
+    end, lines = time.monotonic() + arguments.seconds, []
+    rows = [
+        [
+            "work",
+            "dtype",
+            "jlr",
+            "under jit",
+            "compiling",
+            "looped",
+            "on the CPU",
+            "fastest baseline",
+            "ratio",
+            "H100 target",
+        ]
+    ]
+    cases = [
+        (WORK[name].scaled(scale), dtype) for dtype in arguments.dtypes for name in arguments.work or WORK
+    ]
+    for number, (work, dtype) in enumerate(cases):
+        title, left = f"{work.name}, {' x '.join(f'{size:,}' for size in work.shape)}", end - time.monotonic()
+        cells = ["out of time"] + [""] * 6
+        if left > 0:
+            with jax.enable_x64(dtype == "float64"):
+                data = make(work, dtype)
+                lines += [bandwidth(data[0])] if number == 0 and len(work.shape) == 2 else []
+                cells = row(work, data, time.monotonic() + left / (len(cases) - number))
+                del data
+        rows.append([title, dtype, *cells, f"{work.target_ms} ms, 5x" * (dtype == "float32" and scale == 1)])
+    print(
+        markdown(rows),
+        *lines,
+        f"{device.device_kind}, JAX {jax.__version__}, {os.cpu_count()} CPU cores",
+        sep="\n",
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,4 +1,4 @@
-"""`save` and `load`. docs/files.md describes the format."""
+"""`save` and `load`. docs/model-files.md describes the format."""
 
 import json
 import os

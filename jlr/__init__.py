@@ -29,9 +29,9 @@ if TYPE_CHECKING:
     from jlr.frontends.model_file import save as save
     from jlr.frontends.norm_limit import fit_to_norm as fit_to_norm
     from jlr.frontends.scalar_search import golden_section as golden_section
-    from jlr.host.reporting import ConvergenceWarning as ConvergenceWarning
-    from jlr.host.reporting import PrecisionWarning as PrecisionWarning
-    from jlr.host.reporting import SeparationWarning as SeparationWarning
+    from jlr.inputs.reporting import ConvergenceWarning as ConvergenceWarning
+    from jlr.inputs.reporting import PrecisionWarning as PrecisionWarning
+    from jlr.inputs.reporting import SeparationWarning as SeparationWarning
     from jlr.maths.design import Params as Params
     from jlr.solvers.status import Status as Status
     from jlr.statistics.summary import Summary as Summary
@@ -39,15 +39,15 @@ if TYPE_CHECKING:
 __version__ = "0.1.0.dev0"
 
 _HOMES = {
-    "ConvergenceWarning": "host.reporting",
+    "ConvergenceWarning": "inputs.reporting",
     "CrossValidation": "fitting.results",
     "Fit": "fitting.results",
     "KernelLogisticRegression": "frontends.estimator_kernel",
     "LogisticRegression": "frontends.estimator",
     "LogisticRegressionCV": "frontends.estimator_cv",
     "Params": "maths.design",
-    "PrecisionWarning": "host.reporting",
-    "SeparationWarning": "host.reporting",
+    "PrecisionWarning": "inputs.reporting",
+    "SeparationWarning": "inputs.reporting",
     "Status": "solvers.status",
     "Summary": "statistics.summary",
     "analytic_gradient": "frontends.gradient_check",

@@ -23,7 +23,7 @@ from typer.testing import CliRunner
 
 import jlr
 from jlr.cli.app import app
-from jlr.host.folds import dealt_folds
+from jlr.inputs.folds import dealt_folds
 from tests.spreadsheets import customers
 
 FRAME = customers(gaps=True)
@@ -107,6 +107,26 @@ def test_weights_equal_repeated_rows():
     assert weighted["coef"] == pytest.approx(fit("--sigma 0.01 --cv 0")["coef"], rel=1e-5)
 
 
+def test_a_table_of_counts_is_tuned_like_its_subjects():
+    doses, successes = np.arange(4.0), np.array([12, 35, 64, 88])
+    pd.DataFrame(
+        {"dose": np.tile(doses, 2), "n": [*successes, *100 - successes], "y": np.repeat([1, 0], 4)}
+    ).to_csv("data.csv", index=False)
+    assert fit("--weights n")["coef"]["dose"] == pytest.approx(
+        jlr.fit(doses[:, None], successes / 100).coef[0], rel=0.05
+    )
+
+
+def test_matrices_whose_columns_are_shifted_are_refused():
+    X, y = FRAME[["age", "income"]].to_numpy(), 1 * (FRAME.churn == "yes")
+    for name, zero_based in (("one.svm", False), ("zero.svm", True)):
+        dump_svmlight_file(X, y, name, zero_based=zero_based)
+    for trained, other in (("one.svm", "zero.svm"), ("zero.svm", "one.svm")):
+        fit("--sigma 1 --cv 0", trained)
+        assert len(run(f"predict model.jlr {trained}").stdout.splitlines()) == 121
+        assert "count from the same number" in run(f"predict model.jlr {other}", 2).stderr
+
+
 def test_products_kernels_and_the_lasso():
     frame = FRAME.dropna()
     frame.to_csv("data.csv", index=False)
@@ -144,6 +164,9 @@ def test_predict_matches_columns_and_says_what_it_made_up_for():
     assert list(result.id) == list(range(120))
     assert list(result.prediction == "yes") == list(result.p_yes >= 0.9)
     assert_allclose(predict(FRAME.iloc[:1, :-1], header=False)[0].p_yes, expected.p_yes[:1])
+
+    first_is_empty = FRAME.iloc[:1].assign(age=np.nan)
+    assert_allclose(predict(first_is_empty, header=False)[0].p_yes, predict(first_is_empty)[0].p_yes)
 
     abroad = FRAME.assign(city="Lima")
     result, messages = predict(abroad)

@@ -13,8 +13,8 @@ from scipy import sparse
 
 import jlr
 from jlr.host import compiling, planning
-from jlr.host.options import Options
-from jlr.host.shape import Shape
+from jlr.inputs.options import Options
+from jlr.staging.shape import Shape
 from tests import problems
 
 RNG = np.random.default_rng(0)

@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import jlr
-from jlr.host import planning, progress
+from jlr.host import planning
+from jlr.inputs import progress
 from tests import problems, reference
 
 B, N = 7, 150

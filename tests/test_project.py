@@ -17,6 +17,8 @@ LAYERS = [
     "objective",
     "solvers",
     "fitting",
+    "inputs",
+    "staging",
     "host",
     "streaming",
     "metrics",

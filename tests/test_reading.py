@@ -78,10 +78,10 @@ SAME = {
     "stray spaces": (saved(quoting=2).replace(",", ", ").replace("\n", " \n"), ""),
     "letter case": (CLEAN.replace("yes", "Yes", 9).replace("Paris", " PARIS", 3), "'yes = Yes'"),
     "blank rows": (with_line(200, " , ,,,", with_line(9, "")) + "\n\n,,,,\n", "Skipped 4 blank rows"),
-    "title": ("Customers, by region\nExported today\n\n" + CLEAN, "Skipped lines 1, 2"),
+    "title": ("Customers, by region\nExported today\n\n" + CLEAN, "Skipped 2 remarks (line 1, 2)"),
     "padded title": ("Customers,,,,\n,,,,\n" + CLEAN, "header in line 3"),
-    "groups of columns": (",money,money,,result\n" + CLEAN, "Skipped line 1"),
-    "footnote and comment": (with_line(150, "# checked") + "\nSource: sales", "Skipped lines 150, 303"),
+    "groups of columns": (",money,money,,result\n" + CLEAN, "1 remark (line 1)"),
+    "footnote and comment": (with_line(150, "# checked") + "\nSource: sales, 2020", "(line 150, 303)"),
     "Excel's separator note": ("sep=;\n" + saved(sep=";"), "semicolons"),
     "no header": (saved(header=False), "no header"),
     "numbers as names": (saved(header=list("01234")), "header in line 1"),
@@ -133,6 +133,11 @@ def test_matrices(read, tmp_path, name):
     assert data.target.classes == [-1, 1]
 
 
+def test_a_first_row_with_gaps_is_no_title(read):
+    data, _ = read("4,,,0\n1,2,3,1\n4,5,6,0\n7,2,1,1\n")
+    assert len(data.y) == 4
+
+
 def test_chinese_text(read):
     frame = FRAME.rename(columns={"age": "年龄"}).replace({"yes": "是", "no": "否", "Zürich": "北京"})
     data, notes = read(frame.to_csv(index=False).encode("gbk"))
@@ -150,6 +155,15 @@ REFUSED = {
     ),
     "a spreadsheet's error": (with_line(3, "31,1,#DIV/0!,Paris,no"), "line 3, column 'change'"),
     "one word for many gaps": (saved(na_rep="unknown"), "--missing"),
+    "one decimal comma among points": (
+        'a,y\n"0,5",1\n' + "".join(f"{1 + i / 37:.3f},{i % 2}\n" for i in range(40)),
+        "line 2, column 'a'",
+    ),
+    "45 beside 45%": (
+        "a,y\n" + "".join(f"{i}.5%,{i % 2}\n" for i in range(40)) + "45,1\n",
+        "line 42, column 'a'",
+    ),
+    "a name too few": ("a,b\n1,5,0\n1,6,1\n2,5,0\n", "the header has 2 names"),
     "infinity": (with_line(77, "31,inf,1,Paris,no"), "line 77, column 'income': the value is infinite"),
     "a cell too many": (with_line(201, "31,1,5,1,Paris,no"), "line 201: it has 6 cells"),
     "a cell too few": (with_line(4, "31,1,Paris,no"), "line 4: it has 4 cells"),

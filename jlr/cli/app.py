@@ -139,6 +139,7 @@ def predict(
 def evaluate(
     model: Model,
     data: Data,
+    target: Annotated[str | None, Option(help="The column of labels, if its name has changed.")] = None,
     json: Json = False,
     encoding: Encoding = None,
     sep: Sep = None,
@@ -152,7 +153,9 @@ def evaluate(
         from jlr.cli import predicting
         from jlr.files.table import Hints
 
-        predicting.score(model, data, Hints(encoding, sep, header, decimal, sheet, missing or ()), json)
+        predicting.score(
+            model, data, Hints(encoding, sep, header, decimal, sheet, missing or ()), target, json
+        )
 
 
 @app.command()

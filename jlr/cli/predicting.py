@@ -3,6 +3,7 @@
 import codecs
 import sys
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from jlr.cli.terminal import refuse_bad_outputs, say
 from jlr.files.atomic import replacing
 from jlr.files.spelling import counted
 from jlr.files.table import Hints, Table, column_names
-from jlr.host.progress import working
+from jlr.inputs.progress import working
 from jlr.statistics.printing import Page
 from jlr.tabular.evaluation import evaluate
 from jlr.tabular.model import Surprises, TableModel, likeliest
@@ -72,8 +73,9 @@ def _as_text(cells: pa.Array) -> pa.Array:
     return pc.if_else(is_harmless, cells, pc.replace_substring_regex(cells, r"^(\s*[=+\-@])", r"'\1"))
 
 
-def score(model_path: Path, data: Path, hints: Hints, as_json: bool) -> None:
+def score(model_path: Path, data: Path, hints: Hints, name: str | None, as_json: bool) -> None:
     model = _load(model_path)
+    model = model if name is None else replace(model, target=replace(model.target, name=name))
     with working("Evaluating"):
         predictions, notes = evaluate(model, data, hints)
     for note in notes:

@@ -38,7 +38,9 @@ def reporting_errors() -> Iterator[None]:
     except Exception as error:
         if isinstance(error, BrokenPipeError) or os.environ.get("JLR_DEBUG"):
             raise
-        is_bad_input = isinstance(error, ValueError | FileNotFoundError | IsADirectoryError | PermissionError)
+        is_bad_input = isinstance(error, ValueError | FileNotFoundError) or bool(
+            getattr(error, "filename", None)
+        )
         message = (
             f"{error.filename}: {error.strerror}."
             if isinstance(error, OSError) and error.filename

@@ -77,7 +77,9 @@ def _distinct(column: pa.ChunkedArray) -> Levels:
 def _plain_numbers(table: Table, name: str) -> np.ndarray | None:
     """Return the values if Arrow can read them all, which it does a hundred times faster than Python."""
     column, source = table.columns[name], table.source
-    if column.type == pa.string() and (source.decimal == "," or source.may_group_by_points):
+    if column.type != pa.string():
+        return column.cast(pa.float64(), safe=False).to_numpy()
+    if source.decimal == "," or source.may_group_by_points:
         if pc.any(pc.match_substring(column, ".")).as_py():
             return None
         column = pc.replace_substring(column, ",", ".") if source.decimal == "," else column
@@ -94,13 +96,23 @@ def _plain_numbers(table: Table, name: str) -> np.ndarray | None:
 
 def _spelled_numbers(table: Table, name: str) -> Numbers:
     (codes, texts), source = _distinct(table.columns[name]), table.source
-    mark = source.hints.decimal or spelling.decimal_mark(texts) or source.decimal
+    mark = source.decimal
+    if mark is None or not (
+        source.hints.decimal or any(len(spelling.possible_marks(text)) == 2 for text in texts)
+    ):
+        mark = spelling.decimal_mark(texts) or mark
     missing = spelling.NO_NUMBER | source.missing
     is_missing = [spelling.key(text) in missing for text in texts]
     values = [
         np.nan if gap else spelling.number(text, mark or ".")
         for text, gap in zip(texts, is_missing, strict=True)
     ]
+    if len({"%" in text for text, value in zip(texts, values, strict=True) if value and value == value}) > 1:
+        usual = 2 * sum("%" in text for text in texts) > len(texts)  # 45 beside 45% may mean either
+        values = [
+            None if value and value == value and ("%" in text) != usual else value
+            for text, value in zip(texts, values, strict=True)
+        ]
     if mark is None and None not in values:
         for code, text in enumerate(texts):
             if not is_missing[code] and ("," in text or ("." in text and source.may_group_by_points)):

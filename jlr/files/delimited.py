@@ -119,7 +119,8 @@ def _rows(text: str, sep: str, line: int, source: Source) -> Iterator[Row]:
     for cells in _reader(lines, sep):
         inner = "".join(cells).split("\n")[1:]
         # A cell may span lines, but one that holds whole rows has swallowed them.
-        if inner and max(part.count(sep) for part in inner) >= max(1, lines[-1].count(sep), len(cells) - 1):
+        pieces = max((part.split(sep) for part in inner), key=len, default=[])
+        if len(pieces) >= max(2, len(cells)) and any(map(spelling.is_number, pieces)):
             raise ValueError(f"{source.at(line)}: a quotation mark opens a cell and is not closed.")
         yield Row(line, cells)
         line += 1 + len(inner)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -44,25 +44,32 @@ class Layout:
             raise ValueError(f"{source.name} is empty.")
         n_fields = usual_width(rows)
         start = _start(rows, n_fields, source)
-        source.remarks += [row.line for row in rows[:start]]
         top, body = rows[start], [row for row in rows[start + 1 :] if len(row.cells) == n_fields]
-        if len(top.cells) == n_fields - 1 and any(row.cells[-1].strip() for row in body):
+        if len(top.cells) == n_fields - 1 and _start_with_row_names(body):
             top = Row(top.line, ["", *top.cells])  # R writes no name above its row names
         source.has_header = (
             _is_header(top, body, source) if source.hints.header is None else source.hints.header
         )
+        if not source.has_header:  # then a row with few cells filled is data too
+            is_data = (
+                len(row.cells) == n_fields and any(map(spelling.is_number, row.cells)) for row in rows[:start]
+            )
+            top = next(compress(rows, is_data), top)
+        source.remarks += [row.line for row in rows if row.line < top.line]
+        source.details.append(f"header in {source.unit} {top.line}" if source.has_header else "no header")
 
         used = [
             j for j in range(n_fields) if any("".join(row.cells[j : j + 1]).strip() for row in (top, *body))
         ]
-        header = [spelling.tidy(cell) * source.has_header for cell in top.cells] + [""] * n_fields
-        if any(header[n_fields:]):
+        if source.hints.names and not source.has_header:  # a model matches these by position
+            used = [0, n_fields - 1]
+        if source.has_header and (len(top.cells) <= used[-1] or "".join(top.cells[n_fields:]).strip()):
             raise ValueError(
                 f"{source.at(top.line)}: the header has {top.n_filled} names, but the rows have "
                 f"{n_fields} cells."
             )
+        header = [spelling.tidy(cell) for cell in top.cells] if source.has_header else [""] * n_fields
         layout = cls(source, column_names(header[used[0] : used[-1] + 1]), used[0], n_fields)
-        source.details.append(f"header in {source.unit} {top.line}" if source.has_header else "no header")
         return layout, [row for row in head if row.line >= top.line + source.has_header]
 
     def table(self, rows: Iterable[Row]) -> Table:
@@ -70,13 +77,13 @@ class Layout:
         source, kept, end = self.source, [], self.first + len(self.names)
         for row in rows:
             if not "".join(row.cells).strip():
-                source.n_blank += 1
+                source.blanks.append(row.line)
             elif len(row.cells) >= end and not "".join(row.cells[: self.first] + row.cells[end:]).strip():
                 self.expect_data()
                 kept.append(row)
             elif row.cells[0].startswith("#"):
                 source.remarks.append(row.line)
-            elif row.n_filled == 1 and not spelling.is_number("".join(row.cells)):
+            elif row.n_filled <= max(1, len(self.names) // 2) and " " in row.cells[0].strip():
                 source.remarks.append(row.line)
                 self._footnotes.append(row)
             else:
@@ -88,7 +95,7 @@ class Layout:
         return Table(source, np.array([row.line for row in kept], int), columns)
 
     def expect_data(self) -> None:
-        """A lone text is a footnote only if no data follows it."""
+        """A few words are a footnote only if no data follows it."""
         if self._footnotes:
             raise self._ragged(self._footnotes[0])
 
@@ -132,9 +139,21 @@ def _start(rows: list[Row], n_fields: int, source: Source) -> int:
     for position, row in enumerate(rows[:-1]):
         is_numeric = all(spelling.is_number(cell) for cell in row.cells[:_JUDGED_COLUMNS] if cell.strip())
         is_full = 2 * row.n_filled > most and len(row.cells) >= n_fields - 1
+        if (
+            source.hints.header
+            and len(row.cells) == n_fields
+            and spelling.is_number(rows[position + 1].cells[0])
+        ):
+            return position
         if (is_numeric and row.n_filled > 1) or (is_full and not _heads_a_header(rows[position:])):
             return position
     return len(rows) - 1
+
+
+def _start_with_row_names(rows: list[Row]) -> bool:
+    names = [row.cells[0] for row in rows]
+    is_plain = all(name.isdecimal() or not spelling.is_number(name) for name in names)
+    return is_plain and len(set(names)) == len(names) > 2 and any(row.cells[-1].strip() for row in rows)
 
 
 def _heads_a_header(rows: list[Row]) -> bool:

@@ -17,6 +17,7 @@ from jlr.files.layout import Layout, Row
 from jlr.files.table import Hints, Source, Table, column_names
 
 _LIBSVM_LINE = re.compile(rb"^[+-]?[\d.]+([ \t]+(qid|\d+):[\d.eE+-]+)+[ \t]*(#.*)?\r?$", re.MULTILINE)
+_LIBSVM_START = re.compile(rb"(\s*(#.*|[+-]?[\d.]+)\s*\n)*\s*[+-]?[\d.]+[ \t]+(qid|\d+):[\d.+-]")
 _SEPARATOR_NAMES: dict[str | None, str] = {"tab": "\t", "\\t": "\t", "space": " "}
 _HEAD_ROWS = 1000
 _BATCH_ROWS = 1 << 16
@@ -33,16 +34,19 @@ def read_batches(data: Any, hints: Hints) -> Iterator[Table]:
     hints = hints._replace(sep=_SEPARATOR_NAMES.get(hints.sep, hints.sep))
     if hints.sep is not None and (len(hints.sep) != 1 or hints.sep in '"\r\n'):
         raise ValueError(f"--sep must be one character, 'tab' or 'space', and not {hints.sep!r}.")
-    if isinstance(data, str | os.PathLike):
-        source = Source(Path(data).name, hints)  # no folders, since reports get passed around
-        batches = _reader_for(Path(data))(Path(data), source)
-    else:
-        source = Source("the data frame", hints)
-        batches = _frame(data, source)
-    n_rows = 0
-    for batch in filter(len, batches):
-        n_rows += len(batch)
-        yield batch
+    is_path = isinstance(data, str | os.PathLike)
+    source, n_rows = (
+        Source(Path(data).name if is_path else "the data frame", hints),
+        0,
+    )  # reports get passed around
+    try:
+        for batch in filter(
+            len, _reader_for(Path(data))(Path(data), source) if is_path else _frame(data, source)
+        ):
+            n_rows += len(batch)
+            yield batch
+    except OSError as error:
+        raise ValueError(f"{source.name} cannot be read: {error}") from None
     if not n_rows:
         raise ValueError(f"{source.name} has no rows of data.")
 
@@ -61,11 +65,7 @@ def _reader_for(path: Path) -> Callable[[Path, Source], Iterator[Table]]:
         (b'{"', b"[{", b"{\n", b"[\n", b"<?xml", b"<html", b"<!", b"%PDF")
     ):
         raise ValueError(f"{path} is not a table that jlr reads: CSV, TSV, Excel, Parquet, libsvm or npz.")
-    return (
-        _libsvm
-        if _LIBSVM_LINE.search(start.rpartition(b":")[0].rpartition(b" ")[0] or start)
-        else read_delimited
-    )
+    return _libsvm if _LIBSVM_START.match(start) else read_delimited
 
 
 def _workbook(path: Path, source: Source) -> Iterator[Table]:
@@ -129,9 +129,15 @@ def _frame(data: Any, source: Source) -> Iterator[Table]:
 def _typed_table(source: Source, names: list[str], arrays: list[Any], first: int) -> Table:
     columns = {}
     for name, array in zip(column_names(list(map(spelling.tidy, names))), arrays, strict=True):
-        is_number = pa.types.is_integer(array.type) or pa.types.is_floating(array.type)
+        kind = (
+            array.type
+            if pa.types.is_integer(array.type)
+            else pa.float64()
+            if pa.types.is_floating(array.type)
+            else pa.string()
+        )
         try:
-            cast = array.cast(pa.float64() if is_number else pa.string(), safe=not is_number)
+            cast = array.cast(kind)
         except pa.ArrowException:
             raise ValueError(
                 f"{source.name}: column {name!r} holds {array.type}, not numbers or text."
@@ -153,6 +159,7 @@ def _npz(path: Path, source: Source) -> Iterator[Table]:
     except (ValueError, KeyError, OSError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} cannot be read as npz: {error}") from None
     source.details.append("NumPy's npz")
+    source.matrix_width = X.shape[-1] if X.ndim else 0
     yield _matrix_table(source, X, y)
 
 

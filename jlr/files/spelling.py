@@ -65,14 +65,26 @@ def is_date(text: str) -> bool:
 
 
 def decimal_mark(texts: Iterable[str]) -> str | None:
-    """Return the mark that most of the telling numbers use. 0,5 tells, but 1,234 and 1.234 do not."""
-    votes: Counter[str] = Counter()
+    """Return the mark that most of the telling numbers use. 0,5 tells, but 1,234 and 1.234 do not.
+
+    A few that tell cannot outvote many that merely use the other mark: they are more likely mistyped.
+    """
+    telling: Counter[str] = Counter()
+    ambiguous: Counter[str] = Counter()
     for text in texts:
-        marks = (
-            [mark for mark in ".," if number(text, mark) is not None] if "." in text or "," in text else []
-        )
-        votes.update(marks if len(marks) == 1 else [])
-    return votes.most_common(1)[0][0] if votes else None
+        marks = possible_marks(text)
+        telling.update(marks if len(marks) == 1 else "")
+        ambiguous.update(mark for mark in marks if len(marks) == 2 and mark in text)
+    mark, votes = max(telling.items(), key=lambda item: item[1], default=(None, 0))
+    return mark if 10 * votes > ambiguous["," if mark == "." else "."] else None
+
+
+def possible_marks(text: str) -> str:
+    """Return the decimal marks under which a text that has a point or a comma is a number."""
+    marks = (
+        "".join(mark for mark in ".," if number(text, mark) is not None) if "." in text or "," in text else ""
+    )
+    return "." if len(marks) == 2 and ("$" in text or "£" in text) else marks
 
 
 def level(text: str, mark: str) -> str:

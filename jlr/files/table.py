@@ -38,7 +38,9 @@ class Source:
     """None if no number tells."""
     may_group_by_points: bool = False
     """Whether 1.234 could mean 1234, as in files with semicolons."""
-    n_blank: int = 0
+    matrix_width: int | None = None
+    """Of an npz file's X."""
+    blanks: list[int] = field(default_factory=list)
     remarks: list[int] = field(default_factory=list)
     """The lines of titles, comments and footnotes."""
 
@@ -52,10 +54,11 @@ class Source:
     def account(self, n_rows: int) -> list[str]:
         """Say how the file was read, and what became of every line."""
         lines = [f"Read {counted(n_rows, 'row')} from {self.name}: {', '.join(self.details)}."]
-        if self.remarks:
-            where = f"{self.unit}{'s' * (len(self.remarks) > 1)} {listed(self.remarks)}"
-            lines.append(f"Skipped {where}, which is no part of the table.")
-        return lines + [f"Skipped {counted(self.n_blank, 'blank row')}."] * bool(self.n_blank)
+        for skipped, kind in ((self.remarks, "remark"), (self.blanks, "blank row")):
+            lines += [f"Skipped {counted(len(skipped), kind)} ({self.unit} {listed(skipped)})."] * bool(
+                skipped
+            )
+        return lines
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ class Table:
     lines: np.ndarray
     """Each row's line in the file."""
     columns: dict[str, pa.ChunkedArray]
-    """Of text or float64."""
+    """Of text, integers or float64."""
     sparse: Any = None
     """A CSR array of further columns, named x0, x1 and so on. They come first."""
 

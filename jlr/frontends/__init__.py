@@ -1,1 +1,1 @@
-"""What users call: functions, the estimator and the command line."""
+"""What users call from Python: the functions, the estimators and model files."""

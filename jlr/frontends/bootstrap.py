@@ -11,14 +11,14 @@ from numpy.typing import ArrayLike
 from jlr.fitting.results import Fit
 from jlr.frontends.many import fit_many, solve_batch
 from jlr.host.batches import Chunk
-from jlr.host.columns import Columns
-from jlr.host.options import Options
 from jlr.host.problem import Problem
-from jlr.host.processes import refuse_across_processes
-from jlr.host.reporting import caller_level
+from jlr.inputs.options import Options
+from jlr.inputs.reporting import caller_level
 from jlr.maths.design import unpack
 from jlr.maths.matrix import dense, is_sparse, sum_rows
 from jlr.solvers.status import Status
+from jlr.staging.columns import Columns
+from jlr.staging.processes import refuse_across_processes
 
 _RARE_ROWS = 25  # a resample misses more than so many with a chance of 1e-11
 

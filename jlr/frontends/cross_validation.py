@@ -6,12 +6,12 @@ from numpy.typing import ArrayLike
 
 from jlr.fitting.results import CrossValidation
 from jlr.fitting.selection import SCORERS, Scorer
-from jlr.host.folds import make_splits
-from jlr.host.options import Options
 from jlr.host.problem import Problem
-from jlr.host.sharding import on_callers_mesh
 from jlr.host.validation import conclude, held_out_scores, solve_each_fold
+from jlr.inputs.folds import make_splits
+from jlr.inputs.options import Options
 from jlr.maths.arrays import Array, namespace
+from jlr.staging.sharding import on_callers_mesh
 
 _METRIC_NAMES = {
     "log_loss": "neg_log_loss",

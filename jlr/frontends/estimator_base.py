@@ -16,18 +16,18 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from jlr.fitting.results import Fit
 from jlr.frontends.functions import predict
-from jlr.host import reporting
-from jlr.host.inputs import Checks, family_for
-from jlr.host.matrices import as_numbers, is_on_a_gpu
-from jlr.host.options import Options
-from jlr.host.precision import FLOAT64
-from jlr.host.processes import refuse_across_processes
+from jlr.inputs import reporting
+from jlr.inputs.checks import Checks, family_for
+from jlr.inputs.matrices import as_numbers, is_on_a_gpu
+from jlr.inputs.options import Options
+from jlr.inputs.precision import FLOAT64
 from jlr.maths.arrays import Array, namespace
 from jlr.maths.design import Params
 from jlr.maths.family import Family
 from jlr.maths.matrix import dense, is_jax_sparse
 from jlr.solvers.progress import default_tol
 from jlr.solvers.status import Status
+from jlr.staging.processes import refuse_across_processes
 
 _SCIKIT_LEARN_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 

@@ -21,11 +21,11 @@ from jlr.frontends.estimator_base import (
     only_one,
     unchanged_on_error,
 )
-from jlr.host.folds import Split, make_splits
-from jlr.host.options import Options
 from jlr.host.problem import Problem
-from jlr.host.reporting import warn_of
 from jlr.host.validation import held_out_scores, solve_each_fold, warn_of_undefined
+from jlr.inputs.folds import Split, make_splits
+from jlr.inputs.options import Options
+from jlr.inputs.reporting import warn_of
 from jlr.maths.design import unpack
 
 # scikit-learn changed this, and a program should get the model that its own version would give.

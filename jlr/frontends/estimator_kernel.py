@@ -10,12 +10,12 @@ from sklearn.utils import check_random_state
 from jlr.fitting.results import Fit
 from jlr.frontends.estimator_base import Classifier, Training, sigma_for, unchanged_on_error
 from jlr.frontends.fits import fit_quietly
-from jlr.host.inputs import Checks
 from jlr.host.kernel_features import KernelChoice, kernel_logits, kernel_rows
-from jlr.host.padding import padded
-from jlr.host.precision import FLOAT64, Precision
+from jlr.inputs.checks import Checks
+from jlr.inputs.precision import FLOAT64, Precision
 from jlr.maths.arrays import Array
 from jlr.solvers.progress import default_tol
+from jlr.staging.padding import padded
 
 KERNELS = ("rbf", "poly", "polynomial", "linear")
 

@@ -5,14 +5,14 @@ from typing import Any
 from numpy.typing import ArrayLike, DTypeLike
 
 from jlr.fitting.results import Fit
-from jlr.host.inputs import Checks
-from jlr.host.options import Options
-from jlr.host.precision import FLOAT64
 from jlr.host.problem import Problem
-from jlr.host.reporting import warn_of
-from jlr.host.sharding import on_callers_mesh
+from jlr.inputs.checks import Checks
+from jlr.inputs.options import Options
+from jlr.inputs.precision import FLOAT64
+from jlr.inputs.reporting import warn_of
 from jlr.maths.arrays import is_traced
 from jlr.maths.design import Params
+from jlr.staging.sharding import on_callers_mesh
 from jlr.streaming.fitting import fit_streamed, is_streamed
 
 

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jlr.fitting.results import Fit
-from jlr.host.inputs import Checks, family_of
-from jlr.host.matrices import as_matrix, refuse_non_finite
-from jlr.host.precision import Precision
 from jlr.host.terms import Keywords
+from jlr.inputs.checks import Checks, family_of
+from jlr.inputs.matrices import as_matrix, refuse_non_finite
+from jlr.inputs.precision import Precision
 from jlr.maths.arrays import Array, is_traced, namespace
 from jlr.maths.design import Params, linear_logits
 from jlr.maths.matrix import is_sparse, map_rows, take_rows

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from jlr.fitting.results import Fit
 from jlr.frontends.functions import autodiff_gradient
-from jlr.host.precision import callers_float
 from jlr.host.terms import Keywords
+from jlr.inputs.precision import callers_float
 from jlr.maths.arrays import Array
 from jlr.maths.design import Params, pack
 from jlr.objective import by_hand

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jlr.host.inputs import Checks, family_of
-from jlr.host.matrices import as_matrix, on_host_if_sparse, refuse_non_finite
-from jlr.host.precision import FLOAT64
+from jlr.inputs.checks import Checks, family_of
+from jlr.inputs.matrices import as_matrix, on_host_if_sparse, refuse_non_finite
+from jlr.inputs.precision import FLOAT64
 from jlr.maths.design import Params
 from jlr.maths.matrix import dense
 from jlr.objective.plain import Rows, mean_loss

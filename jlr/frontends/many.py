@@ -12,16 +12,16 @@ from numpy.typing import ArrayLike
 from jlr.fitting.results import Fit
 from jlr.frontends.fits import fit_quietly, with_warnings
 from jlr.host.batches import Batch, Chunk
-from jlr.host.inputs import as_pair
-from jlr.host.matrices import as_matrix, as_numbers, refuse_non_finite
-from jlr.host.options import Options
 from jlr.host.problem import Problem
-from jlr.host.processes import refuse_across_processes
-from jlr.host.reporting import ConvergenceWarning, caller_level
-from jlr.host.sharding import adopted, mesh_for
+from jlr.inputs.checks import as_pair
+from jlr.inputs.matrices import as_matrix, as_numbers, refuse_non_finite
+from jlr.inputs.options import Options
+from jlr.inputs.reporting import ConvergenceWarning, caller_level
 from jlr.maths.arrays import Array, is_traced
 from jlr.maths.design import Params
 from jlr.maths.matrix import is_sparse
+from jlr.staging.processes import refuse_across_processes
+from jlr.staging.sharding import adopted, mesh_for
 
 
 def fit_many(X: ArrayLike, y: ArrayLike, *, sigma: ArrayLike = 0.0, **options: Any) -> Fit:

@@ -13,7 +13,7 @@ import safetensors.numpy
 import jlr
 from jlr.files.atomic import replacing
 from jlr.frontends.records import Reader, Writer
-from jlr.host.reporting import caller_level
+from jlr.inputs.reporting import caller_level
 
 FORMAT_VERSION = 1
 _MODELS = (

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from jlr.fitting.results import Fit
 from jlr.frontends.fits import with_warnings
-from jlr.host.options import Options
 from jlr.host.problem import Problem
+from jlr.inputs.options import Options
 from jlr.maths.arrays import Array, namespace
 from jlr.maths.design import unpack
 from jlr.objective.plain import mean_loss

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jlr.host.inputs import Checks
+from jlr.inputs.checks import Checks
 from jlr.maths import golden
 from jlr.maths.arrays import Array, is_traced, namespace
 

@@ -1,1 +1,1 @@
-"""Everything between the caller and a compiled program: checks, precision, transfer, plans, warnings."""
+"""From a checked problem to its solution: plans, compiled programs, and second attempts."""

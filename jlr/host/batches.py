@@ -10,19 +10,19 @@ import numpy as np
 
 from jlr.fitting.schedule import joined
 from jlr.host.planning import chunk_size
-from jlr.host.precision import Precision
 from jlr.host.problem import Problem
 from jlr.host.program import Folds, Program, Settings
-from jlr.host.progress import with_progress
 from jlr.host.running import with_lane
-from jlr.host.shape import Shape
 from jlr.host.verdicts import mark_separation, may_be_separated
+from jlr.inputs.precision import Precision
+from jlr.inputs.progress import with_progress
 from jlr.maths.arrays import Array
 from jlr.maths.design import Params, pack
 from jlr.maths.penalty import ElasticNet, standardizing_variance
 from jlr.objective.plain import Rows
 from jlr.solvers.loop import Solution
 from jlr.solvers.status import Status
+from jlr.staging.shape import Shape
 
 _SHARED_ITERATIONS = 40  # a lane that needs more would hold up its whole chunk
 

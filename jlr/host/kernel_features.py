@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jlr.host.blas import single_threaded_blas
-from jlr.host.columns import Columns
-from jlr.host.inputs import Checks
-from jlr.host.matrices import as_matrix, on_host_if_sparse, refuse_non_finite
-from jlr.host.padding import aligned_empty, row_bucket
-from jlr.host.precision import FLOAT32, FLOAT64
+from jlr.inputs.checks import Checks
+from jlr.inputs.matrices import as_matrix, on_host_if_sparse, refuse_non_finite
+from jlr.inputs.precision import FLOAT32, FLOAT64
 from jlr.maths.arrays import map_row_blocks
 from jlr.maths.design import Params, linear_logits
 from jlr.maths.kernels import Kernel, whitening
 from jlr.maths.matrix import column_variance, is_sparse, times_rows
+from jlr.staging.columns import Columns
+from jlr.staging.padding import aligned_empty, row_bucket
 
 _EXACT_ROWS = 2000
 _USUAL_LANDMARKS = 1000

@@ -4,8 +4,7 @@ import math
 from dataclasses import replace
 from enum import Enum, auto
 
-from jlr.host.options import Options
-from jlr.host.shape import Shape, gram_row_cost
+from jlr.inputs.options import Options
 from jlr.solvers import directions, searches
 from jlr.solvers.blocks import Blocks
 from jlr.solvers.cholesky import Cholesky
@@ -16,6 +15,7 @@ from jlr.solvers.proximal import ProximalMatrix, ProximalProducts
 from jlr.solvers.sampling import BATCH_ROWS
 from jlr.solvers.state import Method
 from jlr.solvers.warm_up import WarmUp
+from jlr.staging.shape import Shape, gram_row_cost
 
 MAX_DENSE_PARAMETERS = 4096  # for the solvers that cannot do without a matrix over all of them
 _LANE_BYTES = 256 << 20

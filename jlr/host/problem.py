@@ -13,19 +13,16 @@ import numpy as np
 from jlr.fitting.grid import NullSums, sigma_grid
 from jlr.fitting.results import Fit
 from jlr.host.blas import single_threaded_blas
-from jlr.host.devices import explaining_exhaustion
-from jlr.host.inputs import Checks, family_for
-from jlr.host.matrices import as_matrix, on_host_if_sparse, refuse_non_finite
-from jlr.host.options import ARRAY_OPTIONS, ROW_OPTIONS, Options
 from jlr.host.planning import chunk_size
-from jlr.host.precision import Precision
-from jlr.host.processes import across_processes, brings_own_rows, own_rows
 from jlr.host.program import Folds, Settings
 from jlr.host.running import Runner, refuse_cells
 from jlr.host.screening import Screening, first_size
-from jlr.host.shape import Shape
-from jlr.host.sharding import adopted, mesh_for
 from jlr.host.verdicts import mark_separation
+from jlr.inputs.checks import Checks, family_for
+from jlr.inputs.devices import explaining_exhaustion
+from jlr.inputs.matrices import as_matrix, on_host_if_sparse, refuse_non_finite
+from jlr.inputs.options import ARRAY_OPTIONS, ROW_OPTIONS, Options
+from jlr.inputs.precision import Precision
 from jlr.maths.arrays import Array, choose_lanes, is_traced, matmul, namespace
 from jlr.maths.design import Params, pack, unpack
 from jlr.maths.matrix import column_variance
@@ -34,6 +31,9 @@ from jlr.objective.plain import Rows, mean_loss
 from jlr.solvers.loop import Solution
 from jlr.solvers.progress import default_tol
 from jlr.solvers.status import Status
+from jlr.staging.processes import across_processes, brings_own_rows, own_rows
+from jlr.staging.shape import Shape
+from jlr.staging.sharding import adopted, mesh_for
 
 _CHECKED_UP_FRONT = 1 << 18  # cells. In a larger X the solver meets a bad cell, which saves a pass.
 

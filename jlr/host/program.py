@@ -8,13 +8,10 @@ import jax
 import numpy as np
 
 from jlr.fitting.lanes import Lanes, LaneTask, minimise
-from jlr.host.columns import Columns
 from jlr.host.compiling import ONE_BATCH_AT_A_TIME, Plan
-from jlr.host.options import Options
 from jlr.host.planning import choose_method, choose_warm_up, is_elementwise_bound, is_light
-from jlr.host.precision import FLOAT32, FLOAT64, Precision
-from jlr.host.shape import Shape
-from jlr.host.staging import stage, stage_design, stage_rows
+from jlr.inputs.options import Options
+from jlr.inputs.precision import FLOAT32, FLOAT64, Precision
 from jlr.maths.arrays import Array, namespace
 from jlr.maths.design import Design, Params, pack, unpack
 from jlr.maths.penalty import Bounds, ElasticNet
@@ -23,6 +20,9 @@ from jlr.solvers.loop import Solution
 from jlr.solvers.progress import promised_gap
 from jlr.solvers.state import Method
 from jlr.solvers.status import Status
+from jlr.staging.columns import Columns
+from jlr.staging.design import stage, stage_design, stage_rows
+from jlr.staging.shape import Shape
 
 _LEAST_FLOAT32_TOL = 1e-9
 

@@ -7,15 +7,15 @@ import jax
 import numpy as np
 
 from jlr.fitting.schedule import solve_in_chunks
-from jlr.host.matrices import refuse_non_finite
 from jlr.host.planning import chunk_size, head_start
-from jlr.host.precision import FLOAT32
 from jlr.host.program import Folds, Program, Settings
-from jlr.host.shape import Shape
+from jlr.inputs.matrices import refuse_non_finite
+from jlr.inputs.precision import FLOAT32
 from jlr.maths.arrays import Array, choose_lanes, namespace
 from jlr.objective.plain import Rows
 from jlr.solvers.loop import Solution
 from jlr.solvers.status import Status
+from jlr.staging.shape import Shape
 
 
 class Runner:

@@ -10,13 +10,13 @@ from jlr.fitting.schedule import interpolate, joined, spread_first
 from jlr.host.planning import chunk_size
 from jlr.host.program import Folds, Settings
 from jlr.host.running import Runner, refuse_cells
-from jlr.host.shape import Shape
 from jlr.maths.arrays import Array, map_row_blocks
 from jlr.maths.design import unpack
 from jlr.maths.matrix import is_sparse, times_rows
 from jlr.maths.penalty import Bounds, ElasticNet
 from jlr.objective.plain import Rows
 from jlr.solvers.loop import Solution
+from jlr.staging.shape import Shape
 
 _FEW = 0.06  # as a share of the set: so few columns left outside end the scouting
 _N_SCOUTS = 8

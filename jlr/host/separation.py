@@ -10,12 +10,12 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jlr.host.columns import Columns
 from jlr.maths.arrays import Array, map_row_blocks
 from jlr.maths.design import Params
 from jlr.maths.matrix import dense, is_sparse, sum_rows, take_rows, times_rows
 from jlr.maths.penalty import Bounds
 from jlr.objective.plain import Rows
+from jlr.staging.columns import Columns
 
 FAR_MARGIN = 12.0
 MAX_FREE_PARAMETERS = 2048

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jlr.host.inputs import Checks, family_of
-from jlr.host.matrices import as_matrix, refuse_non_finite
-from jlr.host.padding import padded, padded_copy, row_bucket
-from jlr.host.precision import Precision
+from jlr.inputs.checks import Checks, family_of
+from jlr.inputs.matrices import as_matrix, refuse_non_finite
+from jlr.inputs.precision import Precision
 from jlr.maths.arrays import is_traced, namespace
 from jlr.maths.design import Params
 from jlr.maths.matrix import as_jax_sparse, is_sparse
 from jlr.maths.penalty import ElasticNet, standardizing_variance
 from jlr.objective.plain import Rows
+from jlr.staging.padding import padded, padded_copy, row_bucket
 
 
 class Terms(NamedTuple):

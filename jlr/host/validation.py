@@ -9,10 +9,10 @@ import numpy as np
 
 from jlr.fitting.results import CrossValidation
 from jlr.fitting.selection import SCORERS, Scorer, choose
-from jlr.host.folds import Split
 from jlr.host.problem import Problem
-from jlr.host.progress import with_progress
-from jlr.host.reporting import caller_level, warn_of
+from jlr.inputs.folds import Split
+from jlr.inputs.progress import with_progress
+from jlr.inputs.reporting import caller_level, warn_of
 from jlr.maths.arrays import Array, choose_lanes, is_traced, map_row_blocks, namespace
 from jlr.maths.design import Params, unpack
 from jlr.objective.plain import Rows

@@ -41,6 +41,10 @@ def matmul(a: Array, b: Array) -> Array:
     return a @ b if namespace(a, b) is np else jnp.matmul(a, b, precision=HIGHEST)
 
 
+def square(matrix: Array) -> Array:
+    return matmul(matrix.T, matrix)
+
+
 def contract(subscripts: str, a: jax.Array, b: jax.Array) -> jax.Array:
     """Return an einsum over the rows of the data, in full precision and on the fastest kernel."""
     exact = partial(jnp.einsum, subscripts, precision=HIGHEST)

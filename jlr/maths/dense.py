@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jlr.maths.arrays import BLOCK_ROWS, contract, matmul, row_sum
+from jlr.maths.arrays import BLOCK_ROWS, contract, matmul, row_sum, square
 
 WIDEST_OUTER_PRODUCT = 64
 _WIDEST_FUSED = 12
@@ -101,8 +101,7 @@ def weighted_gram(weight: jax.Array, X: jax.Array) -> jax.Array:
 
 
 def _plain_gram(weight: jax.Array, X: jax.Array) -> jax.Array:
-    scaled = X * jnp.sqrt(weight)[:, None]
-    return matmul(scaled.T, scaled)
+    return square(X * jnp.sqrt(weight)[:, None])
 
 
 @weighted_gram.def_vmap

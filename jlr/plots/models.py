@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 
 import jlr
 from jlr.fitting.results import CrossValidation, Fit
-from jlr.host.labels import classes_of, encode
-from jlr.host.matrices import as_numbers
+from jlr.inputs.labels import classes_of
+from jlr.inputs.matrices import as_numbers
 from jlr.plots.canvas import GREY, axes, fonts, legend, text
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def coefficient_path(
     The largest are named, and the largest 300 drawn. With several classes, a column has a line for each.
     """
     fit = path.path if isinstance(path, CrossValidation) else path
-    if np.ndim(fit.sigma) != 1:
+    if not isinstance(fit, Fit) or np.ndim(fit.sigma) != 1:
         raise ValueError("coefficient_path needs several sigmas: the result of fit_path or cross_validate.")
     order, n_columns = np.argsort(fit.sigma), fit.coef.shape[-1]
     sigmas, coef = (
@@ -94,6 +94,8 @@ def _sigma_axes(ax: Axes | None, sigmas: np.ndarray, name: str) -> Axes:
 
 def odds_ratios(summary: "Summary", *, ax: Axes | None = None) -> Axes:
     """Plot each term's odds ratio and interval; of more than 30, those with the least p-values."""
+    if not hasattr(summary, "table"):
+        raise ValueError("odds_ratios needs a Summary, from jlr.logit or model.summary.")
     table = summary.table[summary.table.index.get_level_values("term") != "Intercept"]
     table = table[table["p"].rank(method="first", na_option="bottom") <= _FOREST_ROWS]
     ax, rows = (
@@ -162,9 +164,13 @@ def decision_boundary(
     probability = probability.T.reshape(-1, _GRID, _GRID)
 
     ax = axes(ax, *(names if names is not None else ["x0", "x1"] if columns is None else columns))
-    (codes,), _ = encode({"y": y}, None)
-    entries = []
-    for code, label in enumerate(classes_of(y) if labels is None else labels):
+    classes, entries = classes_of(y), []
+    if len(classes) != len(probability):  # these rows lack a class
+        classes = list(getattr(model, "classes_", range(len(probability))))
+    codes = np.select([np.asarray(y) == label for label in classes], list(range(len(classes))), -1)
+    if (codes < 0).any():
+        raise ValueError(f"y must hold the model's classes, {classes}.")
+    for code, label in enumerate(classes if labels is None else labels):
         lead = probability[code] - np.delete(probability, code, axis=0).max(axis=0)
         if lead.max() > 0:
             ax.contourf(across, up, lead, [0, 2], cmap=ListedColormap([f"C{code % 10}"]), alpha=0.12)

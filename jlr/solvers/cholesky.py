@@ -11,7 +11,7 @@ from jax.scipy.linalg import cho_solve
 
 from jlr.maths.design import Sizes
 from jlr.objective.point import Objective, Point
-from jlr.solvers.gram import Gram
+from jlr.solvers.gram import FromGram
 from jlr.solvers.models import Round, RowModel, where_curved
 
 
@@ -88,12 +88,7 @@ class Factored(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Cholesky:
-    gram: Gram
-
-    def prepare(self, objective: Objective) -> Sizes | None:
-        return self.gram.prepare(objective)
-
+class Cholesky(FromGram):
     def build(self, objective: Objective, point: Point, sizes: Sizes | None, round_: Round) -> Factored:
         hessian = self.gram.whole(objective, point, sizes, round_)
         return Factored(objective, Factor.of(hessian.matrix(), round_), hessian.rows)

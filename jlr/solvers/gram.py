@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 
-from jlr.maths.arrays import matmul
+from jlr.maths.arrays import matmul, square
 from jlr.maths.design import Sizes
 from jlr.objective.point import Objective, Point
 from jlr.solvers import sampling
@@ -80,7 +80,7 @@ class Gram:
         def batch(rows: jax.Array | None, weight: jax.Array) -> jax.Array:
             X = objective.design.take(rows) * jnp.sqrt(weight)[:, None]
             by_class = (h if rows is None else h[:, rows]).T[:, :, None] * X[:, None]
-            blocks = _square(by_class.reshape(len(X), -1)).reshape(k, X.shape[1], k, -1) * ~same_class
+            blocks = square(by_class.reshape(len(X), -1)).reshape(k, X.shape[1], k, -1) * ~same_class
             # A row of blocks adds up to 0, which gives the diagonal ones without cancellation.
             return (blocks.sum(axis=2, keepdims=True) * same_class - blocks).reshape(k * X.shape[1], -1)
 
@@ -107,12 +107,18 @@ class Gram:
         return parts.sum(batch(None, weight.ravel())), 1.0
 
 
+@dataclass(frozen=True)
+class FromGram:
+    """The base of the preconditioners that work on the whole matrix."""
+
+    gram: Gram
+
+    def prepare(self, objective: Objective) -> Sizes | None:
+        return self.gram.prepare(objective)
+
+
 def _take(row_values: jax.Array, rows: jax.Array | None) -> jax.Array:
     return row_values.ravel() if rows is None else row_values.ravel()[rows]
-
-
-def _square(matrix: jax.Array) -> jax.Array:
-    return matmul(matrix.T, matrix)
 
 
 def _with_leverage(hessian: Hessian, sizes: Sizes | None) -> Hessian:

@@ -11,7 +11,7 @@ from jlr.maths.design import Sizes
 from jlr.objective.point import Objective, Point
 from jlr.solvers.centring import Centring
 from jlr.solvers.cholesky import Factor
-from jlr.solvers.gram import Gram, Hessian
+from jlr.solvers.gram import FromGram, Hessian
 from jlr.solvers.models import Round, RowModel
 from jlr.solvers.quadratic import Quadratic, descend, pivot
 
@@ -74,12 +74,7 @@ class WithMatrix(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ProximalMatrix:
-    gram: Gram
-
-    def prepare(self, objective: Objective) -> Sizes | None:
-        return self.gram.prepare(objective)
-
+class ProximalMatrix(FromGram):
     def build(self, objective: Objective, point: Point, sizes: Sizes | None, round_: Round) -> WithMatrix:
         return WithMatrix(objective, self.gram.whole(objective, point, sizes, round_), round_)
 

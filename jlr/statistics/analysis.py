@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import chdtrc, gammaln, ndtri, xlogy
 
 from jlr.host.blas import single_threaded_blas
-from jlr.host.reporting import SeparationWarning, caller_level
+from jlr.inputs.reporting import SeparationWarning, caller_level
 from jlr.objective.plain import Rows
 from jlr.statistics.coordinates import Coordinates
 from jlr.statistics.covariance import covariance

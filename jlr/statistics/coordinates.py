@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jlr.host.columns import Columns
 from jlr.maths.arrays import Array, map_row_blocks
 from jlr.maths.matrix import sum_rows
+from jlr.staging.columns import Columns
 
 _ALIASED = 1e-7  # of a column's spread, left after the earlier columns; as in R's lm
 _WELL_CONDITIONED = 1e-4

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import sparse
 
+from jlr.maths.arrays import square
 from jlr.maths.matrix import sum_rows
 from jlr.statistics.estimation import Estimate
 from jlr.statistics.likelihood import inverse
@@ -21,9 +22,6 @@ def covariance(
     def scores(rows: slice) -> np.ndarray:
         misfit = fit.likelihood.misfit(fit.best.theta, rows) * row_factor[rows]
         return (misfit.T[:, :, None] * X[rows, None]).reshape(-1, len(bread))
-
-    def square(matrix: np.ndarray) -> np.ndarray:
-        return matrix.T @ matrix
 
     n_parameters = fit.basis.shape[1]
     if kind == "HC1" and n_obs <= n_parameters:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jlr.host.inputs import Checks, family_for
-from jlr.host.matrices import as_numbers
-from jlr.host.precision import FLOAT64
+from jlr.inputs.checks import Checks, family_for
+from jlr.inputs.matrices import as_numbers
+from jlr.inputs.precision import FLOAT64
 from jlr.objective.plain import Rows
 from jlr.statistics.estimation import refuse_too_many
 from jlr.statistics.sample import Labels, Sample, cluster_numbers

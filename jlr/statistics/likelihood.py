@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jlr.maths.arrays import square
 from jlr.maths.design import Params
 from jlr.maths.matrix import sum_rows
 from jlr.objective.plain import Rows
@@ -55,12 +56,12 @@ class Likelihood(NamedTuple):
             if family.class_shape:
                 curvature, misfit = curvature[1:], misfit[1:]
                 by_class = (family.probability(logits)[1:] * row_weight**0.5).T[:, :, None] * X[rows, None]
-                information = -_square(by_class.reshape(len(row_weight), -1))
+                information = -square(by_class.reshape(len(row_weight), -1))
             else:
                 information = np.empty((size, size))
             for first, of_class in zip(range(0, size, X.shape[1]), curvature, strict=True):
                 block = slice(first, first + X.shape[1])
-                information[block, block] = _square(X[rows] * of_class[:, None] ** 0.5)
+                information[block, block] = square(X[rows] * of_class[:, None] ** 0.5)
             loglik = -row_weight @ family.row_loss(logits, y[rows])
             return np.concatenate([[loglik], (misfit @ X[rows]).ravel(), information.ravel()])
 
@@ -122,7 +123,3 @@ def inverse(matrix: np.ndarray, basis: np.ndarray | None = None) -> np.ndarray:
         return basis @ inverse(basis.T @ matrix @ basis) @ basis.T
     size = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))
     return np.linalg.pinv(matrix / size / size[:, None], rtol=1e-15, hermitian=True) / size / size[:, None]
-
-
-def _square(matrix: np.ndarray) -> np.ndarray:
-    return matrix.T @ matrix

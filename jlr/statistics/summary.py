@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from jlr.host.inputs import family_of
+from jlr.inputs.checks import family_of
 from jlr.maths.design import Params, linear_logits
 from jlr.statistics import printing
 from jlr.statistics.sample import Labels, Method

@@ -8,13 +8,13 @@ import numpy as np
 from jlr.fitting.grid import sigma_grid
 from jlr.fitting.results import Fit
 from jlr.host.blas import single_threaded_blas
-from jlr.host.devices import explaining_exhaustion, free_bytes
-from jlr.host.inputs import Checks
-from jlr.host.options import Options
-from jlr.host.precision import FLOAT64, Precision
-from jlr.host.processes import refuse_across_processes
+from jlr.inputs.checks import Checks
+from jlr.inputs.devices import explaining_exhaustion, free_bytes
+from jlr.inputs.options import Options
+from jlr.inputs.precision import FLOAT64, Precision
 from jlr.maths.arrays import is_traced
 from jlr.objective.plain import Rows
+from jlr.staging.processes import refuse_across_processes
 from jlr.streaming.descent import Descent
 from jlr.streaming.passes import null_sums
 from jlr.streaming.sample import Sample

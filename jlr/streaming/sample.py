@@ -7,12 +7,12 @@ import jax
 import numpy as np
 
 from jlr.fitting.steps import Question, Step, next_step
-from jlr.host.options import Options
 from jlr.host.planning import choose_step_method, chunk_size
-from jlr.host.precision import Precision
 from jlr.host.problem import Problem
 from jlr.host.program import Folds, Program
 from jlr.host.verdicts import mark_separation
+from jlr.inputs.options import Options
+from jlr.inputs.precision import Precision
 from jlr.maths.design import Params, pack, unpack
 from jlr.maths.penalty import ElasticNet
 from jlr.objective.plain import Rows

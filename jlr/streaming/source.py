@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from jlr.host.inputs import Checks
-from jlr.host.matrices import as_matrix, as_numbers, on_host_if_sparse
-from jlr.host.options import Options
-from jlr.host.precision import FLOAT64
-from jlr.host.progress import with_progress
+from jlr.inputs.checks import Checks
+from jlr.inputs.matrices import as_matrix, as_numbers, on_host_if_sparse
+from jlr.inputs.options import Options
+from jlr.inputs.precision import FLOAT64
+from jlr.inputs.progress import with_progress
 from jlr.maths.arrays import iterate_row_blocks
 from jlr.maths.family import Family
 from jlr.maths.matrix import is_sparse

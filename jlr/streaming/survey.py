@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jlr.host.inputs import count_classes, family_for
-from jlr.host.matrices import refuse_non_finite
+from jlr.inputs.checks import count_classes, family_for
+from jlr.inputs.matrices import refuse_non_finite
 from jlr.maths.matrix import column_variance, times_rows
 from jlr.objective.plain import Rows
 from jlr.streaming.reservoir import Reservoir, sample_size

@@ -37,7 +37,7 @@ def prepare(
         raise ValueError(f"{name!r} cannot be both the target and the weights. See --target.")
     table, weight = usable_rows(table, name, weights_name, notes)
     taken = [name] if weights_name is None else [name, weights_name]
-    found = roles.features(table, choices, taken, n_file_rows + table.source.n_blank, notes)
+    found = roles.features(table, choices, taken, n_file_rows + len(table.source.blanks), notes)
 
     numbers, categories = stacked_numbers(table, found.numbers), found.categories
     gaps = dict(zip(found.numbers, Cells(numbers, []).gaps().T, strict=False))
@@ -90,7 +90,7 @@ def usable_rows(table: Table, target: str, weights: str | None, notes: list[str]
 
 def _without(table: Table, is_dropped: np.ndarray, reason: str, notes: list[str]) -> Table:
     if is_dropped.all():
-        raise ValueError(f"Every row of {table.source.name} has {reason}.")
+        raise ValueError(f"Every row of {table.source.name} has {reason}. See --target and --weights.")
     if is_dropped.any():
         lines = spelling.listed(table.lines[is_dropped][:3].tolist()) + ", ..." * bool(is_dropped.sum() > 3)
         notes.append(

@@ -7,7 +7,7 @@ import numpy as np
 from jlr import metrics
 from jlr.files.table import Hints, Table
 from jlr.fitting.selection import SCORERS
-from jlr.host.inputs import family_for
+from jlr.inputs.checks import family_for
 from jlr.tabular.dataset import usable_rows
 from jlr.tabular.model import Surprises, TableModel, likeliest
 
@@ -47,7 +47,7 @@ def evaluate(model: TableModel, data: Any, hints: Hints) -> tuple[Predictions, l
     table = Table.joined(list(model.tables(data, hints, surprises)))
     if name not in table.columns:
         raise ValueError(
-            f"{table.source.name} has no column {name!r} of labels to evaluate on. See jlr predict."
+            f"{table.source.name} has no column {name!r} of labels to evaluate on. See --target."
         )
     weights = model.weights_name if model.weights_name in table.columns else None
     notes += [f"The rows are weighted by {weights!r}."] * (weights is not None)

@@ -10,7 +10,8 @@ from jlr.files import columns, spelling
 from jlr.files.table import Table
 
 _ID_NAME = re.compile(
-    r"(.*[\W_])?(id|no|nr|index|row)\.?|.*(?-i:[a-z]I[Dd])|unnamed: 0|.*[编序]号|#", re.IGNORECASE
+    r"(.*[\W_])?(id|no|nr|index|row)\.?|.*(?-i:[a-z]I[Dd])|unnamed: 0|__index_level_0__|.*[编序]号|#",
+    re.IGNORECASE,
 )
 _FEW_WORDS = 3
 _FEW_NUMBERS = 12

@@ -1,6 +1,6 @@
 """The column to predict, and its classes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,8 @@ class Target:
     name: str
     labels: list[str]
     """Of two, the last is positive."""
-    against_rest: bool = False
-    """Whether the first class stands for all labels but the last."""
+    rest: list[str] = field(default_factory=list)
+    """The labels that the first class stands for, if one was chosen against several."""
 
     @classmethod
     def of(cls, table: Table, name: str, positive: str | None, notes: list[str]) -> "Target":
@@ -37,7 +37,9 @@ class Target:
                 f"--positive {positive!r} is not a label of {name!r}, which has {spelling.listed(labels)}."
             )
         chosen = labels.pop(position)
-        return cls(name, [labels[0] if len(labels) == 1 else f"not {chosen}", chosen], len(labels) > 1)
+        return cls(
+            name, [labels[0] if len(labels) == 1 else f"not {chosen}", chosen], labels * (len(labels) > 1)
+        )
 
     @property
     def classes(self) -> list[Any]:
@@ -54,14 +56,15 @@ class Target:
     def codes(self, table: Table) -> np.ndarray:
         """Return each row's class number, or -1 where it has no label."""
         found = columns.levels(table, self.name)
-        codes = positions(found, self.labels)
-        if (codes == UNSEEN).any() and not self.against_rest:
+        known = [*self.rest, self.labels[1]] if self.rest else self.labels
+        codes = positions(found, known)
+        if (codes == UNSEEN).any():
             row = np.argmax(codes == UNSEEN)
             raise ValueError(
-                f"{table.at(row, self.name)}: the model knows the labels {spelling.listed(self.labels)}, "
+                f"{table.at(row, self.name)}: the model knows the labels {spelling.listed(known)}, "
                 f"but not {found.texts[found.codes[row]]!r}."
             )
-        return np.where(codes == UNSEEN, 0, codes)
+        return np.where(codes < 0, codes, codes == len(self.rest)) if self.rest else codes
 
 
 def _refuse_doubtful(table: Table, name: str, labels: list[str], codes: np.ndarray) -> None:

@@ -3,18 +3,19 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from jlr.files.spelling import listed
 from jlr.files.table import Table
 from jlr.fitting.results import CrossValidation, Fit
-from jlr.host.folds import Split, dealt_folds, make_splits
-from jlr.host.inputs import family_for
-from jlr.host.options import Options
-from jlr.host.precision import FLOAT64
-from jlr.host.reporting import SeparationWarning, warn_of
+from jlr.host.blas import single_threaded_blas
+from jlr.inputs.checks import family_for
+from jlr.inputs.folds import Split
+from jlr.inputs.options import Options
+from jlr.inputs.precision import FLOAT64
+from jlr.inputs.reporting import SeparationWarning, warn_of
 from jlr.maths.design import Params, linear_logits
 from jlr.maths.matrix import dense
 from jlr.objective.plain import Rows
@@ -24,6 +25,7 @@ from jlr.tabular.dataset import Dataset, prepare
 from jlr.tabular.evaluation import Predictions
 from jlr.tabular.model import TableModel, class_probabilities
 from jlr.tabular.roles import Choices
+from jlr.tabular.splitting import folds_of
 from jlr.tabular.tuning import open_problem, tune
 
 if TYPE_CHECKING:
@@ -98,29 +100,41 @@ class Trained(NamedTuple):
     cv: Predictions | None
 
 
+@single_threaded_blas()
 def train(table: Table, choices: Choices, recipe: Recipe, notes: list[str]) -> Trained:
     options = Options(
         l1_ratio=recipe.l1_ratio, solver=recipe.solver, line_search=recipe.line_search, device=recipe.device
     )
     data = prepare(table, choices, 1 if recipe.kernel else recipe.degree or 1, recipe.infers, notes)
-    options = replace(options, sample_weight=data.weight, n_classes=len(data.target.labels))
-    splits = _splits(data, recipe, notes)
+    if recipe.firth and data.target.positive is None:
+        raise ValueError("--firth needs two classes. Choose one against the rest with --positive.")
+    dealt, splits = folds_of(data, recipe.n_folds, notes)
+    if not (splits or recipe.infers or recipe.sigma):
+        raise ValueError("Without cross-validation, nothing can choose the penalty. Pass --sigma.")
+    options = replace(options, sample_weight=dealt.weight, n_classes=len(data.target.labels))
     if recipe.infers and (recipe.solver, recipe.line_search) != ("auto", "auto"):
         notes.append("The table is polished to rounding error, so --solver and --line-search have no effect.")
     learn = _infer if recipe.infers else _penalised if recipe.kernel in (None, "linear") else _with_kernel
-    learnt = learn(data, recipe, splits, options)
+    # The table names separated terms, and a fold that lacks a class has a warning of its own.
+    with warnings.catch_warnings(action="ignore", category=SeparationWarning):
+        learnt = learn(dealt, recipe, splits, options)
+    if learnt.summary and learnt.summary.separated:
+        notes.append(
+            "Separated, so their finite coefficients mean only 'very large': "
+            f"{listed(learnt.summary.separated)}."
+        )
     model = TableModel(
         data.target,
         data.encoding,
         learnt.params,
         learnt.sigma,
-        list(table.columns),
+        table.names,
         data.weights_name,
         list(table.source.hints.missing),
         learnt.kernel,
         learnt.landmarks,
     )
-    cv = None if learnt.held_out is None else Predictions(data.y, learnt.held_out, data.weight)
+    cv = None if learnt.held_out is None else Predictions(dealt.y, learnt.held_out, dealt.weight)
     return Trained(
         model,
         recipe,
@@ -130,23 +144,6 @@ def train(table: Table, choices: Choices, recipe: Recipe, notes: list[str]) -> T
         Predictions(data.y, model.probabilities(data.cells), data.weight),
         cv,
     )
-
-
-def _splits(data: Dataset, recipe: Recipe, notes: list[str]) -> list[Split]:
-    counts = np.bincount(data.y)
-    if recipe.n_folds and (counts > 1).sum() < 2:
-        reason = (
-            f"Cross-validation needs two rows of a class, and {data.target.labels[counts.argmin()]!r} has "
-            "one."
-        )
-        if not (recipe.infers or recipe.sigma):
-            raise ValueError(f"{reason} Pass --sigma.")
-        notes.append(reason)
-    if recipe.n_folds > len(data.y):
-        notes.append(f"With {len(data.y)} rows, there are only that many folds.")
-    if not recipe.n_folds or (counts > 1).sum() < 2:
-        return []
-    return make_splits(dealt_folds(data.y, recipe.n_folds, seed=0), None, data.y, None, None)
 
 
 def _fold_matrix(data: Dataset, X: Any) -> Callable[[np.ndarray], Any]:
@@ -237,16 +234,14 @@ def _infer(data: Dataset, recipe: Recipe, splits: list[Split], options: Options)
         return summary, Params(summary.params.coef[..., 1:], summary.params.coef[..., 0])
 
     held_out = np.empty((len(X), family.n_classes)) if splits else None
-    with warnings.catch_warnings(action="ignore", category=SeparationWarning):  # the table names the terms
-        summary, params = summary_of(slice(None), Method(firth=recipe.firth))
-        if held_out is not None and recipe.firth:
-            fold_summary = partial(summary_of, method=Method(firth=True, ci="wald"))
-            for split in splits:
-                _, own = fold_summary(split.train_counts(len(X)) > 0)
-                held_out[split.test] = class_probabilities(linear_logits(own, X[split.test]))
-        elif splits:
-            options = replace(options, solver="auto", line_search="auto")
-            held_out = tune(X, lambda weight: X, data.y, [0.0], splits, options, True).held_out
+    summary, params = summary_of(slice(None), Method(firth=recipe.firth))
+    if held_out is not None and recipe.firth:
+        for split in splits:
+            _, own = summary_of(split.train_counts(len(X)) > 0, Method(firth=True, ci="wald"))
+            held_out[split.test] = class_probabilities(linear_logits(own, X[split.test]))
+    elif splits:
+        options = replace(options, solver="auto", line_search="auto")
+        held_out = tune(X, lambda weight: X, data.y, [0.0], splits, options, True).held_out
     return Learnt(
         params, 0.0, Status.SEPARATED if summary.separated else Status.CONVERGED, held_out, summary=summary
     )

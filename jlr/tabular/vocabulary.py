@@ -50,6 +50,8 @@ def _word(text: str) -> str:
     return spelling.key(text).removesuffix(".")
 
 
-def _loose(text: str) -> str:
-    """A spreadsheet drops the leading zeros of a code."""
-    return text.lstrip("0") if text.isdecimal() else _word(text)
+def _loose(text: str) -> str | float:
+    """Another program may write 007 as 7, 1.5 as 1,50, and true as 1."""
+    word = _word(text)
+    value = spelling.number(word.replace(",", "."), ".") if len(word) <= 15 else None
+    return {"true": 1.0, "false": 0.0}.get(word, word if value is None else value)

@@ -1,4 +1,4 @@
-"""The one copy of X that a fit makes: centred, cast, padded to a bucket of rows, and on the device."""
+"""The data as the solver takes it: centred, cast, padded to a bucket of rows, and on the device."""
 
 from typing import Any
 
@@ -6,11 +6,7 @@ import jax
 import numpy as np
 
 from jlr.fitting.lanes import Staged
-from jlr.host.padding import padded, padded_copy
-from jlr.host.precision import Precision
-from jlr.host.shape import Shape
-from jlr.host.sharding import spread_matrix, spread_values
-from jlr.host.sparse_staging import sparse_cells, spread_cells
+from jlr.inputs.precision import Precision
 from jlr.maths.arrays import Array, blocked, namespace
 from jlr.maths.dense import DenseCells, SmallCells
 from jlr.maths.design import Design
@@ -19,6 +15,10 @@ from jlr.maths.parts import Parts
 from jlr.maths.penalty import Bounds
 from jlr.maths.sparse import SparseCells
 from jlr.objective.plain import Rows
+from jlr.staging.padding import padded, padded_copy
+from jlr.staging.shape import Shape
+from jlr.staging.sharding import spread_matrix, spread_values
+from jlr.staging.sparse import sparse_cells, spread_cells
 
 _SENT_WITH_EACH_CALL = 1 << 14  # cells. For so few, device_put costs more than the transfer.
 

@@ -5,6 +5,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import jax
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+
+from jlr.maths.arrays import Array
 
 
 def named_devices(device: Any) -> list[Any]:
@@ -50,3 +54,10 @@ def explaining_exhaustion() -> Iterator[None]:
             "split the rows with device=jax.devices(), or pass X to jlr.fit as a NumPy array, a memmap or "
             f"chunks, which it reads a part at a time. ({str(error).splitlines()[0]})"
         ) from None
+
+
+def on_host(array: Array) -> np.ndarray:
+    """Return all of an array, even if other processes hold some of it."""
+    if getattr(array, "is_fully_addressable", True):
+        return np.asarray(array)
+    return np.asarray(jax.device_put(array, NamedSharding(array.sharding.mesh, PartitionSpec())))

@@ -7,13 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jlr.host.devices import named_devices
-from jlr.host.inputs import Checks
-from jlr.host.matrices import as_matrix, refuse_non_finite
-from jlr.host.options import Options
-from jlr.host.precision import FLOAT64
-from jlr.host.sharding import by_rows, on_host
+from jlr.inputs.checks import Checks
+from jlr.inputs.devices import named_devices, on_host
+from jlr.inputs.matrices import as_matrix, refuse_non_finite
+from jlr.inputs.options import Options
+from jlr.inputs.precision import FLOAT64
 from jlr.maths.matrix import is_sparse
+from jlr.staging.sharding import by_rows
 
 
 def brings_own_rows(X: Any, device: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jlr.host.sharding import on_host
+from jlr.inputs.devices import on_host
 from jlr.maths.arrays import Array, is_traced
 
 

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jlr.fitting.results import Fit
-from jlr.host.matrices import as_numbers, describe
+from jlr.inputs.matrices import as_numbers, describe
 from jlr.maths.arrays import Array, is_traced, namespace
 from jlr.maths.design import Params
 from jlr.maths.family import Family

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jlr.host.padding import padded
-from jlr.host.sharding import joined, shares
 from jlr.maths.matrix import entries, is_jax_sparse, minus_shift
 from jlr.maths.sparse import SparseCells, Strips, cut_into_strips
+from jlr.staging.padding import padded
+from jlr.staging.sharding import joined, shares
 
 MAX_CELLS = 1 << 30  # so that positions fit in 32 bits, padding included
 _WIDEST_STRIP = 16

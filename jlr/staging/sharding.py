@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
-from jlr.host.devices import named_devices
-from jlr.host.padding import padded, padded_copy
+from jlr.inputs.devices import named_devices
 from jlr.maths.arrays import Array, is_traced
+from jlr.staging.padding import padded, padded_copy
 
 
 def mesh_for(X: Any, device: Any) -> Mesh | AbstractMesh | None:
@@ -95,10 +95,3 @@ def _padded_parts(X: jax.Array, shift: jax.Array, n_parts: int, n_rows: int, dty
 
 def _placed(array: jax.Array, sharding: NamedSharding) -> jax.Array:
     return (jax.lax.with_sharding_constraint if is_traced(array) else jax.device_put)(array, sharding)
-
-
-def on_host(array: Array) -> np.ndarray:
-    """Return all of an array, even if other processes hold some of it."""
-    if getattr(array, "is_fully_addressable", True):
-        return np.asarray(array)
-    return np.asarray(jax.device_put(array, NamedSharding(array.sharding.mesh, PartitionSpec())))

@@ -13,8 +13,8 @@ import numpy as np
 from jax.sharding import AbstractMesh, Mesh
 from numpy.typing import DTypeLike
 
-from jlr.host.devices import free_bytes, named_devices
-from jlr.host.reporting import PrecisionWarning, caller_level
+from jlr.inputs.devices import free_bytes, named_devices
+from jlr.inputs.reporting import PrecisionWarning, caller_level
 from jlr.maths.arrays import Array, is_traced, namespace
 from jlr.maths.matrix import as_jax_sparse, is_sparse
 

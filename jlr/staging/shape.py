@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass
 
-from jlr.host.padding import row_bucket
-from jlr.host.precision import Precision
+from jlr.inputs.precision import Precision
 from jlr.maths.arrays import BLOCK_ROWS
 from jlr.maths.dense import WIDEST_OUTER_PRODUCT
 from jlr.maths.matrix import is_sparse
 from jlr.objective.plain import Rows
+from jlr.staging.padding import row_bucket
 
 
 @dataclass(frozen=True)

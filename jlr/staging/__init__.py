@@ -1,0 +1,1 @@
+"""The one copy of X that a fit makes, and its layout on the devices."""

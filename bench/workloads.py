@@ -42,12 +42,12 @@ class Workload:
     """The peer that runs first, and whose tight fit is a candidate for the best objective."""
 
 
-def synthetic(n_rows: int, n_columns: int, raw: bool = False, seed: int = 0) -> Maker:
+def synthetic(n_rows: int, n_columns: int, raw: bool = False, seed: int = 0, most_factors: int = 2000) -> Maker:
     """Columns that share d / 10 factors, and noisy labels. Raw columns are also scaled and shifted."""
 
     def make(scale: float) -> Data:
         rng = np.random.default_rng(seed)
-        n, n_factors = max(100, int(n_rows * scale)), max(1, n_columns // 10)
+        n, n_factors = max(100, int(n_rows * scale)), min(most_factors, max(1, n_columns // 10))
         loadings = rng.normal(size=(n_factors, n_columns)) / np.sqrt(n_factors)
         X = rng.normal(size=(n, n_columns)) + rng.normal(size=(n, n_factors)) @ loadings
         X /= X.std(axis=0)

@@ -1,4 +1,4 @@
-"""Shapes and kinds of input that no target names: `jlr.LogisticRegression` beside scikit-learn's best solver."""
+"""Shapes and kinds of input that no target names: jlr beside scikit-learn's best solver."""
 
 import argparse
 import statistics
@@ -29,7 +29,12 @@ class Case(NamedTuple):
     kind: str = ""
 
     def __str__(self) -> str:
-        details = f"{self.n_classes} classes" * (self.n_classes > 2), f"C={self.C:g}" * (self.C != 1), "L1" * bool(self.l1_ratio), self.kind
+        details = (
+            f"{self.n_classes} classes" * (self.n_classes > 2),
+            f"C={self.C:g}" * (self.C != 1),
+            "L1" * bool(self.l1_ratio),
+            self.kind,
+        )
         return ", ".join([f"{self.n_rows:,} x {self.n_columns:,}", *filter(None, details)])
 
 
@@ -48,9 +53,15 @@ KINDS: dict[str, Callable[[np.ndarray], Any]] = {
 }
 
 CASES = [
-    *(Case(*shape) for shape in ((30, 1), (30, 10), (300, 30), (1000, 20), (3000, 100), (10_000, 10), (100_000, 1))),
+    *(
+        Case(*shape)
+        for shape in ((30, 1), (30, 10), (300, 30), (1000, 20), (3000, 100), (10_000, 10), (100_000, 1))
+    ),
     *(Case(*shape) for shape in ((5_000_000, 10), (100, 1000), (1000, 1000), (5000, 3000), (200, 100_000))),
-    *(Case(*shape) for shape in ((150, 4, 3), (2000, 64, 10), (100_000, 20, 5), (20_000, 50, 200), (500, 5000, 5))),
+    *(
+        Case(*shape)
+        for shape in ((150, 4, 3), (2000, 64, 10), (100_000, 20, 5), (20_000, 50, 200), (500, 5000, 5))
+    ),
     *(Case(20_000, 100, C=C) for C in (1e-6, 1e6)),
     *(Case(*shape, C=0.1, l1_ratio=1) for shape in ((300, 30), (20_000, 100), (200, 5000))),
     *(Case(100_000, 50, kind=kind) for kind in KINDS if kind),
@@ -84,7 +95,12 @@ def row(case: Case) -> list[str]:
     own = jlr.LogisticRegression(**penalty).fit(X, y)
 
     def objective(model: Any) -> float:
-        params = jlr.Params(*(np.asarray(part[0] if case.n_classes == 2 else part, float) for part in (model.coef_, model.intercept_)))
+        params = jlr.Params(
+            *(
+                np.asarray(part[0] if case.n_classes == 2 else part, float)
+                for part in (model.coef_, model.intercept_)
+            )
+        )
         return jlr.loss(params, X.astype(float), y, sigma=own.sigma_, l1_ratio=case.l1_ratio)
 
     best = objective(jlr.LogisticRegression(**penalty, tol=1e-10, dtype=float).fit(X, y))
@@ -93,7 +109,9 @@ def row(case: Case) -> list[str]:
     seconds = timed(partial(own.fit, X, y))
     function = timed(partial(jlr.fit, X, y, sigma=own.sigma_, l1_ratio=case.l1_ratio))
 
-    solvers = ["liblinear"] if case.l1_ratio else ["lbfgs", "newton-cg"] + ["liblinear"] * (case.n_classes == 2)
+    solvers = (
+        ["liblinear"] if case.l1_ratio else ["lbfgs", "newton-cg"] + ["liblinear"] * (case.n_classes == 2)
+    )
     solvers = ["newton-cholesky"] * (case.n_columns * case.n_classes <= 2000 and not case.l1_ratio) + solvers
     name, limit = "none", np.inf
     for solver in solvers:
@@ -105,16 +123,23 @@ def row(case: Case) -> list[str]:
             if time.perf_counter() - start > 1.5 * limit + 0.005:
                 break
             if objective(peer) <= allowed:
-                name, limit = min((name, limit), (solver, timed(partial(peer.fit, X, y))), key=lambda pair: pair[1])
+                name, limit = min(
+                    (name, limit), (solver, timed(partial(peer.fit, X, y))), key=lambda pair: pair[1]
+                )
                 break
     predicting = timed(partial(peer.predict_proba, X)) / timed(partial(own.predict_proba, X))
-    ratios = (f"{ratio:.2g}x" + " SLOWER" * bool(ratio < 1) for ratio in (limit / function, limit / seconds, predicting))
+    ratios = (
+        f"{ratio:.2g}x" + " SLOWER" * bool(ratio < 1)
+        for ratio in (limit / function, limit / seconds, predicting)
+    )
     return [str(case), seconds_text(function), f"{name}, {seconds_text(limit)}", *ratios]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.sweep", description=__doc__)
-    parser.add_argument("cases", nargs="*", type=int, help=f"numbers from 0 to {len(CASES) - 1}; by default all")
+    parser.add_argument(
+        "cases", nargs="*", type=int, help=f"numbers from 0 to {len(CASES) - 1}; by default all"
+    )
     warnings.simplefilter("ignore")
     rows = [["data", "jlr.fit", "fastest solver", "ratio", "estimator", "predict_proba"]]
     for number in parser.parse_args().cases or range(len(CASES)):

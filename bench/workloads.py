@@ -42,7 +42,9 @@ class Workload:
     """The peer that runs first, and whose tight fit is a candidate for the best objective."""
 
 
-def synthetic(n_rows: int, n_columns: int, raw: bool = False, seed: int = 0, most_factors: int = 2000) -> Maker:
+def synthetic(
+    n_rows: int, n_columns: int, raw: bool = False, seed: int = 0, most_factors: int = 2000
+) -> Maker:
     """Columns that share d / 10 factors, and noisy labels. Raw columns are also scaled and shifted."""
 
     def make(scale: float) -> Data:

@@ -10,6 +10,8 @@ import jax
 import pytest
 from hypothesis import settings
 
+if jax.__version_info__ < (0, 11):  # they compile faster; an optimised solver chooses for itself
+    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false " + os.environ.get("XLA_FLAGS", "")
 jax.config.update("jax_num_cpu_devices", 4)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -26,30 +28,13 @@ def device(request):
         yield request.param
 
 
-# These check interfaces on small data, so compiling is nearly all of their time.
-UNOPTIMISED = {
-    "bad_input",
-    "command",
-    "derivatives",
-    "devices",
-    "estimator",
-    "estimator_checks",
-    "estimator_cv",
-    "examples",
-    "functions",
-    "identification",
-    "inference",
-    "kernel",
-    "model_file",
-    "plots",
-    "streaming",
-}
+# Compiling is nearly all of the suite's time. Only the tests of accuracy get the programs that users get.
+OPTIMISED = {"test_hard_cases", "test_parity", "test_paths", "test_raw_data"}
 
 
 @pytest.fixture(autouse=True)
 def quick_compilation(request):
-    is_listed = request.path.stem.removeprefix("test_") in UNOPTIMISED
-    jax.config.update("jax_disable_most_optimizations", is_listed or request.path.parent.name != "tests")
+    jax.config.update("jax_disable_most_optimizations", request.path.stem not in OPTIMISED)
 
 
 @pytest.fixture

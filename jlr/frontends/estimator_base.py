@@ -18,7 +18,7 @@ from jlr.fitting.results import Fit
 from jlr.frontends.functions import predict
 from jlr.inputs import reporting
 from jlr.inputs.checks import Checks, family_for
-from jlr.inputs.matrices import as_numbers, is_on_a_gpu
+from jlr.inputs.matrices import as_matrix, as_numbers, is_on_a_gpu
 from jlr.inputs.options import Options
 from jlr.inputs.precision import FLOAT64
 from jlr.maths.arrays import Array, namespace
@@ -79,14 +79,29 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return Training(X, codes, sample_weight, weight if sample_weight is None else weight * sample_weight)
 
     def _validated(self, X: Any, reset: bool) -> Array:
-        # A plain float matrix needs no converting, and a JAX array stays on its device.
+        """Numbers need no converting by scikit-learn, and jlr finds bad cells without a pass of their own."""
         X = as_numbers("X", X) if is_on_a_gpu(X) else X
-        is_plain = type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.size > 0 and X.dtype.kind == "f"
-        if is_plain or isinstance(X, jax.Array) or is_jax_sparse(X):
-            return validate_data(self, X, reset=reset, skip_check_array=True)
-        return validate_data(
-            self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False
-        )  # jlr needs no pass for that
+        is_plain = (
+            type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.size > 0 and X.dtype.kind in "biuf"
+        )
+        if is_plain and not hasattr(self, "feature_names_in_"):  # scikit-learn's checks would only cost time
+            if reset:
+                self.n_features_in_ = X.shape[1]
+            if X.shape[1] == getattr(self, "n_features_in_", X.shape[1]):
+                return X
+        is_frame = (
+            hasattr(X, "iloc")
+            and X.ndim == 2
+            and X.size > 0
+            and all(kind.kind in "biuf" for kind in X.dtypes)
+        )
+        is_csr = (
+            getattr(X, "format", None) == "csr" and X.ndim == 2 and min(X.shape) > 0 and X.dtype.kind == "f"
+        )
+        if is_plain or is_frame or is_csr or isinstance(X, jax.Array) or is_jax_sparse(X):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            return as_matrix(X)
+        return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
 
     def _options(self, data: Training, **others: Any) -> Options:
         return Options(
@@ -112,6 +127,10 @@ class Classifier(ClassifierMixin, BaseEstimator):
         reporting.warn_of(result.status, result.gap, ConvergenceWarning)
         return self
 
+    def _require_fit(self) -> None:
+        if not hasattr(self, "coef_"):  # scikit-learn's check takes as long as a small prediction
+            check_is_fitted(self)
+
     def _family(self) -> Family:
         return family_for(len(self.classes_))
 
@@ -126,15 +145,15 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def _for_each_class(
         self, link: Callable[[Family], Callable[[Array], Array]], X: Any, offset: Any
     ) -> Array:
-        check_is_fitted(self)
+        self._require_fit()
         function = link(self._family())
         if len(self.classes_) > 2:
             return self._predict(function, X, offset)
-        return self._predict(lambda z: function(namespace(z).stack([-z, z], axis=-1)), X, offset)
+        return self._predict(lambda z: function(namespace(z).array([-z, z])), X, offset)
 
     def decision_function(self, X: Any, offset: Any = None) -> Array:
         """Return the logits: (n,) of `classes_[1]` for two classes, else (n, k)."""
-        check_is_fitted(self)
+        self._require_fit()
         return self._predict(lambda logits: logits, X, offset)
 
     def predict_proba(self, X: Any, offset: Any = None) -> Array:
@@ -148,7 +167,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
         """Return labels. Of two classes, a probability of exactly 0.5 gives `classes_[1]`."""
-        check_is_fitted(self)
+        self._require_fit()
         if len(self.classes_) > 2:
             return self.classes_[np.asarray(self.decision_function(X, offset)).argmax(axis=1)]
         return self.classes_[
@@ -164,12 +183,12 @@ class Classifier(ClassifierMixin, BaseEstimator):
 class LinearClassifier(Classifier):
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix, as scikit-learn does."""
-        check_is_fitted(self)
+        self._require_fit()
         self.coef_ = sparse.csr_matrix(self.coef_)
         return self
 
     def densify(self) -> Self:
-        check_is_fitted(self)
+        self._require_fit()
         self.coef_ = np.atleast_2d(self._params().coef)
         return self
 

@@ -151,4 +151,4 @@ class KernelLogisticRegression(Classifier):
         if offset is not None:
             logits += Checks(FLOAT64).offset(np.asarray(offset), X.shape[0], family)
         with precision.scope():
-            return precision.output(link(logits).T if family.class_shape else link(logits))
+            return precision.output(link(logits).T)

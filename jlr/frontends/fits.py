@@ -119,7 +119,7 @@ def fit_quietly(X: Any, y: Any, sigma: Any, options: Options) -> Fit:
     if is_streamed(X, y, sigma, options):
         return fit_streamed(X, y, Checks(FLOAT64).numbers("sigma", sigma, (), least=0)[None], options)[0]
     with Problem.open(X, y, sigma, options) as problem:
-        result = problem.fit(problem.checks.numbers("sigma", sigma, (), least=0)[None])[0]
+        result = problem.fit_one(sigma)
     return on_callers_mesh(result, X)
 
 

@@ -1,20 +1,21 @@
 """The loss, its autodiff gradient, and predictions. All work under `jit`, `vmap` and `grad`."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 from numpy.typing import ArrayLike
 
 from jlr.fitting.results import Fit
+from jlr.host.predictions import classes_last, predict_in_blocks
 from jlr.host.terms import Keywords
 from jlr.inputs.checks import Checks, family_of
 from jlr.inputs.matrices import as_matrix, refuse_non_finite
 from jlr.inputs.precision import Precision
-from jlr.maths.arrays import Array, is_traced, namespace
+from jlr.maths.arrays import Array, is_traced
 from jlr.maths.design import Params, linear_logits
-from jlr.maths.matrix import is_sparse, map_rows, take_rows
 from jlr.objective.plain import objective
 
 _compiled_objective = jax.jit(objective)
@@ -93,25 +94,19 @@ def predict_proba(params: Params | Fit, X: ArrayLike, *, offset: ArrayLike | Non
 
 
 def predict(link: Callable[[Array], Array], params: Params | Fit, X: Any, offset: Any) -> Array:
-    """Check the arguments and return link(logits), with any class axis last."""
+    """Check the arguments and return link(logits), with any class axis that it has moved last."""
     X, family = as_matrix(X), family_of(params)
     precision = Precision.of(X, (params, offset), None)
-    with precision.scope():
+    with precision.scope() if precision.jax_out else nullcontext():
         checks = Checks(precision.dtype)
         model = checks.params("params", params, X.shape[1], family, lanes=True)
-        if precision.jax_out:
-            logits = linear_logits(model, precision.to_jax(X))
-        else:  # in blocks, so that a narrower X is never widened whole
-            logits = np.concatenate(
-                map_rows(lambda rows: linear_logits(model, take_rows(X, rows)), X), axis=-1
-            )
-        # A bad cell shows in the logits, which are far fewer, unless BLAS skipped its zero coefficient.
-        if not is_traced(X) and (
-            is_traced(logits)
-            or not (namespace(logits).isfinite(logits).all() and (is_sparse(X) or model.coef.all()))
-        ):
+        offset = checks.offset(offset, X.shape[0], family)
+        if not precision.jax_out:
+            return predict_in_blocks(link, model, X, offset, family, precision.dtype)
+        logits = linear_logits(model, precision.to_jax(X))
+        # A bad cell shows in the logits, which are far fewer.
+        if not is_traced(X) and (is_traced(logits) or not (jnp.isfinite(logits).all() and model.coef.all())):
             refuse_non_finite(X)
-        if offset is not None:
-            logits = logits + checks.offset(offset, X.shape[0], family)
-        result = link(logits)
-        return precision.output(result.swapaxes(-1, -2) if family.class_shape else result)
+        return precision.output(
+            classes_last(link(logits if offset is None else logits + offset), model, family)
+        )

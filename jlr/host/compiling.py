@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable
+from enum import IntEnum
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -20,6 +21,19 @@ _KEPT_PROGRAMS = 48
 So a loop over a few hundred column counts must let old programs go."""
 
 
+class Effort(IntEnum):
+    """What takes a program's time on a CPU, which tells how much optimising is worth the wait."""
+
+    TINY = 0
+    """Starting its kernels, whatever their code."""
+    LIGHT = 1
+    """Starting its kernels, mostly."""
+    PRODUCTS = 2
+    """Passes over X, which a library makes."""
+    FULL = 3
+    """Work on the logits or the kinks."""
+
+
 class Plan(NamedTuple):
     """All that a program depends on, besides the shapes of its arguments."""
 
@@ -27,8 +41,7 @@ class Plan(NamedTuple):
     method: Method
     mesh: Any
     traced: bool
-    compile_quickly: bool
-    """Trades element-wise speed for the first call's."""
+    effort: Effort
 
     def run(self, staged: Staged, lanes: Lanes, tol: Array) -> Any:
         sizes = tuple((leaf.shape, leaf.dtype) for leaf in jax.tree.leaves((staged, lanes)))
@@ -37,14 +50,23 @@ class Plan(NamedTuple):
 
 @lru_cache(_KEPT_PROGRAMS)
 def _program(plan: Plan, sizes: Hashable) -> Callable[..., Any]:
-    task, method, mesh, traced, compile_quickly = plan
+    task, method, mesh, traced, effort = plan
 
     def solve(*arguments: Any) -> Any:  # JAX's caches end with this function
         run = partial(in_lanes, task, method=method)
         return run(*arguments) if mesh is None else on_mesh(run, mesh, *arguments)
 
-    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # a preference: AVX-512 where it exists
-    if compile_quickly and jax.__version_info__ < (0, 11):  # later versions have only the newer emitters
-        options["xla_cpu_use_fusion_emitters"] = False
     # Only an outermost jit may carry compiler options.
-    return jax.jit(solve, compiler_options=None if traced else options)
+    return jax.jit(solve, compiler_options=None if traced else _cpu_options(effort))
+
+
+def _cpu_options(effort: Effort) -> dict[str, Any]:
+    """An unknown option is an error, so experimental ones go only to versions known to have them."""
+    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # a preference: AVX-512 where it exists
+    if jax.__version_info__ < (0, 11) and not jax.config.read("jax_disable_most_optimizations"):
+        options["xla_cpu_use_fusion_emitters"] = effort == Effort.FULL  # later versions have only these
+    if jax.__version_info__ < (0, 13) and effort <= Effort.LIGHT:
+        options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"  # it keeps to one thread
+    if effort == Effort.TINY and jax.default_backend() == "cpu":
+        options["xla_backend_optimization_level"] = 0
+    return options

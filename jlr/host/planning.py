@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from enum import Enum, auto
 
+from jlr.host.compiling import Effort
 from jlr.inputs.options import Options
 from jlr.solvers import directions, searches
 from jlr.solvers.blocks import Blocks
@@ -44,15 +45,20 @@ class _Matrix(Enum):
 
 def is_light(shape: Shape, options: Options) -> bool:
     """Tell whether a fit is so little work that float32 would save less than checking it costs."""
-    return shape.is_small and _stored_matrix(shape, options) != _Matrix.NONE
+    return shape.is_small and shape.n_rows <= 4096 and _stored_matrix(shape, options) != _Matrix.NONE
 
 
-def is_elementwise_bound(shape: Shape, options: Options, n_sigmas: int) -> bool:
-    """Tell whether work on the logits or the kinks, and not passes over X or overheads, takes much time."""
+def compile_effort(shape: Shape, options: Options, n_sigmas: int) -> Effort:
+    """Weigh the first call's time against the later ones'."""
+    if shape.n_problems > 1:
+        return Effort.FULL
+    if is_light(shape, options):
+        is_tiny = (
+            shape.n_rows * shape.n_parameters * n_sigmas <= 1024 and options.is_auto and not options.has_kinks
+        )
+        return Effort.TINY if is_tiny else Effort.LIGHT
     has_short_rows = shape.n_columns < 64 or shape.n_stored is not None
-    return shape.n_problems > 1 or (
-        not is_light(shape, options) and (n_sigmas * shape.n_logits > 1 or has_short_rows)
-    )
+    return Effort.FULL if n_sigmas * shape.n_logits > 1 or has_short_rows else Effort.PRODUCTS
 
 
 def chunk_size(shape: Shape, options: Options, n_folds: int, n_sigmas: int) -> tuple[int, int]:
@@ -194,6 +200,8 @@ def _stored_matrix(shape: Shape, options: Options) -> _Matrix:
     if options.has_kinks:  # on few rows, two passes over X cost no more than a product with the matrix
         return _Matrix.WHOLE if shape.n_parameters <= min(2048, max(64, shape.all_rows / 2)) else _Matrix.NONE
     if shape.n_columns > min(2048, max(512, 2 * shape.all_rows)):  # factoring then costs more than it saves
+        return _Matrix.NONE
+    if shape.is_ridged and shape.n_columns >= 150 and shape.all_rows <= 5 * shape.n_columns:
         return _Matrix.NONE
     if shape.n_logits == 1 or shape.n_parameters <= 300:
         return _Matrix.WHOLE

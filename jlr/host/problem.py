@@ -35,6 +35,8 @@ from jlr.staging.processes import across_processes, brings_own_rows, own_rows
 from jlr.staging.shape import Shape
 from jlr.staging.sharding import adopted, mesh_for
 
+_FIRM_RIDGE = 0.05  # as 1 / C
+_THREADED_COLUMNS = 60  # with more, OpenBLAS uses threads to factor the Hessian
 _CHECKED_UP_FRONT = 1 << 18  # cells. In a larger X the solver meets a bad cell, which saves a pass.
 
 
@@ -74,11 +76,11 @@ class Problem:
             mesh_for(X, options.device),
         )
         X = on_host_if_sparse(X)
-        is_large = not precision.traced and X.size > _CHECKED_UP_FRONT
+        wakes_blas = not precision.traced and (X.size > _CHECKED_UP_FRONT or X.shape[1] > _THREADED_COLUMNS)
         precision = precision if mesh is None else replace(precision, mesh=mesh)
         with (
             precision.scope(),
-            single_threaded_blas() if is_large else nullcontext(),
+            single_threaded_blas() if wakes_blas else nullcontext(),
             explaining_exhaustion(),
         ):
             if rows is not None:
@@ -89,7 +91,7 @@ class Problem:
 
     @cached_property
     def _runner(self) -> Runner:
-        return Runner(self.data, self.settings)
+        return Runner(self.data, self.settings, self.shape)
 
     def sigmas(self, sigmas: Any) -> Array:
         """Return the checked grid, or the default one for a count."""
@@ -151,6 +153,17 @@ class Problem:
     def chunk_size(self, n_folds: int, n_sigmas: int) -> tuple[int, int]:
         return chunk_size(self.shape, self.options, n_folds, n_sigmas)
 
+    def fit_one(self, sigma: Any) -> Fit:
+        """Return a single model, without an axis of lanes."""
+        sigmas = self.checks.numbers("sigma", sigma, (), least=0)[None]
+        if namespace(sigmas, self.penalty_factor) is np and self.settings.is_unwatched:
+            self.shape = replace(
+                self.shape,
+                is_ridged=bool(sigmas[0] * self.penalty_factor.min() * len(self.data.y) >= _FIRM_RIDGE),
+            )
+        solution = self.solve_folds(self.whole, sigmas, self.start(self.whole.weight, 1))
+        return self.report(jax.tree.map(lambda leaf: leaf[0, 0], solution), sigmas[0])
+
     def fit(self, sigmas: Array) -> Fit:
         return self.report(self.solve(sigmas), sigmas)
 
@@ -193,7 +206,7 @@ class Problem:
         history = solution.history
         if history is not None:
             length = self.options.iteration_limit if self.precision.traced else int(solution.n_iter.max())
-            history = jax.tree.map(lambda column: column[:, :length], history)
+            history = jax.tree.map(lambda column: column[..., :length], history)
         fit = Fit(
             *unpack(solution.theta),
             sigmas,

@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -9,10 +10,10 @@ import numpy as np
 
 from jlr.fitting.lanes import Lanes, LaneTask, minimise
 from jlr.host.compiling import ONE_BATCH_AT_A_TIME, Plan
-from jlr.host.planning import choose_method, choose_warm_up, is_elementwise_bound, is_light
+from jlr.host.planning import choose_method, choose_warm_up, compile_effort, is_light
 from jlr.inputs.options import Options
 from jlr.inputs.precision import FLOAT32, FLOAT64, Precision
-from jlr.maths.arrays import Array, namespace
+from jlr.maths.arrays import Array, is_traced, namespace
 from jlr.maths.design import Design, Params, pack, unpack
 from jlr.maths.penalty import Bounds, ElasticNet
 from jlr.objective.plain import Rows, objective
@@ -86,6 +87,10 @@ class Program:
         dtype = FLOAT32 if provisional else FLOAT64 if on_host else precision.dtype
         return cls(data, settings, shape, columns, dtype, provisional)
 
+    @cached_property
+    def _is_shifted(self) -> bool:
+        return is_traced(self.columns.shift) or bool(self.columns.shift.any())
+
     def in_float64(self) -> "Program":
         return self if self.dtype == FLOAT64 else replace(self, dtype=FLOAT64, provisional=False, _design=[])
 
@@ -125,8 +130,9 @@ class Program:
         tol = (tol + (tol > 0) * float(np.finfo(dtype).tiny)).astype(dtype)
         if precision.dtype.itemsize < dtype.itemsize:
             method = replace(method, data_eps=float(np.finfo(FLOAT32).eps))
-        quickly = not is_elementwise_bound(self.shape, options, len(sigmas))
-        plan = Plan(task, method, precision.mesh, precision.traced, quickly)
+        plan = Plan(
+            task, method, precision.mesh, precision.traced, compile_effort(self.shape, options, len(sigmas))
+        )
         if precision.traced:
             return plan.run(staged, lanes, tol)
         with ONE_BATCH_AT_A_TIME if limit.size > 1 and self.shape.free_bytes is None else nullcontext():
@@ -170,6 +176,8 @@ class Program:
 
     def shifted(self, theta: Array, sign: int) -> Array:
         """Return the parameters that give the same logits on the columns X - sign * shift."""
+        if not self._is_shifted:
+            return theta
         coef, intercept = unpack(theta)
         return pack(Params(coef, intercept + sign * (coef * _by_fold(self.columns.shift, coef)).sum(axis=-1)))
 

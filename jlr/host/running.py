@@ -25,14 +25,15 @@ class Runner:
     a float32 JAX array, if it stalls. A lane that crawls goes on with a fuller model of the Hessian.
     """
 
-    def __init__(self, data: Rows, settings: Settings) -> None:
-        self.data, self.settings, self.shape = data, settings, Shape.of(data, settings.precision)
-        self.program = Program.cheapest(data, settings, self.shape)
+    def __init__(self, data: Rows, settings: Settings, shape: Shape) -> None:
+        self.data, self.settings, self.shape = data, settings, shape
+        self.program = Program.cheapest(data, settings, shape)
 
     def solve(self, folds: Folds, sigmas: Array, start: Array, size: int | None = None) -> Solution:
         """Return lanes (f, s), `size` sigmas at a time, from a start that broadcasts to them."""
         n_folds, n_sigmas, settings = len(folds.weight), len(sigmas), self.settings
-        start = namespace(start).broadcast_to(start, (n_folds, n_sigmas, *start.shape[2:]))
+        if start.shape[:2] != (n_folds, n_sigmas):
+            start = namespace(start).broadcast_to(start, (n_folds, n_sigmas, *start.shape[2:]))
         size = size or chunk_size(self.shape, settings.options, n_folds, n_sigmas)[1]
         solution = solve_in_chunks(
             partial(self._solve_chunk, folds), sigmas, start, size, settings.is_unwatched
@@ -51,7 +52,8 @@ class Runner:
             )
         if not precision.traced and (solution.status == Status.INVALID_INPUT.value).any():
             refuse_cells(self.data, self.program.dtype)
-        return solution if early is None else self._thoroughly(solution, folds, sigmas, limit)
+        is_done = early is None or not solution.status.any()
+        return solution if is_done else self._thoroughly(solution, folds, sigmas, limit)
 
     def _confirmed(self, attempt: Solution, folds: Folds, sigmas: Array) -> Solution | None:
         sound = (attempt.status == Status.CONVERGED) | (attempt.status == Status.MAX_ITER)

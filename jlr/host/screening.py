@@ -115,7 +115,10 @@ class Screening:
         self, columns: np.ndarray, sigmas: np.ndarray, theta: np.ndarray, n_lanes: int, tol: Array
     ) -> Solution:
         bounds = Bounds(*(side[..., columns] for side in self.bounds))
-        runner = Runner(self._only(columns), self.settings._replace(bounds=bounds, tol=tol))
+        data = self._only(columns)
+        runner = Runner(
+            data, self.settings._replace(bounds=bounds, tol=tol), Shape.of(data, self.settings.precision)
+        )
         folds = Folds(self.data.weight[None], ElasticNet(*(part[None, columns] for part in self.penalty)))
         return jax.tree.map(lambda leaf: leaf[0], runner.solve(folds, sigmas, theta[None], n_lanes))
 

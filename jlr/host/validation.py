@@ -71,19 +71,18 @@ def held_out_scores(problem: Problem, test: np.ndarray, weight: Array, theta: Ar
         _SCORED_CELLS // (len(test) * data.family.n_classes) + 1,
     )
 
-    def logits(params: Params) -> Array:
+    def probabilities(params: Params) -> Array:
         if on_jax:
-            return data.logits(jax.device_put(params, device), test)
+            return data.family.probability(data.logits(jax.device_put(params, device), test))
+        row_cells = data.X.size // len(data.y) + 4 * params.intercept.size
         blocks = map_row_blocks(
-            lambda rows: data.logits(params, test[rows]), len(test), data.X.size // len(data.y) + 1
+            lambda rows: data.family.probability(data.logits(params, test[rows])), len(test), row_cells
         )
         return np.concatenate(blocks, axis=-1)
 
     with np.errstate(invalid="ignore"):  # a fold without weight scores NaN
         parts = [
-            scorer(
-                truth, data.family.probability(logits(unpack(theta[first : first + n_lanes]))), weight[test]
-            )
+            scorer(truth, probabilities(unpack(theta[first : first + n_lanes])), weight[test])
             for first in range(0, len(theta), n_lanes)
         ]
     return namespace(theta, *data).concatenate(parts)

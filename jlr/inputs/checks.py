@@ -99,7 +99,8 @@ class Checks:
             return f"{name} {rule}, but it {fault}."
 
         if array.size:  # NaN fails both comparisons
-            self.require((array.min() >= least) & (array.max() <= most), first_fault)
+            low, high = (array.min(), array.max()) if array.ndim else (array[()],) * 2
+            self.require((low >= least) & (high <= most), first_fault)
         return array
 
     def sigmas(self, sigmas: Any) -> int | Array:

@@ -15,6 +15,8 @@ _DLPACK_GPUS = (2, 10)  # CUDA and ROCm
 
 def as_numbers(name: str, value: Any) -> Array:
     """Return a real NumPy or JAX array, uncopied if the value already is one. Missing cells are NaN."""
+    if type(value) is float or (type(value) is np.ndarray and value.dtype.kind in "biuf"):
+        return np.asarray(value)
     if is_sparse(value):
         raise TypeError(f"{name} is sparse, and only X may be.")
     if isinstance(value, list | tuple) and value and isinstance(value[0], jax.Array):
@@ -65,6 +67,8 @@ def _as_numpy(value: Any) -> np.ndarray:
 
 def as_matrix(X: Any) -> Any:
     """Return a dense array, a SciPy CSR array or a BCOO. A sparse one has no cell in two parts."""
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
+        return X
     if _is_sparse_frame(X):
         X = X.sparse.to_coo()
     X = _real("X", X) if is_sparse(X) else as_numbers("X", X)
@@ -85,6 +89,8 @@ def _is_sparse_frame(X: Any) -> bool:
 def _as_csr(X: Any) -> Any:
     from scipy.sparse import csr_array  # loaded already by whoever passes a sparse matrix
 
+    if type(X) is csr_array and X.dtype.kind == "f" and X.has_canonical_format:
+        return X
     X = X.tocsr()
     is_canonical, matrix = X.has_canonical_format, csr_array(X if X.dtype.kind == "f" else X.astype(float))
     if not is_canonical:
@@ -132,7 +138,11 @@ def refuse_non_finite(X: Any, first_row: int = 0) -> None:
             _refuse_cell(value, first_row + row, column)
     elif X.dtype.kind not in "biu" and not (isinstance(X, jax.Array) and jnp.isfinite(X).all()):
         X = np.asarray(X)
-        if not all(map_row_blocks(lambda rows: np.isfinite(X[rows]).all(), *X.shape)):
+        if not (
+            np.isfinite(X).all()
+            if X.size < 1 << 16
+            else all(map_row_blocks(lambda rows: np.isfinite(X[rows]).all(), *X.shape))
+        ):
             row, column = np.unravel_index(np.argmin(np.isfinite(X)), X.shape)
             _refuse_cell(X[row, column], first_row + row, column)
 

@@ -67,9 +67,9 @@ class Options:
                 f"{solver} cannot honour an L1 penalty or bounds. Use solver='auto' or 'newton'."
             )
 
-    @property
+    @cached_property
     def has_l1(self) -> bool:
-        return is_traced(self.l1_ratio) or bool(np.any(self.l1_ratio))
+        return is_traced(self.l1_ratio) or bool(np.count_nonzero(self.l1_ratio))
 
     @cached_property
     def has_kinks(self) -> bool:

@@ -20,17 +20,21 @@ HIGHEST = jax.lax.Precision.HIGHEST  # without it, NVIDIA GPUs multiply float32 
 
 BLOCK_ROWS = 512
 
+_SURELY_NOT_JAX = {np.ndarray, np.float64, np.bool_, float, type(None)}  # a small fit asks 50 times
 _CACHE_CELLS = 1 << 19
 _N_THREADS = min(os.cpu_count() or 1, 8)  # a pass over memory gains nothing from more
 
 
 def namespace(*values: object) -> ModuleType:
     """Return `jax.numpy` if any value is a JAX array, dense or sparse, or a tracer; else `numpy`."""
-    return jnp if any(isinstance(_cells(value), jax.Array) for value in values) else np
+    for value in values:
+        if type(value) not in _SURELY_NOT_JAX and isinstance(_cells(value), jax.Array):
+            return jnp
+    return np
 
 
 def is_traced(*values: object) -> bool:
-    return any(isinstance(_cells(value), jax.core.Tracer) for value in values)
+    return namespace(*values) is jnp and any(isinstance(_cells(value), jax.core.Tracer) for value in values)
 
 
 def _cells(value: Any) -> object:

@@ -52,6 +52,9 @@ class Sigmoid:
         return _log1p(odds_against) + (side - y) * logits
 
     def probability(self, logits: Array) -> Array:
+        if isinstance(logits, np.ndarray):  # as accurate and faster, but its derivative would overflow
+            with np.errstate(over="ignore"):
+                return 1 / (1 + np.exp(-logits))
         side, odds_against = _side_and_odds(logits)
         return (side + (1 - side) * odds_against) / (1 + odds_against)
 
@@ -80,9 +83,9 @@ class Sigmoid:
     def null_logits(self, share: Array) -> Array:
         xp = namespace(share)
         tiny = xp.finfo(share.dtype).eps
-        share = xp.clip(share[..., 1], tiny, 1 - tiny)
+        share = xp.minimum(xp.maximum(share[..., 1], tiny), 1 - tiny)
         return xp.log(share) - xp.log1p(-share)
 
     def shares(self, y: Array, weight: Array) -> Array:
         xp = namespace(y, weight)
-        return xp.stack([xp.einsum("...n,...n->...", weight, part) for part in (1 - y, y)], axis=-1)
+        return xp.array([xp.einsum("...n,...n->...", weight, part) for part in (1 - y, y)]).T

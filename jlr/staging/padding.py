@@ -9,6 +9,7 @@ import numpy as np
 
 from jlr.maths.arrays import BLOCK_ROWS, Array, map_row_blocks
 
+_SMALL_CELLS = 1 << 14  # so few are copied faster than they are aligned, or shared among threads
 _ALIGNMENT = 64  # XLA shares a CPU buffer aligned so, and copies any other at a tenth of the speed
 
 
@@ -51,12 +52,17 @@ def _host_copy(
     X: np.ndarray, shift: np.ndarray, n_rows: int, dtype: np.dtype, by_columns: bool
 ) -> np.ndarray:
     *stack, length, n_columns = X.shape
-    is_plain = X.flags.c_contiguous and not (shift.any() or by_columns)
-    if is_plain and (length, X.dtype, X.ctypes.data % _ALIGNMENT) == (n_rows, dtype, 0):
+    is_plain = (
+        (length, X.dtype) == (n_rows, dtype) and X.flags.c_contiguous and not (shift.any() or by_columns)
+    )
+    if is_plain and X.ctypes.data % _ALIGNMENT == 0:
         return X
     copy = aligned_empty((*stack, n_columns, n_rows) if by_columns else (*stack, n_rows, n_columns), dtype)
     by_rows = copy.mT if by_columns else copy
     by_rows[..., length:, :] = 0
+    if X.size <= _SMALL_CELLS:
+        np.subtract(X, shift[..., None, :], out=by_rows[..., :length, :], casting="unsafe")
+        return copy
     target, shifts = by_rows[..., :length, :], np.broadcast_to(shift[..., None, :], X.shape)
     if by_columns:  # so that NumPy's inner loop runs over the rows
         target, X, shifts = target.mT, X.mT, shifts.mT
@@ -72,6 +78,8 @@ def _host_copy(
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    if math.prod(shape) <= _SMALL_CELLS:
+        return np.empty(shape, dtype)
     n_bytes = math.prod(shape) * dtype.itemsize
     buffer = np.empty(n_bytes + _ALIGNMENT, np.uint8)
     start = -buffer.ctypes.data % _ALIGNMENT

@@ -27,6 +27,8 @@ class Shape:
     """The devices that split the rows. `n_rows` and `n_stored` count those of one."""
     free_bytes: int | None = None
     """On an accelerator."""
+    is_ridged: bool = False
+    """Whether a ridge on every column keeps conjugate gradients fast, and their gap certain."""
 
     @classmethod
     def of(cls, data: Rows, precision: Precision, n_problems: int = 1, is_stack: bool = False) -> "Shape":

@@ -102,6 +102,13 @@ def test_many_problems_are_dealt_to_the_devices(monkeypatch):
     assert_allclose(split.coef, [jlr.fit(X, own, tol=0).coef for own in labels], atol=1e-8)
 
 
+def test_arrays_that_numpy_cannot_view_as_on_a_gpu(monkeypatch, x64):
+    expected = jlr.cross_validate(X, y, 2, cv=2, standardize=True)
+    monkeypatch.setattr("jlr.host.problem.viewed_on_host", lambda value: value)
+    found = jlr.cross_validate(jnp.asarray(X), jnp.asarray(y), 2, cv=2, standardize=True)
+    assert_allclose(found.scores, expected.scores, rtol=1e-6)
+
+
 def test_lanes_follow_an_accelerators_free_memory():
     shape = Shape(1 << 20, 512, 1, None)
     sizes = [

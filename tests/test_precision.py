@@ -159,6 +159,14 @@ def test_new_values_and_nearby_row_counts_compile_nothing(data, compilations):
     assert compilations == []
 
 
+@pytest.mark.parametrize("asarray", [np.asarray, jax.device_put])
+def test_many_row_counts_compile_a_few_programs(asarray, compilations):
+    X, y = problems.correlated(1000, 3, np.random.default_rng(0))
+    for n_rows in range(200, 1000, 4):
+        jlr.predict_proba(jlr.fit(asarray(X[:n_rows]), asarray(y[:n_rows]), sigma=0.1), asarray(X[:n_rows]))
+    assert sum("backend_compile" in event for event, _ in compilations) <= 3
+
+
 def test_no_setting_changes_even_with_threads_and_errors():
     with threadpool_limits(2, "blas"):
         before = dict(jax.config.values), threadpool_info()

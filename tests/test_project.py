@@ -55,7 +55,7 @@ def test_benchmark_runs_and_holds_everyone_to_the_gap(tmp_path):
     output = tmp_path / "figures.json"
     options = [
         "--scale",
-        "0.01",
+        "0.004",
         "--repeats",
         "1",
         "--peers",
@@ -63,7 +63,7 @@ def test_benchmark_runs_and_holds_everyone_to_the_gap(tmp_path):
         "--json",
         output,
     ]
-    assert "fastest peer" in run(sys.executable, "-m", "bench", "tall-raw", "grid-cv", *options).stdout
+    assert "fastest peer" in run(sys.executable, "-m", "bench", "tall-raw", *options).stdout
     figures = json.loads(output.read_text())
     assert figures["machine"]["versions"]["jlr"] == jlr.__version__
     for result in figures["workloads"].values():

@@ -1,5 +1,6 @@
 """Messages and exit codes. Results go to standard output, and all else to standard error."""
 
+import gc
 import os
 import sys
 import warnings
@@ -24,6 +25,7 @@ def reporting_errors() -> Iterator[None]:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of a GPU
     if hasattr(sys.stdout, "reconfigure"):  # a name that the terminal's encoding lacks is no reason to fail
         sys.stdout.reconfigure(errors="backslashreplace")
+    gc.set_threshold(100_000)  # importing and tracing make many objects, and hardly any garbage
     shown: set[str] = set()
 
     def show(message: Warning | str, *_: object, **__: object) -> None:

@@ -6,15 +6,17 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from numpy.typing import ArrayLike
 
 from jlr.fitting.results import Fit
 from jlr.host.predictions import classes_last, predict_in_blocks
 from jlr.host.terms import Keywords
 from jlr.inputs.checks import Checks, family_of
+from jlr.inputs.devices import viewed_on_host
 from jlr.inputs.matrices import as_matrix, refuse_non_finite
 from jlr.inputs.precision import Precision
-from jlr.maths.arrays import Array, is_traced
+from jlr.maths.arrays import Array, is_traced, namespace
 from jlr.maths.design import Params, linear_logits
 from jlr.objective.plain import objective
 
@@ -98,11 +100,18 @@ def predict(link: Callable[[Array], Array], params: Params | Fit, X: Any, offset
     X, family = as_matrix(X), family_of(params)
     precision = Precision.of(X, (params, offset), None)
     with precision.scope() if precision.jax_out else nullcontext():
+        if precision.jax_out and not precision.traced:
+            X, params, offset = (
+                viewed_on_host(X),
+                jax.tree.map(viewed_on_host, params),
+                viewed_on_host(offset),
+            )
         checks = Checks(precision.dtype)
         model = checks.params("params", params, X.shape[1], family, lanes=True)
         offset = checks.offset(offset, X.shape[0], family)
-        if not precision.jax_out:
-            return predict_in_blocks(link, model, X, offset, family, precision.dtype)
+        if namespace(X, *model, offset) is np:
+            result = predict_in_blocks(link, model, X, offset, family, precision.dtype)
+            return precision.output(result) if precision.jax_out else result
         logits = linear_logits(model, precision.to_jax(X))
         # A bad cell shows in the logits, which are far fewer.
         if not is_traced(X) and (is_traced(logits) or not (jnp.isfinite(logits).all() and model.coef.all())):

@@ -19,9 +19,9 @@ from jlr.host.running import Runner, refuse_cells
 from jlr.host.screening import Screening, first_size
 from jlr.host.verdicts import mark_separation
 from jlr.inputs.checks import Checks, family_for
-from jlr.inputs.devices import explaining_exhaustion
+from jlr.inputs.devices import explaining_exhaustion, viewed_on_host
 from jlr.inputs.matrices import as_matrix, on_host_if_sparse, refuse_non_finite
-from jlr.inputs.options import ARRAY_OPTIONS, ROW_OPTIONS, Options
+from jlr.inputs.options import Options
 from jlr.inputs.precision import Precision
 from jlr.maths.arrays import Array, choose_lanes, is_traced, matmul, namespace
 from jlr.maths.design import Params, pack, unpack
@@ -86,7 +86,16 @@ class Problem:
             if rows is not None:
                 X, y, options = across_processes(rows, options, mesh)
             if mesh is not None:
-                X, y, options = adopted(X, mesh), adopted(y, mesh), _adopted_options(options, mesh)
+                options = options.with_arrays(
+                    partial(adopted, mesh=mesh), partial(adopted, mesh=mesh, has_rows=False)
+                )
+                X, y = adopted(X, mesh), adopted(y, mesh)
+            elif precision.jax_out and not precision.traced:
+                X, y, options = (
+                    viewed_on_host(X),
+                    viewed_on_host(y),
+                    options.with_arrays(viewed_on_host, viewed_on_host),
+                )
             yield cls(X, y, options, precision)
 
     @cached_property
@@ -95,7 +104,7 @@ class Problem:
 
     def sigmas(self, sigmas: Any) -> Array:
         """Return the checked grid, or the default one for a count."""
-        wanted = self.checks.sigmas(sigmas)
+        wanted = self.checks.sigmas(viewed_on_host(sigmas))
         if not isinstance(wanted, int):
             return wanted
         data, centred = self.data, self.options.fit_intercept
@@ -155,7 +164,7 @@ class Problem:
 
     def fit_one(self, sigma: Any) -> Fit:
         """Return a single model, without an axis of lanes."""
-        sigmas = self.checks.numbers("sigma", sigma, (), least=0)[None]
+        sigmas = self.checks.numbers("sigma", viewed_on_host(sigma), (), least=0)[None]
         if namespace(sigmas, self.penalty_factor) is np and self.settings.is_unwatched:
             self.shape = replace(
                 self.shape,
@@ -218,8 +227,3 @@ class Problem:
             self.data.family.n_classes,
         )
         return jax.tree.map(self.precision.output, fit)
-
-
-def _adopted_options(options: Options, mesh: Any) -> Options:
-    adopt = {name: partial(adopted, mesh=mesh, has_rows=name in ROW_OPTIONS) for name in ARRAY_OPTIONS}
-    return replace(options, **{name: jax.tree.map(adopt[name], getattr(options, name)) for name in adopt})

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jlr.maths.arrays import Array
+from jlr.maths.arrays import Array, is_traced
 
 
 def named_devices(device: Any) -> list[Any]:
@@ -54,6 +54,14 @@ def explaining_exhaustion() -> Iterator[None]:
             "split the rows with device=jax.devices(), or pass X to jlr.fit as a NumPy array, a memmap or "
             f"chunks, which it reads a part at a time. ({str(error).splitlines()[0]})"
         ) from None
+
+
+def viewed_on_host(value: Any) -> Any:
+    """Return NumPy's view of an array that is on one CPU device, where JAX would compile each small step."""
+    if not isinstance(value, jax.Array) or is_traced(value):
+        return value
+    device, *others = value.sharding.device_set
+    return value if others or device.platform != "cpu" else np.asarray(value)
 
 
 def on_host(array: Array) -> np.ndarray:

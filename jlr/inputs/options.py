@@ -1,10 +1,12 @@
 """The options that every fitting function takes."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any
 
+import jax
 import numpy as np
 
 from jlr.maths.arrays import is_traced
@@ -13,8 +15,8 @@ SOLVERS = ("auto", "gd", "cg", "bfgs", "lbfgs", "newton")
 PROXIMAL_SOLVERS = ("auto", "newton")
 LINE_SEARCHES = ("auto", "golden", "wolfe")
 LONGEST_HISTORY = 1_000_000
-ROW_OPTIONS = ("sample_weight", "offset")
-ARRAY_OPTIONS = (*ROW_OPTIONS, "penalty_factor", "l1_ratio", "bounds", "tol", "init")
+_ROW_ARRAYS = ("sample_weight", "offset")
+_ARRAYS = (*_ROW_ARRAYS, "penalty_factor", "l1_ratio", "bounds", "tol", "init")
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,11 @@ class Options:
             return 1000 if self.is_named else 10_000
         return min(int(self.max_iter), np.iinfo(np.int32).max)
 
+    def with_arrays(self, of_rows: Callable[[Any], Any], of_others: Callable[[Any], Any]) -> "Options":
+        """Return these options with a function applied to each of their arrays."""
+        convert = {name: of_rows if name in _ROW_ARRAYS else of_others for name in _ARRAYS}
+        return replace(self, **{name: jax.tree.map(convert[name], getattr(self, name)) for name in _ARRAYS})
+
     @property
     def arrays(self) -> tuple[Any, ...]:
-        return tuple(getattr(self, name) for name in ARRAY_OPTIONS)
+        return tuple(getattr(self, name) for name in _ARRAYS)

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 
 import jax
 import numpy as np
@@ -38,5 +39,6 @@ if __name__ == "__main__":
     report(lambda: jlr.fit(X[rows] * (np.nan if number else 1), y[rows], device=devices).coef)
     report(lambda: jlr.fit(X[rows], y[rows], sigma=number, device=devices).coef)
     if number == 1:
+        time.sleep(3)  # the other is by then waiting in its fit
         os._exit(0)
     jlr.fit(X[rows], y[rows], device=devices)

@@ -112,3 +112,11 @@ def test_row_order_and_label_swaps_do_not_matter(seed):
     order = np.random.default_rng(seed).permutation(len(y))
     fit, mirrored = jlr.fit(X, y, tol=0), jlr.fit(X[order], 1 - y[order], tol=0)
     assert_allclose(-mirrored.coef, fit.coef, atol=1e-10)
+
+
+@pytest.mark.parametrize("sigma", [1e-5, 3e-5, 1e-4])
+def test_a_weak_lasso_sees_between_nearly_collinear_columns(sigma):
+    for seed in range(8):
+        X, y = problems.nearly_collinear(20_000, 30, np.random.default_rng(seed))
+        fit, best = (jlr.fit(X, y, sigma=sigma, l1_ratio=1, tol=tol) for tol in (None, 0))
+        assert fit.objective / best.objective - 1 < 3e-7

@@ -45,7 +45,7 @@ class _Matrix(Enum):
 
 def is_light(shape: Shape, options: Options) -> bool:
     """Tell whether a fit is so little work that float32 would save less than checking it costs."""
-    return shape.is_small and shape.n_rows <= 4096 and _stored_matrix(shape, options) != _Matrix.NONE
+    return shape.is_small and shape.n_rows <= 8192 and _stored_matrix(shape, options) != _Matrix.NONE
 
 
 def compile_effort(shape: Shape, options: Options, n_sigmas: int) -> Effort:

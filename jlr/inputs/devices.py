@@ -60,8 +60,8 @@ def viewed_on_host(value: Any) -> Any:
     """Return NumPy's view of an array that is on one CPU device, where JAX would compile each small step."""
     if not isinstance(value, jax.Array) or is_traced(value):
         return value
-    device, *others = value.sharding.device_set
-    return value if others or device.platform != "cpu" else np.asarray(value)
+    devices: Any = list(value.sharding.device_set)
+    return np.asarray(value) if len(devices) == 1 and devices[0].platform == "cpu" else value
 
 
 def on_host(array: Array) -> np.ndarray:

@@ -64,7 +64,8 @@ class WithMatrix(NamedTuple):
         assert objective.kinks is not None
         shape = (*objective.family.class_shape, len(objective.ridge))
         l1 = jnp.broadcast_to(objective.kinks.l1, shape).ravel()
-        is_weak = l1 * l1 < 1e-4 * round_.jitter * hessian.diagonal()
+        # The loss's slope along a direction is at most about the root of its curvature there.
+        is_weak = 2 * l1 * l1 < round_.jitter * hessian.diagonal()
         direction, hidden = jax.lax.cond(
             round_.axes.any(round_.running & is_weak.reshape(shape)[..., :-1].any()),
             lambda: Factor.of(hessian.matrix(), round_, is_weak).flattest_direction(hessian.ridge),

@@ -19,6 +19,7 @@ from jlr.streaming.survey import Survey
 
 _FAR = 0.1  # a gap at which the sample has missed something that matters
 _STEPS = np.append(4.0 ** np.arange(-20, -1), [1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 16])
+_ROUNDING = 1e-11  # of a loss that is added up over all rows, from columns that are not centred
 _PATIENCE = 3
 _MOST_SAMPLES = 4
 _UNDERSTATEMENT = 2  # of the gap, by a sample's Hessian
@@ -75,7 +76,7 @@ class Descent:
                 trial = choose_lanes(restarts, self.sample.optimum(self.sigmas), trial)
             # With kinks nothing learns from a step that overshoots, so the next one is searched.
             promised = step.decrease * (
-                self.settings.options.has_kinks & (step.decrease > 1e-12 * self.value)
+                self.settings.options.has_kinks & (step.decrease > 100 * _ROUNDING * self.value)
             )
             draws = bool(is_far.any() or (is_lost.any() and self.n_samples < _MOST_SAMPLES))
 
@@ -85,7 +86,7 @@ class Descent:
         found, rows = measure(self.source, self.survey, trial[lanes], draws)
         value = np.full(len(trial), np.nan)
         value[lanes] = found.loss + self._penalty(trial)[lanes]
-        is_better = value <= self.value * (1 + 1e-14)
+        is_better = value <= self.value * (1 + _ROUNDING)
         for kept, new in zip(self.found, found, strict=True):
             kept[is_better] = new[is_better[lanes]]
         has_leapt = (value < 0.99 * self.value).any()
@@ -118,7 +119,7 @@ class Descent:
         decrease = np.maximum(step.decrease, 0) * _UNDERSTATEMENT
         gap = np.where(decrease < self.value, decrease / (self.value - decrease), np.inf)
         is_near = gap <= max(tol, default_tol(float))
-        busy = (self.value < value_before * (1 - 1e-14)) | (gap < self.best_gap / 2)
+        busy = (self.value < value_before * (1 - _ROUNDING)) | (gap < self.best_gap / 2)
         self.n_idle, self.best_gap = np.where(busy, 0, self.n_idle + 1), np.minimum(gap, self.best_gap)
         is_hidden = is_near & step.is_blind
         self.memory, self.is_doubted = step.memory, bool((self.running & is_near & step.is_doubted).any())
@@ -154,7 +155,7 @@ class Descent:
             self.source, self.survey, self.theta[is_wanted], direction[is_wanted], steps
         )
         # Of steps that only rounding tells apart, the one nearest Newton's own.
-        ties = values <= np.nanmin(values, axis=0) * (1 + 1e-14)
+        ties = values <= np.nanmin(values, axis=0) * (1 + _ROUNDING)
         best = steps[np.where(ties, abs(np.log(steps))[:, None], np.inf).argmin(axis=0)]
         return (direction.T * np.where(is_wanted, best, 1)).T
 

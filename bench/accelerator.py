@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the card
+os.environ.setdefault("SCIPY_ARRAY_API", "1")
 
 import jax
 import jax.numpy as jnp

@@ -3,7 +3,6 @@
 X is (n, d) or (problems, n, d). A model is a row of coefficients, then the intercept.
 """
 
-import os
 from functools import partial
 
 import jax
@@ -69,7 +68,6 @@ def torch_lbfgs(X: jax.Array, y: jax.Array, sigmas: jax.Array, n_iter: int) -> n
 
 def scikit_learn(X: jax.Array, y: jax.Array, sigmas: jax.Array, n_iter: int) -> np.ndarray:
     """Its array API, on PyTorch's arrays, with a warm start along the sigmas."""
-    os.environ.setdefault("SCIPY_ARRAY_API", "1")
     import sklearn
     import torch
     from sklearn.linear_model import LogisticRegression

@@ -135,7 +135,9 @@ class Program:
         )
         if precision.traced:
             return plan.run(staged, lanes, tol)
-        with ONE_BATCH_AT_A_TIME if limit.size > 1 and self.shape.free_bytes is None else nullcontext():
+        # Devices that got two threads' programs in different orders would wait for each other too.
+        takes_turns = precision.mesh is not None or (limit.size > 1 and self.shape.free_bytes is None)
+        with ONE_BATCH_AT_A_TIME if takes_turns else nullcontext():
             return jax.tree.map(np.asarray, plan.run(staged, lanes, tol))  # each eager JAX step would compile
 
     def confirm(self, attempt: Solution, folds: Folds, sigmas: Array) -> Solution | None:

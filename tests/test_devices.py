@@ -104,7 +104,7 @@ def test_many_problems_are_dealt_to_the_devices(monkeypatch):
 
 def test_arrays_that_numpy_cannot_view_as_on_a_gpu(monkeypatch, x64):
     expected = jlr.cross_validate(X, y, 2, cv=2, standardize=True)
-    monkeypatch.setattr("jlr.host.problem.viewed_on_host", lambda value: value)
+    monkeypatch.setattr("jlr.staging.placement.viewed_on_host", lambda value: value)
     found = jlr.cross_validate(jnp.asarray(X), jnp.asarray(y), 2, cv=2, standardize=True)
     assert_allclose(found.scores, expected.scores, rtol=1e-6)
 

@@ -102,6 +102,13 @@ def test_one_row_decides_whether_a_level_is_separated(n_exceptions, status):
     assert_allclose(streamed.objective, whole.objective, rtol=1e-6)
 
 
+def test_an_offset_that_classifies_every_row_is_no_separation():
+    offset = 6 * y - 3.0
+    streamed, whole = jlr.fit(Chunks(X, y, np.ones(len(y)), offset)), jlr.fit(X, y, offset=offset)
+    assert streamed.converged
+    assert_allclose(streamed.objective, whole.objective, rtol=1e-6)
+
+
 def test_complete_separation():
     labels = X[:, 0] + X[:, 1] > np.median(X[:, 0] + X[:, 1])
     with pytest.warns(jlr.SeparationWarning):
@@ -124,5 +131,5 @@ def test_sources_that_cannot_be_fitted():
         (Chunks(X, y), {"solver": "gd"}, "needs X in memory"),
         (Chunks(X, y), {"sample_weight": y}, "go in the chunks"),
     ):
-        with pytest.raises((TypeError, ValueError), match=message):
+        with pytest.raises(ValueError, match=message):
             jlr.fit(source, **options)

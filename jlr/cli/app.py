@@ -95,8 +95,8 @@ def fit(
     with reporting_errors():
         from jlr.cli import fitting
         from jlr.files.table import Hints
+        from jlr.tabular.recipe import Recipe
         from jlr.tabular.roles import Choices
-        from jlr.tabular.training import Recipe
 
         hints = Hints(encoding, sep, header, decimal, sheet, missing or ())
         choices = Choices(target, positive, weights, features or (), drop or (), categorical or ())

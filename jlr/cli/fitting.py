@@ -10,8 +10,9 @@ from jlr.files.atomic import replacing
 from jlr.files.reading import read_table
 from jlr.files.table import Hints
 from jlr.inputs.progress import working
+from jlr.tabular.recipe import Recipe
 from jlr.tabular.roles import Choices
-from jlr.tabular.training import Recipe, train
+from jlr.tabular.training import train
 
 _SHOWN_TERMS = 25
 

@@ -20,8 +20,9 @@ from jlr.files.table import Hints, Table, column_names
 from jlr.inputs.progress import working
 from jlr.statistics.printing import Page
 from jlr.tabular.evaluation import evaluate
-from jlr.tabular.model import Surprises, TableModel, likeliest
+from jlr.tabular.model import TableModel, likeliest
 from jlr.tabular.roles import columns_named
+from jlr.tabular.surprises import Surprises
 
 
 def predict(
@@ -42,7 +43,7 @@ def predict(
     ):
         for position, (table, probabilities) in enumerate(model.batches(data, hints, surprises)):
             result = _result(model, table, probabilities, 0.5 if threshold is None else threshold, keep)
-            if position == 0 and out is not None and not "".join(result.column_names + keep).isascii():
+            if position == 0 and out is not None and not _is_ascii(result):
                 stream.write(codecs.BOM_UTF8)  # without it, Excel assumes a legacy encoding
             options = pyarrow.csv.WriteOptions(
                 include_header=position == 0, delimiter="\t" if suffix == ".tsv" else ","
@@ -63,6 +64,14 @@ def _result(
     predicted = _as_text(pa.array(labels)).take(likeliest(probabilities, threshold))
     columns = [*(_as_text(table.columns[name]) for name in kept), predicted, *probabilities.T]
     return pa.table(columns, _as_text(pa.array(names)).to_pylist())
+
+
+def _is_ascii(table: pa.Table) -> bool:
+    texts = [
+        pa.array(table.column_names),
+        *(column for column in table.columns if column.type == pa.string()),
+    ]
+    return all(pc.all(pc.string_is_ascii(column), min_count=0).as_py() for column in texts)
 
 
 def _as_text(cells: pa.Array) -> pa.Array:

@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from jlr.files import spelling
-from jlr.files.layout import Layout, Row, settle_decimal_mark, usual_width
+from jlr.files.header import Row
+from jlr.files.layout import Layout, settle_decimal_mark, usual_width
 from jlr.files.table import Source, Table
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "gb18030"]  # each further one is mistaken for these

@@ -1,29 +1,18 @@
-"""Finding the table in a grid of text: its titles, its header and its edges."""
+"""The table in a grid of text: its edges, and what becomes of each row."""
 
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import compress, pairwise
-from typing import NamedTuple
+from itertools import chain, compress, islice
 
 import numpy as np
 import pyarrow as pa
 
 from jlr.files import spelling
+from jlr.files.header import Row, first_of_table, is_header, start_with_row_names
 from jlr.files.table import Source, Table, column_names
 
-_JUDGED_ROWS = 100
-_JUDGED_COLUMNS = 100
 _JUDGED_CELLS = 20_000
-
-
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
-
-    @property
-    def n_filled(self) -> int:
-        return sum(not cell.isspace() for cell in self.cells if cell)
 
 
 @dataclass
@@ -43,12 +32,12 @@ class Layout:
         if not rows:
             raise ValueError(f"{source.name} is empty.")
         n_fields = usual_width(rows)
-        start = _start(rows, n_fields, source)
+        start = first_of_table(rows, n_fields, source)
         top, body = rows[start], [row for row in rows[start + 1 :] if len(row.cells) == n_fields]
-        if len(top.cells) == n_fields - 1 and _start_with_row_names(body):
+        if len(top.cells) == n_fields - 1 and start_with_row_names(body):
             top = Row(top.line, ["", *top.cells])  # R writes no name above its row names
         source.has_header = (
-            _is_header(top, body, source) if source.hints.header is None else source.hints.header
+            is_header(top, body, source) if source.hints.header is None else source.hints.header
         )
         if not source.has_header:  # then a row with few cells filled is data too
             is_data = (
@@ -95,7 +84,7 @@ class Layout:
         return Table(source, np.array([row.line for row in kept], int), columns)
 
     def expect_data(self) -> None:
-        """A few words are a footnote only if no data follows it."""
+        """A few words are a footnote only if no data follows them."""
         if self._footnotes:
             raise self._ragged(self._footnotes[0])
 
@@ -119,105 +108,7 @@ def usual_width(rows: list[Row]) -> int:
 
 
 def settle_decimal_mark(rows: list[Row], source: Source) -> None:
-    cells = (
-        [cell for row in rows[: max(5, _JUDGED_CELLS // len(rows[0].cells or [""]))] for cell in row.cells]
-        if rows
-        else []
-    )
-    source.decimal = source.hints.decimal or spelling.decimal_mark(set(cells[:_JUDGED_CELLS]))
+    cells = islice(chain.from_iterable(row.cells for row in rows), _JUDGED_CELLS)
+    source.decimal = source.hints.decimal or spelling.decimal_mark(set(cells))
     source.may_group_by_points &= source.decimal is None
     source.details += ["decimal commas"] * (source.decimal == ",")
-
-
-def _start(rows: list[Row], n_fields: int, source: Source) -> int:
-    """Return the position of the header, or of the first row of data."""
-    expected = set(map(spelling.key, source.hints.names))
-    for position, row in enumerate(rows[:_JUDGED_ROWS] if expected else []):
-        if expected <= set(map(spelling.key, row.cells)):
-            return position
-    most = Counter(row.n_filled for row in reversed(rows)).most_common(1)[0][0]
-    for position, row in enumerate(rows[:-1]):
-        is_numeric = all(spelling.is_number(cell) for cell in row.cells[:_JUDGED_COLUMNS] if cell.strip())
-        is_full = 2 * row.n_filled > most and len(row.cells) >= n_fields - 1
-        if (
-            source.hints.header
-            and len(row.cells) == n_fields
-            and spelling.is_number(rows[position + 1].cells[0])
-        ):
-            return position
-        if (is_numeric and row.n_filled > 1) or (is_full and not _heads_a_header(rows[position:])):
-            return position
-    return len(rows) - 1
-
-
-def _start_with_row_names(rows: list[Row]) -> bool:
-    names = [row.cells[0] for row in rows]
-    is_plain = all(name.isdecimal() or not spelling.is_number(name) for name in names)
-    return is_plain and len(set(names)) == len(names) > 2 and any(row.cells[-1].strip() for row in rows)
-
-
-def _heads_a_header(rows: list[Row]) -> bool:
-    """Tell whether the first row is a title, or names groups of columns, above a row of names."""
-    top, below = rows[:2]
-    is_apart = below.line > top.line + 1 or top.n_filled < below.n_filled
-    is_wordy = not any(map(spelling.is_number, below.cells[:_JUDGED_COLUMNS]))
-    body = [row for row in rows[2:_JUDGED_ROWS] if len(row.cells) == len(below.cells)]
-    return is_apart and is_wordy and all(below.cells[1:]) and _Votes.of(below, body).words_over_numbers > 0
-
-
-class _Votes(NamedTuple):
-    """How a row compares, cell by cell, with the columns below it."""
-
-    words_over_numbers: int
-    new_words: int
-    """Above columns of few words, which never repeat it."""
-    repeated_words: int
-    numbers: list[float]
-
-    @classmethod
-    def of(cls, top: Row, body: list[Row]) -> "_Votes":
-        over_numbers = new = repeated = 0
-        numbers, width = [], len(top.cells)
-        for position in sorted(
-            {*range(min(width, _JUDGED_COLUMNS // 2)), *range(width)[-_JUDGED_COLUMNS // 2 :]}
-        ):
-            cell = spelling.key(top.cells[position])
-            below = [
-                spelling.key(text)
-                for row in body[:_JUDGED_ROWS]
-                for text in row.cells[position : position + 1]
-            ]
-            below = [text for text in below if text not in spelling.NO_NUMBER]
-            if spelling.is_number(cell):
-                numbers.append(spelling.number(cell, ".") or spelling.number(cell, ",") or 0.0)
-            elif cell in spelling.NO_NUMBER or not below:
-                continue
-            elif 2 * sum(map(spelling.is_number, below[:20])) > len(below[:20]):
-                over_numbers += 1
-            else:
-                repeated += cell in below
-                new += cell not in below and 5 * len(set(below)) <= len(below)
-        return cls(over_numbers, new, repeated, numbers)
-
-
-def _is_header(top: Row, body: list[Row], source: Source) -> bool:
-    words = {spelling.key(cell) for cell in top.cells if not spelling.is_number(cell)}
-    if words & set(map(spelling.key, source.hints.names)):
-        return True
-    over_numbers, new, repeated, numbers = _Votes.of(top, body)
-    if not numbers:
-        return over_numbers + new >= repeated
-    steps = {after - before for before, after in pairwise(numbers)}
-    is_series = len(numbers) > 1 and (min(steps) > 0 or max(steps) < 0)  # years, doses or wavelengths
-    counts_columns = len(numbers) > 2 and steps == {1} and numbers[0] == 0  # pandas' default names
-    is_usual = any(spelling.key(row.cells[-1]) == spelling.key(top.cells[-1]) for row in body)
-    if over_numbers > len(numbers) + repeated or (
-        (over_numbers + new or counts_columns) and is_series and not is_usual
-    ):
-        return True
-    if not over_numbers:
-        return False
-    raise ValueError(
-        f"{source.at(top.line)} has both words and numbers above columns of numbers, so it may be the header "
-        f"or a row with a bad cell: {spelling.listed(top.cells)}. Pass --header, or correct the cell."
-    )

@@ -13,7 +13,8 @@ import pyarrow as pa
 
 from jlr.files import spelling
 from jlr.files.delimited import read_delimited
-from jlr.files.layout import Layout, Row
+from jlr.files.header import Row
+from jlr.files.layout import Layout
 from jlr.files.table import Hints, Source, Table, column_names
 
 _LIBSVM_LINE = re.compile(rb"^[+-]?[\d.]+([ \t]+(qid|\d+):[\d.eE+-]+)+[ \t]*(#.*)?\r?$", re.MULTILINE)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable
-from enum import IntEnum
+from enum import Enum, auto
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -21,16 +21,14 @@ _KEPT_PROGRAMS = 48
 So a loop over a few hundred column counts must let old programs go."""
 
 
-class Effort(IntEnum):
+class Effort(Enum):
     """What takes a program's time on a CPU, which tells how much optimising is worth the wait."""
 
-    TINY = 0
-    """Starting its kernels, whatever their code."""
-    LIGHT = 1
-    """Starting its kernels, mostly."""
-    PRODUCTS = 2
+    LIGHT = auto()
+    """Starting its kernels."""
+    PRODUCTS = auto()
     """Passes over X, which a library makes."""
-    FULL = 3
+    FULL = auto()
     """Work on the logits or the kinks."""
 
 
@@ -65,8 +63,6 @@ def _cpu_options(effort: Effort) -> dict[str, Any]:
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # a preference: AVX-512 where it exists
     if jax.__version_info__ < (0, 11) and not jax.config.read("jax_disable_most_optimizations"):
         options["xla_cpu_use_fusion_emitters"] = effort == Effort.FULL  # later versions have only these
-    if jax.__version_info__ < (0, 13) and effort <= Effort.LIGHT:
+    if jax.__version_info__ < (0, 13) and effort == Effort.LIGHT:
         options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"  # it keeps to one thread
-    if effort == Effort.TINY and jax.default_backend() == "cpu":
-        options["xla_backend_optimization_level"] = 0
     return options

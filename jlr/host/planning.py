@@ -53,10 +53,7 @@ def compile_effort(shape: Shape, options: Options, n_sigmas: int) -> Effort:
     if shape.n_problems > 1:
         return Effort.FULL
     if is_light(shape, options):
-        is_tiny = (
-            shape.n_rows * shape.n_parameters * n_sigmas <= 1024 and options.is_auto and not options.has_kinks
-        )
-        return Effort.TINY if is_tiny else Effort.LIGHT
+        return Effort.LIGHT
     has_short_rows = shape.n_columns < 64 or shape.n_stored is not None
     return Effort.FULL if n_sigmas * shape.n_logits > 1 or has_short_rows else Effort.PRODUCTS
 

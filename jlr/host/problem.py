@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -19,8 +19,8 @@ from jlr.host.running import Runner, refuse_cells
 from jlr.host.screening import Screening, first_size
 from jlr.host.verdicts import mark_separation
 from jlr.inputs.checks import Checks, family_for
-from jlr.inputs.devices import explaining_exhaustion, viewed_on_host
-from jlr.inputs.matrices import as_matrix, on_host_if_sparse, refuse_non_finite
+from jlr.inputs.devices import viewed_on_host
+from jlr.inputs.matrices import refuse_non_finite
 from jlr.inputs.options import Options
 from jlr.inputs.precision import Precision
 from jlr.maths.arrays import Array, choose_lanes, is_traced, matmul, namespace
@@ -31,9 +31,8 @@ from jlr.objective.plain import Rows, mean_loss
 from jlr.solvers.loop import Solution
 from jlr.solvers.progress import default_tol
 from jlr.solvers.status import Status
-from jlr.staging.processes import across_processes, brings_own_rows, own_rows
+from jlr.staging.placement import placed
 from jlr.staging.shape import Shape
-from jlr.staging.sharding import adopted, mesh_for
 
 _FIRM_RIDGE = 0.05  # as 1 / C
 _THREADED_COLUMNS = 60  # with more, OpenBLAS uses threads to factor the Hessian
@@ -66,37 +65,10 @@ class Problem:
     @classmethod
     @contextmanager
     def open(cls, X: Any, y: Any, sigmas: Any, options: Options) -> Iterator["Problem"]:
-        rows = None
-        if brings_own_rows(X, options.device):
-            rows = own_rows(X, y, sigmas, options, mesh_for(None, options.device))
-            X, y = rows[:2]
-        X = as_matrix(X)
-        precision, mesh = (
-            Precision.of(X, (y, sigmas, options.arrays), options.dtype, options.device),
-            mesh_for(X, options.device),
-        )
-        X = on_host_if_sparse(X)
-        wakes_blas = not precision.traced and (X.size > _CHECKED_UP_FRONT or X.shape[1] > _THREADED_COLUMNS)
-        precision = precision if mesh is None else replace(precision, mesh=mesh)
-        with (
-            precision.scope(),
-            single_threaded_blas() if wakes_blas else nullcontext(),
-            explaining_exhaustion(),
-        ):
-            if rows is not None:
-                X, y, options = across_processes(rows, options, mesh)
-            if mesh is not None:
-                options = options.with_arrays(
-                    partial(adopted, mesh=mesh), partial(adopted, mesh=mesh, has_rows=False)
-                )
-                X, y = adopted(X, mesh), adopted(y, mesh)
-            elif precision.jax_out and not precision.traced:
-                X, y, options = (
-                    viewed_on_host(X),
-                    viewed_on_host(y),
-                    options.with_arrays(viewed_on_host, viewed_on_host),
-                )
-            yield cls(X, y, options, precision)
+        with placed(X, y, sigmas, options) as (X, y, options, precision):
+            is_large = X.size > _CHECKED_UP_FRONT or X.shape[1] > _THREADED_COLUMNS
+            with single_threaded_blas() if is_large and not precision.traced else nullcontext():
+                yield cls(X, y, options, precision)
 
     @cached_property
     def _runner(self) -> Runner:
@@ -166,10 +138,8 @@ class Problem:
         """Return a single model, without an axis of lanes."""
         sigmas = self.checks.numbers("sigma", viewed_on_host(sigma), (), least=0)[None]
         if namespace(sigmas, self.penalty_factor) is np and self.settings.is_unwatched:
-            self.shape = replace(
-                self.shape,
-                is_ridged=bool(sigmas[0] * self.penalty_factor.min() * len(self.data.y) >= _FIRM_RIDGE),
-            )
+            least_ridge = sigmas[0] * self.penalty_factor.min() * len(self.data.y)
+            self.shape = replace(self.shape, is_ridged=bool(least_ridge >= _FIRM_RIDGE))
         solution = self.solve_folds(self.whole, sigmas, self.start(self.whole.weight, 1))
         return self.report(jax.tree.map(lambda leaf: leaf[0, 0], solution), sigmas[0])
 

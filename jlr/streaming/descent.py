@@ -36,13 +36,8 @@ class Descent:
         sample_of: Callable[[Rows], Sample],
         sigmas: Array,
     ) -> None:
-        self.source, self.survey, self.sample, self.sample_of, self.sigmas = (
-            source,
-            survey,
-            sample,
-            sample_of,
-            sigmas,
-        )
+        self.source, self.survey, self.sigmas = source, survey, sigmas
+        self.sample, self.sample_of = sample, sample_of
         self.theta: Array = sample.optimum(sigmas)
         self.anchor = self.theta
         self.settings, n_lanes = sample.problem.settings, len(sigmas)
@@ -90,20 +85,13 @@ class Descent:
         for kept, new in zip(self.found, found, strict=True):
             kept[is_better] = new[is_better[lanes]]
         has_leapt = (value < 0.99 * self.value).any()
-        self.theta, self.value = (
-            choose_lanes(is_better, trial, self.theta),
-            np.where(is_better, value, self.value),
-        )
+        self.theta = choose_lanes(is_better, trial, self.theta)
+        self.value = np.where(is_better, value, self.value)
         self.n_iter += self.running
         if rows is not None:
             self.sample, self.n_samples = self.sample_of(rows), self.n_samples + 1
-        if (
-            draws
-            or has_leapt
-            or self.is_doubted
-            or self.settings.options.has_kinks
-            or not is_better[lanes].all()
-        ):
+        is_stale = draws or has_leapt or self.is_doubted or not is_better[lanes].all()
+        if is_stale or self.settings.options.has_kinks:
             self.anchor, self.memory = self.theta, None
         return is_better
 
@@ -112,10 +100,7 @@ class Descent:
         question = Question(
             self.theta, self.anchor, self.value, self._gradient(), self.memory, self.sharp, None
         )
-        step, tol = (
-            self.sample.step(self.sigmas, question, self.running),
-            float(self.settings.tol),
-        )
+        step, tol = self.sample.step(self.sigmas, question, self.running), float(self.settings.tol)
         decrease = np.maximum(step.decrease, 0) * _UNDERSTATEMENT
         gap = np.where(decrease < self.value, decrease / (self.value - decrease), np.inf)
         is_near = gap <= max(tol, default_tol(float))
@@ -128,13 +113,10 @@ class Descent:
         )
         is_stalled = (self.n_idle >= _PATIENCE) | (is_hidden & self.sharp)
         self.sharp = self.sharp | is_hidden
-        has_no_optimum = (
-            (self.found.least_margin > 0)
-            & (self._penalty(self.theta) == 0)
-            & (self.settings.options.bounds is None)
-        )
+        # A model that classifies every row proves separation, unless an offset does the classifying.
+        is_plain = self.settings.options.bounds is None and self.survey.sample.offset is None
         endings = {
-            Status.SEPARATED: has_no_optimum & (self.sigmas == 0),
+            Status.SEPARATED: is_plain & (self.sigmas == 0) & (self.found.least_margin > 0),
             Status.CONVERGED: Stopping(np.float64(tol), 0).is_met(
                 self.gap, np.where(is_stalled, Status.STALLED, RUNNING)
             ),

@@ -42,12 +42,12 @@ class Source:
         if y is not None:
             return cls._of_arrays(X, y, options.sample_weight, options.offset)
         if isinstance(X, Iterator):
-            raise TypeError(
+            raise ValueError(
                 "X is an iterator, which can be read only once, and a fit needs several passes. "
                 "Pass the generator function itself, a list, or an object whose __iter__ starts anew."
             )
         if hasattr(X, "shape") or isinstance(X, str) or not (callable(X) or isinstance(X, Iterable)):
-            raise TypeError(f"y is missing. {_RULE}.")
+            raise ValueError(f"y is missing. {_RULE}.")
         if options.sample_weight is not None or options.offset is not None:
             raise ValueError("With chunks, weights and offsets go in the chunks: (X, y, weight, offset).")
         return cls(
@@ -80,7 +80,7 @@ class Source:
         first, label_total, n_columns = 0, 0.0, None
         for chunk in with_progress(self.read(), f"Pass {self.n_passes} over the data", self.n_chunks):
             if not isinstance(chunk, tuple | list) or not 2 <= len(chunk) <= 4 or not np.shape(chunk[0]):
-                raise TypeError(f"{_RULE}. It gave {chunk!r:.60}.")
+                raise ValueError(f"{_RULE}. It gave {chunk!r:.60}.")
             if np.shape(chunk[0])[0] == 0:
                 continue
             try:

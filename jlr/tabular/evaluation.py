@@ -9,7 +9,8 @@ from jlr.files.table import Hints, Table
 from jlr.fitting.selection import SCORERS
 from jlr.inputs.checks import family_for
 from jlr.tabular.dataset import usable_rows
-from jlr.tabular.model import Surprises, TableModel, likeliest
+from jlr.tabular.model import TableModel, likeliest
+from jlr.tabular.surprises import Surprises
 
 _SCORES = ("neg_log_loss", "accuracy", "roc_auc", "precision", "recall", "f1", "neg_brier_score")
 

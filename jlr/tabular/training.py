@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ from jlr.solvers.status import Status
 from jlr.tabular.dataset import Dataset, prepare
 from jlr.tabular.evaluation import Predictions
 from jlr.tabular.model import TableModel, class_probabilities
+from jlr.tabular.recipe import Recipe
 from jlr.tabular.roles import Choices
 from jlr.tabular.splitting import folds_of
 from jlr.tabular.tuning import open_problem, tune
@@ -35,47 +36,6 @@ if TYPE_CHECKING:
 def sigma_count(n_rows: int) -> int:
     """With many rows the held-out score is flat around its best, so scikit-learn's ten are enough."""
     return 16 if n_rows <= 50_000 else 10
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """See `jlr fit --help`."""
-
-    sigma: float | None = None
-    l1_ratio: float = 0.0
-    n_folds: int = 5
-    firth: bool = False
-    kernel: str | None = None
-    degree: int | None = None
-    standardize: bool = True
-    solver: str = "auto"
-    line_search: str = "auto"
-    device: str | None = None
-
-    def __post_init__(self) -> None:
-        conflicts = {
-            "--sigma must be a finite number that is not negative.": not 0 <= (self.sigma or 0) < np.inf,
-            "--l1-ratio must lie between 0 and 1.": not 0 <= self.l1_ratio <= 1,
-            "--firth is a fit without a penalty, so leave out --sigma.": self.firth and self.sigma,
-            "--l1-ratio shapes a penalty, and --sigma 0 and --firth have none.": self.infers
-            and self.l1_ratio,
-            "--kernel must be rbf, poly or linear.": self.kernel not in (None, "rbf", "poly", "linear"),
-            "--kernel needs a ridge penalty, so no --sigma 0, --firth or --l1-ratio.": self.kernel
-            and (self.infers or self.l1_ratio),
-            "--degree goes with --kernel poly, or with no kernel.": self.degree
-            and self.kernel not in (None, "poly"),
-            "--cv must be at least 2, or 0 for no cross-validation.": self.n_folds < 0 or self.n_folds == 1,
-            "--cv 0 leaves nothing to choose sigma by. Pass --sigma.": not (
-                self.n_folds or self.infers or self.sigma
-            ),
-        }
-        for message, applies in conflicts.items():
-            if applies:
-                raise ValueError(message)
-
-    @property
-    def infers(self) -> bool:
-        return self.firth or self.sigma == 0
 
 
 class Learnt(NamedTuple):

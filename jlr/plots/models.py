@@ -58,7 +58,7 @@ def coefficient_path(
     ]
     if isinstance(path, CrossValidation):
         ax.axvline(float(path.best_sigma), color="black", linestyle="--", linewidth=1)
-    legend(ax, entries, loc="upper right")
+    legend(ax, entries, loc="upper left", bbox_to_anchor=(1, 1), handlelength=1)
     return ax
 
 
@@ -81,7 +81,8 @@ def cv_curve(search: Any, *, score_name: str = "held-out score", ax: Axes | None
         ax.axvline(float(sigma), color="black", linestyle=style, linewidth=1)
         for sigma, style in zip(marks.values(), ("--", ":"), strict=False)
     ]
-    legend(ax, zip(lines, (f"{name}: {float(sigma):.3g}" for name, sigma in marks.items()), strict=True))
+    names = (f"{name}: {float(sigma):.3g}" for name, sigma in marks.items())
+    legend(ax, zip(lines, names, strict=True), loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
     return ax
 
 

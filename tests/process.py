@@ -35,7 +35,7 @@ if __name__ == "__main__":
             *jlr.fit(X[rows], y[rows], sigma=0.01, tol=0, standardize=True, device=devices).params
         )
     )
-    report(lambda: jlr.fit(X[rows], LABELS[rows], sigma=0.01, device=devices).objective)
+    report(lambda: jlr.cross_validate(X[rows], LABELS[rows], [0.01], cv=2, device=devices).best.objective)
     report(lambda: jlr.fit(X[rows] * (np.nan if number else 1), y[rows], device=devices).coef)
     report(lambda: jlr.fit(X[rows], y[rows], sigma=number, device=devices).coef)
     if number == 1:

@@ -79,6 +79,7 @@ SAME = {
     "letter case": (CLEAN.replace("yes", "Yes", 9).replace("Paris", " PARIS", 3), "'yes = Yes'"),
     "blank rows": (with_line(200, " , ,,,", with_line(9, "")) + "\n\n,,,,\n", "Skipped 4 blank rows"),
     "title": ("Customers, by region\nExported today\n\n" + CLEAN, "Skipped 2 remarks (line 1, 2)"),
+    "many comments": ("# exported \r\n" * 40 + CLEAN, "header in line 41"),
     "padded title": ("Customers,,,,\n,,,,\n" + CLEAN, "header in line 3"),
     "groups of columns": (",money,money,,result\n" + CLEAN, "1 remark (line 1)"),
     "footnote and comment": (with_line(150, "# checked") + "\nSource: sales, 2020", "(line 150, 303)"),

@@ -75,7 +75,7 @@ def _distinct(column: pa.ChunkedArray) -> Levels:
 
 
 def _plain_numbers(table: Table, name: str) -> np.ndarray | None:
-    """Return the values if Arrow can read them all, which it does a hundred times faster than Python."""
+    """Return the values if Arrow can read them all, which is far faster than Python."""
     column, source = table.columns[name], table.source
     if column.type != pa.string():
         return column.cast(pa.float64(), safe=False).to_numpy()
@@ -107,19 +107,13 @@ def _spelled_numbers(table: Table, name: str) -> Numbers:
         np.nan if gap else spelling.number(text, mark or ".")
         for text, gap in zip(texts, is_missing, strict=True)
     ]
-    if len({"%" in text for text, value in zip(texts, values, strict=True) if value and value == value}) > 1:
-        usual = 2 * sum("%" in text for text in texts) > len(texts)  # 45 beside 45% may mean either
-        values = [
-            None if value and value == value and ("%" in text) != usual else value
-            for text, value in zip(texts, values, strict=True)
-        ]
+    values = _without_odd_percents(texts, values)
     if mark is None and None not in values:
         for code, text in enumerate(texts):
             if not is_missing[code] and ("," in text or ("." in text and source.may_group_by_points)):
                 raise ValueError(
                     f"{table.at(np.argmax(codes == code), name)}: {text!r} may have a decimal mark or a "
-                    "thousands "
-                    "separator, and no other number tells. Pass --decimal . or --decimal ,"
+                    "thousands separator, and no other number tells. Pass --decimal . or --decimal ,"
                 )
     words = {
         code: position
@@ -130,3 +124,12 @@ def _spelled_numbers(table: Table, name: str) -> Numbers:
         np.array([*values, None], float)[codes],
         Levels(in_words, [spelling.tidy(texts[code]) for code in words]) if words else None,
     )
+
+
+def _without_odd_percents(texts: list[str], values: list[float | None]) -> list[float | None]:
+    """45 beside 45% may mean either, so the rarer form counts as no number."""
+    is_percent = {
+        code: "%" in texts[code] for code, value in enumerate(values) if value and not np.isnan(value)
+    }
+    usual = 2 * sum(is_percent.values()) > len(is_percent)
+    return [value if is_percent.get(code, usual) == usual else None for code, value in enumerate(values)]

@@ -18,7 +18,8 @@ from jlr.files.layout import Layout
 from jlr.files.table import Hints, Source, Table, column_names
 
 _LIBSVM_LINE = re.compile(rb"^[+-]?[\d.]+([ \t]+(qid|\d+):[\d.eE+-]+)+[ \t]*(#.*)?\r?$", re.MULTILINE)
-_LIBSVM_START = re.compile(rb"(\s*(#.*|[+-]?[\d.]+)\s*\n)*\s*[+-]?[\d.]+[ \t]+(qid|\d+):[\d.+-]")
+# Comments and rows without features may come first. The loop is possessive, or a mismatch would take forever.
+_LIBSVM_START = re.compile(rb"(?:\s*+(?:#.*|[+-]?[\d.]+[ \t\r]*)\n)*+\s*[+-]?[\d.]+[ \t]+(qid|\d+):[\d.+-]")
 _SEPARATOR_NAMES: dict[str | None, str] = {"tab": "\t", "\\t": "\t", "space": " "}
 _HEAD_ROWS = 1000
 _BATCH_ROWS = 1 << 16
@@ -36,14 +37,11 @@ def read_batches(data: Any, hints: Hints) -> Iterator[Table]:
     if hints.sep is not None and (len(hints.sep) != 1 or hints.sep in '"\r\n'):
         raise ValueError(f"--sep must be one character, 'tab' or 'space', and not {hints.sep!r}.")
     is_path = isinstance(data, str | os.PathLike)
-    source, n_rows = (
-        Source(Path(data).name if is_path else "the data frame", hints),
-        0,
-    )  # reports get passed around
+    source = Source(Path(data).name if is_path else "the data frame", hints)  # no folders: reports get shared
+    n_rows = 0
     try:
-        for batch in filter(
-            len, _reader_for(Path(data))(Path(data), source) if is_path else _frame(data, source)
-        ):
+        batches = _reader_for(Path(data))(Path(data), source) if is_path else _frame(data, source)
+        for batch in filter(len, batches):
             n_rows += len(batch)
             yield batch
     except OSError as error:
@@ -82,9 +80,7 @@ def _workbook(path: Path, source: Source) -> Iterator[Table]:
             for name in book.sheet_names
             if wanted in (None, name)
         ]
-        sheet = max(
-            sheets, key=lambda sheet: sheet.height > 1 and sheet.width > 1
-        )  # the first that is no cover
+        sheet = next((sheet for sheet in sheets if sheet.height > 1 and sheet.width > 1), sheets[0])
         rows = [
             Row(line, list(map(_cell_text, cells))) for line, cells in enumerate(sheet.to_python(False), 1)
         ]
@@ -130,15 +126,9 @@ def _frame(data: Any, source: Source) -> Iterator[Table]:
 def _typed_table(source: Source, names: list[str], arrays: list[Any], first: int) -> Table:
     columns = {}
     for name, array in zip(column_names(list(map(spelling.tidy, names))), arrays, strict=True):
-        kind = (
-            array.type
-            if pa.types.is_integer(array.type)
-            else pa.float64()
-            if pa.types.is_floating(array.type)
-            else pa.string()
-        )
+        kind = pa.float64() if pa.types.is_floating(array.type) else pa.string()
         try:
-            cast = array.cast(kind)
+            cast = array if pa.types.is_integer(array.type) else array.cast(kind)
         except pa.ArrowException:
             raise ValueError(
                 f"{source.name}: column {name!r} holds {array.type}, not numbers or text."

@@ -26,9 +26,8 @@ def predict_in_blocks(
     (n_rows, n_columns), n_logits, sparse = X.shape, model.intercept.size, is_sparse(X)
     if X.dtype == FLOAT32 and (model.coef.astype(FLOAT32) == model.coef).all():
         model = model._replace(coef=model.coef.astype(FLOAT32))  # widening X would cost more than the product
-    if not (
-        sparse or X.flags.c_contiguous or model.coef.all()
-    ):  # BLAS may skip a column whose coefficient is 0
+    # BLAS may skip a column whose coefficient is 0, and with it a bad cell.
+    if not (sparse or X.flags.c_contiguous or model.coef.all()):
         refuse_non_finite(X)
     product = linear_logits(model, X) if sparse else None  # its slices would be copies
 

@@ -145,14 +145,16 @@ def score_pages(scored: dict[str, Predictions], target: Target) -> list[Page]:
     return pages
 
 
+def target_json(target: Target) -> dict[str, Any]:
+    return {"target": target.name, "classes": target.classes, "positive": target.positive}
+
+
 def fit_json(trained: "Trained", notes: list[str]) -> dict[str, Any]:
     model, learnt, data = trained.model, trained.learnt, trained.data
     result = {
         "n_rows": len(data.y),
         "n_dropped": data.n_dropped,
-        "target": model.target.name,
-        "classes": model.target.classes,
-        "positive": model.target.positive,
+        **target_json(model.target),
         "sigma": model.sigma,
         "l1_ratio": trained.recipe.l1_ratio,
         "standardize": trained.recipe.standardize,

@@ -91,16 +91,8 @@ def score(model_path: Path, data: Path, hints: Hints, name: str | None, as_json:
         say(note)
     target, n_rows = model.target, len(predictions.y)
     if as_json:
-        described = {
-            "n_rows": n_rows,
-            "target": target.name,
-            "classes": target.classes,
-            "positive": target.positive,
-        }
-        pages.show_json(
-            described
-            | {"metrics": predictions.scores(), "confusion": predictions.confusion(), "notes": notes}
-        )
+        scores = {"metrics": predictions.scores(), "confusion": predictions.confusion()}
+        pages.show_json({"n_rows": n_rows, **pages.target_json(target), **scores, "notes": notes})
     else:
         heading = Page([pages.target_line(target)], [], [])
         pages.show_pages(

@@ -140,6 +140,17 @@ class Checks:
             weight = weight / weight.sum()
         return Rows(X, targets, weight, self.offset(offset, n_rows, family), family)
 
+    def part_of_rows(
+        self, n_rows: int, y: Any, weight: Any, offset: Any, n_classes: int | None = None
+    ) -> tuple[Array, Array, Array | None]:
+        """Check a chunk's or a process's y, weights and offsets by the rules that need no other rows."""
+        y = self.numbers("y", np.asarray(y), (n_rows,), least=0, most=(n_classes or np.inf) - 1)
+        if weight is not None:
+            weight = self.numbers("sample_weight", np.asarray(weight), (n_rows,), least=0)
+        if offset is not None:
+            offset = self.numbers("offset", np.asarray(offset), (n_rows, *np.shape(offset)[1:]))
+        return y, np.ones(n_rows) if weight is None else weight, offset
+
     def offset(self, offset: Any, n_rows: int, family: Family) -> Array | None:
         """Return the offsets in the shape of the logits."""
         return None if offset is None else self.numbers("offset", offset, (n_rows, *family.class_shape)).T

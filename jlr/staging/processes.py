@@ -71,20 +71,14 @@ def across_processes(rows: list[Any], options: Options, mesh: Any) -> tuple[jax.
 
 
 def _checked(X: Any, y: Any, options: Options) -> list[Any]:
-    X, checks = as_matrix(X), Checks(FLOAT64)
+    X = as_matrix(X)
     if is_sparse(X):
         raise TypeError("Across processes, X must be dense.")
     refuse_non_finite(X)
-    n_rows, weight, offset = len(X), options.sample_weight, options.offset
-    y = checks.numbers("y", np.asarray(y), (n_rows,), least=0, most=(options.n_classes or np.inf) - 1)
-    weight = (
-        np.ones(n_rows)
-        if weight is None
-        else checks.numbers("sample_weight", np.asarray(weight), (n_rows,), least=0)
+    per_row = Checks(FLOAT64).part_of_rows(
+        len(X), y, options.sample_weight, options.offset, options.n_classes
     )
-    if offset is not None:
-        offset = checks.numbers("offset", np.asarray(offset), (n_rows, *np.shape(offset)[1:]))
-    return [np.asarray(X, X.dtype if X.dtype.kind == "f" else float), y, weight, offset]
+    return [np.asarray(X, X.dtype if X.dtype.kind == "f" else float), *per_row]
 
 
 def _fingerprint(rows: list[Any], sigmas: Any, options: Options) -> int:

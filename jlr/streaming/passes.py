@@ -29,13 +29,7 @@ def measure(
 ) -> tuple[Measurement, Rows | None]:
     """Return each lane's loss and gradient and, if it `draws`, a sample of the rows that matter there."""
     family, params, reservoir = source.family, unpack(theta), Reservoir(survey.sample_size)
-    # The misfit that an average row has, roughly. It is the least importance, so that no row is ruled out.
-    sample = survey.sample
-    floor = (
-        np.average(_misfit(sample, sample.logits(params, slice(None))), weights=sample.weight) / 4
-        if draws
-        else 0
-    )
+    floor = _mean_misfit(survey.sample, params) / 4 if draws else 0  # so that no row is ruled out
     over_rows = tuple(range(1, theta.ndim))
 
     def of_block(rows: Rows, first: int) -> tuple[Measurement, Any]:
@@ -71,8 +65,9 @@ def measure(
     return mean, reservoir.sample() if draws else None
 
 
-def _misfit(rows: Rows, logits: np.ndarray) -> np.ndarray:
-    return _row_mean(abs(rows.family.misfit(logits, rows.y)))
+def _mean_misfit(rows: Rows, params: Params) -> float:
+    misfit = rows.family.misfit(rows.logits(params, slice(None)), rows.y)
+    return np.average(_row_mean(abs(misfit)), weights=rows.weight)
 
 
 def _row_mean(values: np.ndarray) -> np.ndarray:

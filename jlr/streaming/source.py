@@ -99,18 +99,11 @@ class Source:
         self._expect(first, label_total)
 
     def _checked(self, X: Any, y: Any, weight: Any = None, offset: Any = None) -> Rows:
-        X, checks = on_host_if_sparse(as_matrix(X)), Checks(FLOAT64)
-        X, n_rows = X if is_sparse(X) else np.asarray(X), X.shape[0]
+        X = on_host_if_sparse(as_matrix(X))
+        X = X if is_sparse(X) else np.asarray(X)
         self.dtype = X.dtype if self.dtype is None else np.promote_types(self.dtype, X.dtype)
-        y = checks.numbers("y", np.asarray(y), (n_rows,), least=0)
-        weight = (
-            np.ones(n_rows)
-            if weight is None
-            else checks.numbers("sample_weight", np.asarray(weight), (n_rows,), least=0)
-        )
-        if offset is not None:
-            offset = checks.numbers("offset", np.asarray(offset), (n_rows, *np.shape(offset)[1:])).T
-        return Rows(X, y, weight, offset, self.family)
+        y, weight, offset = Checks(FLOAT64).part_of_rows(X.shape[0], y, weight, offset)
+        return Rows(X, y, weight, None if offset is None else offset.T, self.family)
 
     def _expect(self, n_rows: int, label_total: float) -> None:
         if self._extent is None and not n_rows:
@@ -119,6 +112,5 @@ class Source:
         if n_rows != self._extent[0] or not np.isclose(label_total, self._extent[1], rtol=1e-12):
             raise ValueError(
                 f"The source must give the same rows on every pass, but pass {self.n_passes} differs from "
-                "the "
-                f"first ({n_rows:,} rows against {self._extent[0]:,}). Can it be read only once?"
+                f"the first ({n_rows:,} rows against {self._extent[0]:,}). Can it be read only once?"
             )

@@ -71,8 +71,7 @@ class Encoding:
         if self.degree > 1 and n_terms > MOST_PRODUCTS:
             raise ValueError(
                 f"--degree {self.degree} makes {n_terms:,} terms of {len(self.numeric)} columns, and the "
-                "limit is "
-                f"{MOST_PRODUCTS:,}. Choose columns with --features, or add --kernel poly."
+                f"limit is {MOST_PRODUCTS:,}. Choose columns with --features, or add --kernel poly."
             )
 
     @property

@@ -71,13 +71,8 @@ CASES = [
 
 
 def make(case: Case) -> tuple[Any, np.ndarray]:
-    X, y = synthetic(case.n_rows, case.n_columns, seed=1, most_factors=100)(1)
-    X, y = X[: case.n_rows], y[: case.n_rows].astype(int)
-    if case.n_classes > 2:
-        rng = np.random.default_rng(1)
-        logits = X @ rng.normal(size=(case.n_columns, case.n_classes))
-        y = (2 * logits / logits.std() + rng.gumbel(size=logits.shape)).argmax(axis=1)
-    return KINDS[case.kind](X), y
+    X, y = synthetic(case.n_rows, case.n_columns, case.n_classes, seed=1, most_factors=100)(1)
+    return KINDS[case.kind](X[: case.n_rows]), y[: case.n_rows].astype(int)
 
 
 def timed(call: Callable) -> float:

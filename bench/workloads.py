@@ -24,7 +24,8 @@ def grid(X: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def lasso_grid(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     """glmnet's default: 100 sigmas, down from the least that leaves every coefficient at zero."""
-    largest = abs((y - y.mean()) @ X).max() / len(y)
+    indicators = y == np.unique(y)[:, None]
+    largest = abs((indicators - indicators.mean(axis=1, keepdims=True)) @ X).max() / len(y)
     return largest * np.geomspace(1, 1e-4 if len(y) > X.shape[1] else 1e-2, 100)
 
 
@@ -43,7 +44,7 @@ class Workload:
 
 
 def synthetic(
-    n_rows: int, n_columns: int, raw: bool = False, seed: int = 0, most_factors: int = 2000
+    n_rows: int, n_columns: int, n_classes: int = 2, raw: bool = False, seed: int = 0, most_factors: int = 2000
 ) -> Maker:
     """Columns that share d / 10 factors, and noisy labels. Raw columns are also scaled and shifted."""
 
@@ -53,8 +54,12 @@ def synthetic(
         loadings = rng.normal(size=(n_factors, n_columns)) / np.sqrt(n_factors)
         X = rng.normal(size=(n, n_columns)) + rng.normal(size=(n, n_factors)) @ loadings
         X /= X.std(axis=0)
-        logits = X @ rng.normal(size=n_columns)
-        y = rng.random(n) < expit(2 * logits / logits.std())
+        if n_classes == 2:
+            logits = X @ rng.normal(size=n_columns)
+            y = rng.random(n) < expit(2 * logits / logits.std())
+        else:
+            logits = X @ rng.normal(size=(n_columns, n_classes))
+            y = (2 * logits / logits.std() + rng.gumbel(size=logits.shape)).argmax(axis=1)
         if raw:
             X = (X + 3 * rng.normal(size=n_columns)) * 10 ** rng.uniform(-1, 2, n_columns)
         return X, y.astype(float)
@@ -101,8 +106,8 @@ def iris(scale: float) -> Data:
     return X[:100], y[:100].astype(float)
 
 
-def _lasso(title: str, make: Maker, target: float) -> Workload:
-    return Workload(title, make, target, "path", lasso_grid, l1_ratio=1.0, favourite="glmnet")
+def _lasso(title: str, make: Maker, target: float, task: str = "path", l1_ratio: float = 1.0) -> Workload:
+    return Workload(title, make, target, task, lasso_grid, l1_ratio=l1_ratio, favourite="glmnet")
 
 
 def _unpenalised(title: str, make: Maker, target: float, task: str) -> Workload:
@@ -141,4 +146,18 @@ WORKLOADS = {
         "whole process, 500,000 x 100, raw", synthetic(500_000, 100, raw=True), 1, "process"
     ),
     "process-iris": Workload("whole process, iris", iris, 0.5, "process"),
+    # Paths of other shapes, on which no peer should be faster.
+    "grid-small": Workload("32 sigmas, 300 x 10", synthetic(300, 10), 1, "path", grid),
+    "grid-wide": Workload(
+        "32 sigmas, leukemia", real("leukemia", standardised), 1, "path", grid, favourite=_NEWTON_CG
+    ),
+    "grid-sparse": Workload("32 sigmas, imdb", real("imdb", tf_idf), 1, "path", grid, favourite=_NEWTON_CG),
+    "grid-softmax": Workload("32 sigmas, 5,000 x 50, 5 classes", synthetic(5000, 50, 5), 1, "path", grid),
+    "l1-small": _lasso("L1 path, 500 x 20", synthetic(500, 20), 1),
+    "l1-cv": _lasso("L1 path, 2,000 x 50, 5 folds", synthetic(2000, 50), 1, "cv"),
+    "l1-square": _lasso("elastic net path, 2,000 x 500", synthetic(2000, 500), 1, l1_ratio=0.5),
+    "l1-a9a": _lasso("L1 path, a9a", real("a9a"), 1),
+    "l1-softmax": _lasso("L1 path, 2,000 x 50, 5 classes", synthetic(2000, 50, 5), 1),
+    "l1-sparse": _lasso("L1 path, imdb", real("imdb", tf_idf), 1),
+    "l1-sparse-fit": Workload("L1, imdb", real("imdb", tf_idf), 1, l1_ratio=1.0, favourite="glmnet"),
 }

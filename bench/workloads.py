@@ -44,7 +44,12 @@ class Workload:
 
 
 def synthetic(
-    n_rows: int, n_columns: int, n_classes: int = 2, raw: bool = False, seed: int = 0, most_factors: int = 2000
+    n_rows: int,
+    n_columns: int,
+    n_classes: int = 2,
+    raw: bool = False,
+    seed: int = 0,
+    most_factors: int = 2000,
 ) -> Maker:
     """Columns that share d / 10 factors, and noisy labels. Raw columns are also scaled and shifted."""
 

@@ -9,62 +9,62 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jlr import metrics as metrics
     from jlr import plots as plots
+    from jlr.estimators.cv import LogisticRegressionCV as LogisticRegressionCV
+    from jlr.estimators.kernel import KernelLogisticRegression as KernelLogisticRegression
+    from jlr.estimators.linear import LogisticRegression as LogisticRegression
     from jlr.fitting.results import CrossValidation as CrossValidation
     from jlr.fitting.results import Fit as Fit
-    from jlr.frontends.bootstrap import bootstrap as bootstrap
-    from jlr.frontends.cross_validation import cross_validate as cross_validate
-    from jlr.frontends.estimator import LogisticRegression as LogisticRegression
-    from jlr.frontends.estimator_cv import LogisticRegressionCV as LogisticRegressionCV
-    from jlr.frontends.estimator_kernel import KernelLogisticRegression as KernelLogisticRegression
-    from jlr.frontends.fits import fit as fit
-    from jlr.frontends.fits import fit_path as fit_path
-    from jlr.frontends.functions import gradient as gradient
-    from jlr.frontends.functions import loss as loss
-    from jlr.frontends.functions import predict_proba as predict_proba
-    from jlr.frontends.gradient_check import analytic_gradient as analytic_gradient
-    from jlr.frontends.gradient_check import check_gradient as check_gradient
-    from jlr.frontends.inference import logit as logit
-    from jlr.frontends.many import fit_many as fit_many
-    from jlr.frontends.model_file import load as load
-    from jlr.frontends.model_file import save as save
-    from jlr.frontends.norm_limit import fit_to_norm as fit_to_norm
-    from jlr.frontends.scalar_search import golden_section as golden_section
-    from jlr.inputs.reporting import ConvergenceWarning as ConvergenceWarning
-    from jlr.inputs.reporting import PrecisionWarning as PrecisionWarning
-    from jlr.inputs.reporting import SeparationWarning as SeparationWarning
+    from jlr.functions.bootstrap import bootstrap as bootstrap
+    from jlr.functions.cross_validation import cross_validate as cross_validate
+    from jlr.functions.fits import fit as fit
+    from jlr.functions.fits import fit_path as fit_path
+    from jlr.functions.gradient_check import analytic_gradient as analytic_gradient
+    from jlr.functions.gradient_check import check_gradient as check_gradient
+    from jlr.functions.many import fit_many as fit_many
+    from jlr.functions.norm_limit import fit_to_norm as fit_to_norm
+    from jlr.functions.pure import gradient as gradient
+    from jlr.functions.pure import loss as loss
+    from jlr.functions.pure import predict_proba as predict_proba
+    from jlr.functions.scalar_search import golden_section as golden_section
+    from jlr.host.runtime.reporting import ConvergenceWarning as ConvergenceWarning
+    from jlr.host.runtime.reporting import PrecisionWarning as PrecisionWarning
+    from jlr.host.runtime.reporting import SeparationWarning as SeparationWarning
     from jlr.maths.design import Params as Params
+    from jlr.saving.model_file import load as load
+    from jlr.saving.model_file import save as save
     from jlr.solvers.status import Status as Status
+    from jlr.statistics.logit import logit as logit
     from jlr.statistics.summary import Summary as Summary
 
 __version__ = "0.1.0.dev0"
 
 _HOMES = {
-    "ConvergenceWarning": "inputs.reporting",
+    "ConvergenceWarning": "host.runtime.reporting",
     "CrossValidation": "fitting.results",
     "Fit": "fitting.results",
-    "KernelLogisticRegression": "frontends.estimator_kernel",
-    "LogisticRegression": "frontends.estimator",
-    "LogisticRegressionCV": "frontends.estimator_cv",
+    "KernelLogisticRegression": "estimators.kernel",
+    "LogisticRegression": "estimators.linear",
+    "LogisticRegressionCV": "estimators.cv",
     "Params": "maths.design",
-    "PrecisionWarning": "inputs.reporting",
-    "SeparationWarning": "inputs.reporting",
+    "PrecisionWarning": "host.runtime.reporting",
+    "SeparationWarning": "host.runtime.reporting",
     "Status": "solvers.status",
     "Summary": "statistics.summary",
-    "analytic_gradient": "frontends.gradient_check",
-    "bootstrap": "frontends.bootstrap",
-    "check_gradient": "frontends.gradient_check",
-    "cross_validate": "frontends.cross_validation",
-    "fit": "frontends.fits",
-    "fit_many": "frontends.many",
-    "fit_path": "frontends.fits",
-    "fit_to_norm": "frontends.norm_limit",
-    "golden_section": "frontends.scalar_search",
-    "gradient": "frontends.functions",
-    "load": "frontends.model_file",
-    "logit": "frontends.inference",
-    "loss": "frontends.functions",
-    "predict_proba": "frontends.functions",
-    "save": "frontends.model_file",
+    "analytic_gradient": "functions.gradient_check",
+    "bootstrap": "functions.bootstrap",
+    "check_gradient": "functions.gradient_check",
+    "cross_validate": "functions.cross_validation",
+    "fit": "functions.fits",
+    "fit_many": "functions.many",
+    "fit_path": "functions.fits",
+    "fit_to_norm": "functions.norm_limit",
+    "golden_section": "functions.scalar_search",
+    "gradient": "functions.pure",
+    "load": "saving.model_file",
+    "logit": "statistics.logit",
+    "loss": "functions.pure",
+    "predict_proba": "functions.pure",
+    "save": "saving.model_file",
 }
 
 __all__ = [*_HOMES, "metrics", "plots"]

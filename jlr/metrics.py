@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jlr.inputs.checks import Checks
-from jlr.inputs.labels import as_labels, encode
-from jlr.inputs.matrices import as_numbers
-from jlr.inputs.precision import callers_float, standard_promotion
+from jlr.host.inputs.checks import Checks
+from jlr.host.inputs.labels import as_labels, encode
+from jlr.host.inputs.matrices import as_numbers
+from jlr.host.runtime.precision import callers_float, standard_promotion
 from jlr.maths import scores
 from jlr.maths.arrays import Array, is_traced, namespace
 

@@ -12,9 +12,9 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import jlr
-from jlr.host import compiling, planning
-from jlr.inputs.options import Options
-from jlr.staging.shape import Shape
+from jlr.host.inputs.options import Options
+from jlr.host.planning import chunks, compiling
+from jlr.host.planning.shape import Shape
 from tests import problems
 
 RNG = np.random.default_rng(0)
@@ -104,7 +104,7 @@ def test_many_problems_are_dealt_to_the_devices(monkeypatch):
 
 def test_arrays_that_numpy_cannot_view_as_on_a_gpu(monkeypatch, x64):
     expected = jlr.cross_validate(X, y, 2, cv=2, standardize=True)
-    monkeypatch.setattr("jlr.staging.placement.viewed_on_host", lambda value: value)
+    monkeypatch.setattr("jlr.host.staging.placement.viewed_on_host", lambda value: value)
     found = jlr.cross_validate(jnp.asarray(X), jnp.asarray(y), 2, cv=2, standardize=True)
     assert_allclose(found.scores, expected.scores, rtol=1e-6)
 
@@ -112,7 +112,7 @@ def test_arrays_that_numpy_cannot_view_as_on_a_gpu(monkeypatch, x64):
 def test_lanes_follow_an_accelerators_free_memory():
     shape = Shape(1 << 20, 512, 1, None)
     sizes = [
-        planning.chunk_size(replace(shape, free_bytes=gib << 30), Options(), 1, 128)[1] for gib in (1, 8, 64)
+        chunks.sigmas_per_call(replace(shape, free_bytes=gib << 30), Options(), 128) for gib in (1, 8, 64)
     ]
     assert 1 <= sizes[0] < sizes[1] < sizes[2] == 128
 

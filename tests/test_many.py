@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import jlr
-from jlr.host import planning
-from jlr.inputs import progress
+from jlr.host.planning import chunks
+from jlr.host.runtime import progress
 from tests import problems, reference
 
 B, N = 7, 150
@@ -37,7 +37,7 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_equals_a_loop(name, monkeypatch, device):
     own, shared = CASES[name]
-    monkeypatch.setattr(planning, "_LANE_BYTES", 150_000)  # several chunks
+    monkeypatch.setattr(chunks, "_LANE_BYTES", 150_000)  # several chunks
     fits = jlr.fit_many(**own, **shared)
     assert len(fits) == B
     for lane, fit in enumerate(fits):
@@ -129,7 +129,7 @@ def test_progress_shows_only_on_a_terminal(is_terminal, monkeypatch):
     screen.isatty = lambda: is_terminal
     monkeypatch.setattr(sys, "stderr", screen)
     monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr(planning, "_LANE_BYTES", 150_000)
+    monkeypatch.setattr(chunks, "_LANE_BYTES", 150_000)
     monkeypatch.setattr(progress, "_QUIET_SECONDS", -1)
     jlr.fit_many(STACK, LABELS)
     assert ("Fitting" in screen.getvalue()) == is_terminal

@@ -14,7 +14,7 @@ from scipy import sparse
 from sklearn.model_selection import KFold
 
 import jlr
-from jlr.frontends import model_file
+from jlr.saving import model_file
 from tests.spreadsheets import customers
 
 FRAME = customers()

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import jlr
-from jlr.host import planning
+from jlr.host.planning import chunks
 from tests import problems
 
 X, y = problems.correlated()
@@ -62,7 +62,7 @@ def test_init_may_hold_one_model_per_sigma():
 def test_chunks_change_nothing(monkeypatch):
     sigmas = np.array([0.1, 0.0, 1.0, 0.1, 0.99, 1e-6, 0.98, 0.97, 30, 0.0, 2.0])
     whole = jlr.cross_validate(X, y, sigmas, tol=0)
-    monkeypatch.setattr(planning, "_LANE_BYTES", 300_000)
+    monkeypatch.setattr(chunks, "_LANE_BYTES", 300_000)
     chunked = jlr.cross_validate(X, y, sigmas, tol=0)
     assert_allclose(chunked.path.coef, whole.path.coef, atol=1e-10)
     assert_allclose(chunked.scores, whole.scores, atol=1e-10)

@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import jlr
-from jlr.host import compiling
+from jlr.host.planning import compiling
 from tests import problems, reference
 
 X, y = problems.correlated()

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import jlr
-from jlr.streaming import fitting, reservoir
+from jlr.host.streaming import entry, reservoir
 from tests import problems, reference
 
 X, y = problems.unscaled(60_000, 8, np.random.default_rng(0))
@@ -70,7 +70,7 @@ def test_more_columns_than_the_sample_can_model(monkeypatch):
 
 
 def test_a_memmap_is_not_copied(tmp_path, monkeypatch):
-    monkeypatch.setattr(fitting, "LARGEST_COPIED_MEMMAP", 0)
+    monkeypatch.setattr(entry, "LARGEST_COPIED_MEMMAP", 0)
     X, y = problems.unscaled(2_000_000, 8, np.random.default_rng(0))
     np.save(tmp_path / "X.npy", X.astype(np.float32))
     on_disk = np.load(tmp_path / "X.npy", mmap_mode="r")
@@ -85,8 +85,8 @@ def test_a_memmap_is_not_copied(tmp_path, monkeypatch):
 
 
 def test_data_too_large_for_the_gpu_is_streamed(monkeypatch):
-    monkeypatch.setattr(fitting, "LARGEST_COPIED_MEMMAP", 0)
-    monkeypatch.setattr(fitting, "free_bytes", lambda device: X.nbytes)
+    monkeypatch.setattr(entry, "LARGEST_COPIED_MEMMAP", 0)
+    monkeypatch.setattr(entry, "free_bytes", lambda device: X.nbytes)
     assert_allclose(jlr.fit(X, y).coef, jlr.fit(Chunks(X, y)).coef, rtol=1e-9)
 
 

@@ -3,7 +3,7 @@
 import jax
 
 from jlr.cli.pages import show_pages
-from jlr.statistics.printing import Page
+from jlr.text.pages import Page
 
 
 def show() -> None:

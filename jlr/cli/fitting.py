@@ -9,7 +9,7 @@ from jlr.cli.terminal import refuse_bad_outputs, say
 from jlr.files.atomic import replacing
 from jlr.files.reading import read_table
 from jlr.files.table import Hints
-from jlr.inputs.progress import working
+from jlr.host.runtime.progress import working
 from jlr.tabular.recipe import Recipe
 from jlr.tabular.roles import Choices
 from jlr.tabular.training import train

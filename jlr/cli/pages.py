@@ -8,9 +8,9 @@ import numpy as np
 from rich.console import Console
 
 from jlr.maths.matrix import column_variance
-from jlr.statistics.printing import Page, as_text, number
 from jlr.tabular.evaluation import Predictions
 from jlr.tabular.target import Target
+from jlr.text.pages import Page, as_text, number
 
 if TYPE_CHECKING:
     from jlr.tabular.training import Trained

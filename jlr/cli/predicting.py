@@ -15,14 +15,14 @@ import jlr
 from jlr.cli import pages
 from jlr.cli.terminal import refuse_bad_outputs, say
 from jlr.files.atomic import replacing
-from jlr.files.spelling import counted
 from jlr.files.table import Hints, Table, column_names
-from jlr.inputs.progress import working
-from jlr.statistics.printing import Page
+from jlr.host.runtime.progress import working
 from jlr.tabular.evaluation import evaluate
 from jlr.tabular.model import TableModel, likeliest
 from jlr.tabular.roles import columns_named
 from jlr.tabular.surprises import Surprises
+from jlr.text.pages import Page
+from jlr.text.phrases import counted
 
 
 def predict(

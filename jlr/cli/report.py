@@ -15,10 +15,10 @@ import jlr
 from jlr import plots
 from jlr.cli.pages import fit_pages, spreads
 from jlr.maths.matrix import dense
-from jlr.statistics.printing import as_html
 from jlr.tabular.encoding import Cells
 from jlr.tabular.model import likeliest
 from jlr.tabular.training import Trained
+from jlr.text.pages import as_html
 
 _SHOWN_TERMS = 100
 _PLOTTED_CLASSES = 20

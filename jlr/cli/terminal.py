@@ -14,7 +14,7 @@ BAD_INPUT, FAILURE = 2, 1
 
 
 def say(message: str, label: str = "", colour: str | None = None) -> None:
-    from jlr.statistics.printing import printable  # NumPy would slow --help
+    from jlr.text.pages import printable  # NumPy would slow --help
 
     typer.echo(typer.style(label, fg=colour, bold=True) * bool(label) + printable(message), err=True)
 

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from jlr.files import spelling
 from jlr.files.table import Table
+from jlr.text.phrases import counted
 
 _USUAL_GAPS = pa.array(["", "?", "NA", "N/A", "NULL", "null"])
 
@@ -57,9 +58,7 @@ def checked_numbers(table: Table, name: str, found: Numbers | None = None, remed
     if words is not None:
         row = np.argmax(words.codes >= 0)
         text, others = words.texts[words.codes[row]], (words.codes >= 0).sum() - 1
-        more = f" (nor {'is' if others == 1 else 'are'} {spelling.counted(others, 'other cell')})" * bool(
-            others
-        )
+        more = f" (nor {'is' if others == 1 else 'are'} {counted(others, 'other cell')})" * bool(others)
         raise ValueError(
             f"{table.at(row, name)}: {text!r:.60} is not a number{more}. "
             f"Correct it, or use --missing to name a word that means no value{remedy}."

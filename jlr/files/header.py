@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from jlr.files import spelling
 from jlr.files.table import Source
+from jlr.text.phrases import listed
 
 _JUDGED_ROWS = 100
 _JUDGED_COLUMNS = 100
@@ -110,5 +111,5 @@ def is_header(top: Row, body: list[Row], source: Source) -> bool:
         return False
     raise ValueError(
         f"{source.at(top.line)} has both words and numbers above columns of numbers, so it may be the header "
-        f"or a row with a bad cell: {spelling.listed(top.cells)}. Pass --header, or correct the cell."
+        f"or a row with a bad cell: {listed(top.cells)}. Pass --header, or correct the cell."
     )

@@ -11,6 +11,7 @@ import pyarrow as pa
 from jlr.files import spelling
 from jlr.files.header import Row, first_of_table, is_header, start_with_row_names
 from jlr.files.table import Source, Table, column_names
+from jlr.text.phrases import counted
 
 _JUDGED_CELLS = 20_000
 
@@ -95,7 +96,7 @@ class Layout:
             else "Is a cell left out?"
         )
         return ValueError(
-            f"{self.source.at(row.line)}: it has {spelling.counted(len(row.cells) - self.first, 'cell')}, "
+            f"{self.source.at(row.line)}: it has {counted(len(row.cells) - self.first, 'cell')}, "
             f"but the table has {len(self.names)} columns. {cause}"
         )
 

@@ -16,6 +16,7 @@ from jlr.files.delimited import read_delimited
 from jlr.files.header import Row
 from jlr.files.layout import Layout
 from jlr.files.table import Hints, Source, Table, column_names
+from jlr.text.phrases import listed
 
 _LIBSVM_LINE = re.compile(rb"^[+-]?[\d.]+([ \t]+(qid|\d+):[\d.eE+-]+)+[ \t]*(#.*)?\r?$", re.MULTILINE)
 # Comments and rows without features may come first. The loop is possessive, or a mismatch would take forever.
@@ -74,7 +75,7 @@ def _workbook(path: Path, source: Source) -> Iterator[Table]:
         with path.open("rb") as stream:
             book, wanted = CalamineWorkbook.from_filelike(stream), source.hints.sheet
         if wanted is not None and wanted not in book.sheet_names:
-            raise ValueError(f"{path} has no sheet {wanted!r}, only {spelling.listed(book.sheet_names)}.")
+            raise ValueError(f"{path} has no sheet {wanted!r}, only {listed(book.sheet_names)}.")
         sheets = [
             book.get_sheet_by_name(name, load_merged_cells=False)
             for name in book.sheet_names
@@ -143,9 +144,7 @@ def _npz(path: Path, source: Source) -> Iterator[Table]:
     try:
         with np.load(path, allow_pickle=False) as arrays:
             if "X" not in arrays and "format" not in arrays:
-                raise ValueError(
-                    f"it needs an array X, or a SciPy sparse matrix, but has {spelling.listed(arrays)}"
-                )
+                raise ValueError(f"it needs an array X, or a SciPy sparse matrix, but has {listed(arrays)}")
             X, y = arrays["X"] if "X" in arrays else sparse.load_npz(path), arrays.get("y")
     except (ValueError, KeyError, OSError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} cannot be read as npz: {error}") from None

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from jlr.files.spelling import counted, key, listed
+from jlr.files.spelling import key
+from jlr.text.phrases import counted, listed
 
 
 class Hints(NamedTuple):

@@ -13,11 +13,11 @@ from jax.scipy.sparse.linalg import cg
 
 from jlr.objective.point import Objective
 from jlr.solvers.axes import Axes
-from jlr.solvers.centring import Centring
-from jlr.solvers.cholesky import Factor
-from jlr.solvers.gram import Gram
+from jlr.solvers.hessians.centring import Centring
+from jlr.solvers.hessians.cholesky import Factor
+from jlr.solvers.hessians.gram import Gram
+from jlr.solvers.hessians.models import Round
 from jlr.solvers.loop import Solution
-from jlr.solvers.models import Round
 from jlr.solvers.status import Status
 
 _LARGEST_FACTORED = 1024  # parameters

@@ -16,8 +16,8 @@ from jlr.maths.penalty import Bounds, Kinks
 from jlr.objective.point import Objective
 from jlr.solvers.axes import FOLD, SIGMA, Axes
 from jlr.solvers.loop import Solution, solve
-from jlr.solvers.progress import Stopping
 from jlr.solvers.state import Method
+from jlr.solvers.stopping import Stopping
 
 
 class Staged(NamedTuple):

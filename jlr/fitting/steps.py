@@ -11,10 +11,10 @@ from jlr.objective.line import Line
 from jlr.objective.point import Objective
 from jlr.solvers.certificate import certified_decrease, is_blind
 from jlr.solvers.directions import Iterate
-from jlr.solvers.models import Round
-from jlr.solvers.progress import Stopping
+from jlr.solvers.hessians.models import Round
 from jlr.solvers.searches import Outlook
 from jlr.solvers.state import Method
+from jlr.solvers.stopping import Stopping
 
 _WARY = 0.9  # the sample shortens a step only where it sees a wall, as an outlier makes
 

@@ -1,1 +1,1 @@
-"""From a checked problem to its solution: plans, compiled programs, and second attempts."""
+"""All that stands between a call and the pure solver. Its folders are layers too."""

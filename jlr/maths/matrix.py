@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jlr.maths.arrays import Array, map_row_blocks, matmul, namespace
+from jlr.maths.arrays import Array, matmul, namespace
+from jlr.maths.row_blocks import map_row_blocks
 
 _LOGIT_CELLS = 1 << 22  # made at a time from a sparse X, whose slices are copies
 

@@ -8,7 +8,7 @@ from matplotlib import font_manager
 from matplotlib.axes import Axes
 from rich.cells import cell_len, set_cell_size
 
-from jlr.statistics.printing import printable
+from jlr.text.pages import printable
 
 GREY = "#8a949e"
 

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 
 import jlr
 from jlr.fitting.results import CrossValidation, Fit
-from jlr.inputs.labels import classes_of
-from jlr.inputs.matrices import as_numbers
+from jlr.host.inputs.labels import classes_of
+from jlr.host.inputs.matrices import as_numbers
 from jlr.plots.canvas import GREY, axes, fonts, legend, text
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from jlr import metrics
-from jlr.inputs.labels import classes_of
+from jlr.host.inputs.labels import classes_of
 from jlr.maths import scores
 from jlr.plots.canvas import GREY, axes, fonts, legend, text
 

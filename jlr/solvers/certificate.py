@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from jlr.objective.line import Line
 from jlr.objective.point import Objective, Point
-from jlr.solvers.models import HessianModel, Round, RowModel
+from jlr.solvers.hessians.models import HessianModel, Round, RowModel
 
 
 def certified_decrease(line: Line, rows: RowModel, is_fresh: bool) -> jax.Array:

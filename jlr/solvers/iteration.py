@@ -9,11 +9,11 @@ from jlr.objective.line import Line
 from jlr.objective.point import Objective, Point
 from jlr.solvers.certificate import certified_decrease
 from jlr.solvers.directions import Iterate
-from jlr.solvers.models import HessianModel
-from jlr.solvers.progress import Reading, Stopping, promised_gap
+from jlr.solvers.hessians.models import HessianModel
 from jlr.solvers.searches import Outlook
 from jlr.solvers.state import History, Method, State
 from jlr.solvers.status import RUNNING, Status
+from jlr.solvers.stopping import Reading, Stopping, promised_gap
 
 
 def iterate(

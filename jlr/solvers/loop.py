@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from jlr.maths.arrays import Array
 from jlr.objective.point import Objective, Point
 from jlr.solvers.certificate import is_blind
+from jlr.solvers.hessians.models import HessianModel, Round
 from jlr.solvers.iteration import iterate
-from jlr.solvers.models import HessianModel, Round
-from jlr.solvers.progress import Progress, Stopping
 from jlr.solvers.state import History, Method, State
 from jlr.solvers.status import RUNNING, Status
+from jlr.solvers.stopping import Progress, Stopping
 
 _SLOW_ROUNDS = 8
 _HOPELESS_ROUNDS = 60

@@ -10,10 +10,10 @@ from jlr.maths.arrays import Array
 from jlr.objective.point import Point
 from jlr.solvers.axes import Axes
 from jlr.solvers.directions import Direction
-from jlr.solvers.models import Preconditioner
-from jlr.solvers.progress import Progress
+from jlr.solvers.hessians.models import Preconditioner
 from jlr.solvers.searches import Search
 from jlr.solvers.status import RUNNING
+from jlr.solvers.stopping import Progress
 from jlr.solvers.warm_up import WarmUp
 
 

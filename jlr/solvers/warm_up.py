@@ -11,9 +11,9 @@ import jax.numpy as jnp
 
 from jlr.objective.point import Objective, Point
 from jlr.solvers.axes import Axes
-from jlr.solvers.cholesky import Factor
-from jlr.solvers.gram import Gram
-from jlr.solvers.models import Round
+from jlr.solvers.hessians.cholesky import Factor
+from jlr.solvers.hessians.gram import Gram
+from jlr.solvers.hessians.models import Round
 
 
 class WarmUp(NamedTuple):

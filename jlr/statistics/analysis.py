@@ -7,20 +7,20 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, gammaln, ndtri, xlogy
 
-from jlr.host.blas import single_threaded_blas
-from jlr.inputs.reporting import SeparationWarning, caller_level
+from jlr.host.runtime.blas import single_threaded_blas
+from jlr.host.runtime.reporting import SeparationWarning, caller_level
 from jlr.objective.plain import Rows
 from jlr.statistics.coordinates import Coordinates
 from jlr.statistics.covariance import covariance
 from jlr.statistics.estimation import Estimate, estimate
 from jlr.statistics.likelihood import Likelihood
+from jlr.statistics.model_frame import InferenceOptions, ModelFrame
 from jlr.statistics.profile import profile_all
-from jlr.statistics.sample import Method, Sample
 from jlr.statistics.summary import Predictor, Summary
 
 
 @single_threaded_blas()
-def analyse(sample: Sample, method: Method, predictor: Predictor, is_weighted: bool) -> Summary:
+def analyse(sample: ModelFrame, method: InferenceOptions, predictor: Predictor, is_weighted: bool) -> Summary:
     data, n_contrasts = sample.data, len(sample.labels.classes) - 1
     if method.firth and n_contrasts > 1:
         raise ValueError(

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import null_space
 
-from jlr.host.problem import Problem
-from jlr.host.separation import MAX_FREE_PARAMETERS, Separation, find_separation
-from jlr.inputs.options import Options
+from jlr.host.inputs.options import Options
+from jlr.host.running.problem import Problem
+from jlr.host.running.separation import MAX_FREE_PARAMETERS, Separation, find_separation
 from jlr.maths.design import unpack
 from jlr.objective.plain import Rows
 from jlr.solvers.status import Status

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jlr.inputs.checks import Checks, family_for
-from jlr.inputs.matrices import as_numbers
-from jlr.inputs.precision import FLOAT64
+from jlr.host.inputs.checks import Checks, family_for
+from jlr.host.inputs.matrices import as_numbers
+from jlr.host.runtime.precision import FLOAT64
 from jlr.objective.plain import Rows
 from jlr.statistics.estimation import refuse_too_many
-from jlr.statistics.sample import Labels, Sample, cluster_numbers
+from jlr.statistics.model_frame import Labels, ModelFrame, cluster_numbers
 from jlr.statistics.terms import Side, column_in, parse
 
 _MOST_CLASSES = 100
@@ -36,7 +36,7 @@ class FormulaPredictor(NamedTuple):
 
 def read(
     formula: str, data: Any, scope: Mapping[str, Any], positive: Any, missing: str, **per_row: Any
-) -> tuple[Sample, FormulaPredictor]:
+) -> tuple[ModelFrame, FormulaPredictor]:
     """`per_row` holds the weights, offset and cluster: column names, arrays or None."""
     frame, checks = _as_frame(data), Checks(FLOAT64)
     extras = _extras(frame, **per_row)
@@ -63,7 +63,7 @@ def read(
     offset = checks.offset(extras["offset"][rows], len(y), family) if "offset" in extras else None
     cluster = cluster_numbers(extras["cluster"][rows], len(y)) if "cluster" in extras else None
     n_dropped = int((~is_complete).sum())
-    sample = Sample(
+    sample = ModelFrame(
         Rows(X, y, weight[rows], offset, family), terms, terms[0] == "Intercept", labels, cluster, n_dropped
     )
     offset_source = per_row["offset"] if isinstance(per_row["offset"], str) else offset is not None

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from jlr.inputs.checks import family_of
+from jlr.host.inputs.checks import family_of
 from jlr.maths.design import Params, linear_logits
-from jlr.statistics import printing
-from jlr.statistics.sample import Labels, Method
+from jlr.statistics.model_frame import InferenceOptions, Labels
+from jlr.text.pages import Page, as_html, as_text, number
 
 Predictor: TypeAlias = Any
 """Maps new data and an offset to the complete rows' terms and offsets, their mask, and the index."""
@@ -56,7 +56,7 @@ class Summary:
     separated: list[str]
     aliased: list[str]
     labels: Labels
-    method: Method
+    method: InferenceOptions
     _predictor: Predictor
     params: Params
     """Finite coefficients of the terms, with which the model predicts."""
@@ -110,12 +110,12 @@ class Summary:
         return pd.Series(probability, index, name=self.positive)
 
     def __repr__(self) -> str:
-        return printing.as_text(self.page())
+        return as_text(self.page())
 
     def _repr_html_(self) -> str:
-        return printing.as_html(self.page())
+        return as_html(self.page())
 
-    def page(self) -> printing.Page:
+    def page(self) -> Page:
         """Return what is printed, as plain text in parts."""
         method, (target, classes) = self.method, self.labels
         title = "Firth logistic regression" if method.firth else "Logistic regression"
@@ -139,4 +139,17 @@ class Summary:
             self.aliased
         )
         heading = [f"{title} of {against} against {classes[0]}", f"{self.n_obs:,.10g} observations{dropped}"]
-        return printing.Page(heading, printing.coefficient_rows(self.table, method.level), notes)
+        return Page(heading, _coefficient_rows(self.table, method.level), notes)
+
+
+def _coefficient_rows(table: pd.DataFrame, level: float) -> list[list[str]]:
+    tails = [f"{100 * tail:.4g}%" for tail in ((1 - level) / 2, (1 + level) / 2)]
+    rows, last_class = [["", "coef", "se", "z", "p", *tails, "odds ratio", *tails]], None
+    for key, (coef, se, z, p, *intervals) in zip(table.index, table.to_numpy(), strict=True):
+        if table.index.nlevels > 1:
+            rows += [[f"class {key[0]}"]] * (key[0] != last_class)
+            last_class, key = key[0], f"  {key[1]}"
+        shown_p = "" if np.isnan(p) else f"{p:.4f}" if p >= 1e-4 else f"{p:.1e}" if p > 0 else "<1e-300"
+        shown_z, shown_coef = "" if np.isnan(z) else f"{z:.2f}", number(coef) or "aliased"
+        rows.append([str(key), shown_coef, number(se), shown_z, shown_p, *map(number, intervals)])
+    return rows

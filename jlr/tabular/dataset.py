@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jlr.files import columns, spelling
+from jlr.files import columns
 from jlr.files.table import Table
 from jlr.maths.matrix import dense
 from jlr.tabular import roles
 from jlr.tabular.encoding import NO_LEVEL, Category, Cells, Encoding, stacked_numbers
 from jlr.tabular.target import Target
 from jlr.tabular.vocabulary import vocabulary
+from jlr.text.phrases import counted, listed, tally
 
 
 class Dataset(NamedTuple):
@@ -44,14 +45,14 @@ def prepare(
     gaps |= {name: levels.codes < 0 for name, levels in categories.items()}
     counts = {name: count for name, gap in gaps.items() if (count := np.count_nonzero(gap))}
     if counts:
-        where = spelling.tally(counts)
+        where = tally(counts)
         if for_inference:
             is_complete = ~np.any([gaps[name] for name in counts], axis=0)
             if not is_complete.any():
                 raise ValueError(
                     f"No row is complete. Missing cells are in {where}. Leave columns out with --drop."
                 )
-            notes.append(f"Dropped {spelling.counted((~is_complete).sum(), 'incomplete row')} ({where}).")
+            notes.append(f"Dropped {counted((~is_complete).sum(), 'incomplete row')} ({where}).")
             table, weight, numbers = (
                 table.where(is_complete),
                 weight[is_complete],
@@ -92,10 +93,9 @@ def _without(table: Table, is_dropped: np.ndarray, reason: str, notes: list[str]
     if is_dropped.all():
         raise ValueError(f"Every row of {table.source.name} has {reason}. See --target and --weights.")
     if is_dropped.any():
-        lines = spelling.listed(table.lines[is_dropped][:3].tolist()) + ", ..." * bool(is_dropped.sum() > 3)
+        lines = listed(table.lines[is_dropped][:3].tolist()) + ", ..." * bool(is_dropped.sum() > 3)
         notes.append(
-            f"Dropped {spelling.counted(is_dropped.sum(), 'row')} with {reason} ({table.source.unit} "
-            f"{lines})."
+            f"Dropped {counted(is_dropped.sum(), 'row')} with {reason} ({table.source.unit} {lines})."
         )
     return table.where(~is_dropped)
 

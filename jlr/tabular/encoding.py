@@ -10,8 +10,8 @@ import numpy as np
 
 from jlr.files import columns
 from jlr.files.table import Table
-from jlr.maths.arrays import map_row_blocks
 from jlr.maths.matrix import dense, is_sparse
+from jlr.maths.row_blocks import map_row_blocks
 from jlr.tabular.vocabulary import UNSEEN, positions
 
 NO_LEVEL = "(missing)"

@@ -7,7 +7,7 @@ import numpy as np
 from jlr import metrics
 from jlr.files.table import Hints, Table
 from jlr.fitting.selection import SCORERS
-from jlr.inputs.checks import family_for
+from jlr.host.inputs.checks import family_for
 from jlr.tabular.dataset import usable_rows
 from jlr.tabular.model import TableModel, likeliest
 from jlr.tabular.surprises import Surprises

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from jlr.files.spelling import counted, listed
 from jlr.files.table import Table, position_name
+from jlr.text.phrases import counted, listed
 
 
 class Expected(NamedTuple):

@@ -9,13 +9,14 @@ import numpy as np
 from jlr.files import columns, spelling
 from jlr.files.reading import read_batches
 from jlr.files.table import Hints, Table, position_name
-from jlr.inputs.checks import family_for
+from jlr.host.inputs.checks import family_for
 from jlr.maths.design import Params, linear_logits
 from jlr.tabular.encoding import Cells, Encoding, stacked_numbers
 from jlr.tabular.matching import Expected
 from jlr.tabular.surprises import Surprises
 from jlr.tabular.target import Target
 from jlr.tabular.vocabulary import UNSEEN
+from jlr.text.phrases import listed
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,8 +73,7 @@ class TableModel:
 
     def __repr__(self) -> str:
         return (
-            f"<TableModel of {self.target.name!r} from {spelling.listed(self.encoding.names)}, "
-            f"sigma={self.sigma:.3g}>"
+            f"<TableModel of {self.target.name!r} from {listed(self.encoding.names)}, sigma={self.sigma:.3g}>"
         )
 
     def batches(self, data: Any, hints: Hints, surprises: Surprises) -> Iterator[tuple[Table, np.ndarray]]:
@@ -92,7 +92,7 @@ class TableModel:
         X = self.encoding.matrix(cells)
         if self.kernel is None:
             return class_probabilities(linear_logits(self.params, X))
-        from jlr.host.kernel_features import kernel_logits  # SciPy's LAPACK is slow to import
+        from jlr.host.kernels.features import kernel_logits  # SciPy's LAPACK is slow to import
 
         return class_probabilities(kernel_logits(X, self.kernel, self.landmarks, self.params))
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from jlr.files import columns, spelling
 from jlr.files.table import Table
+from jlr.text.phrases import listed
 
 _ID_NAME = re.compile(
     r"(.*[\W_])?(id|no|nr|index|row)\.?|.*(?-i:[a-z]I[Dd])|unnamed: 0|__index_level_0__|.*[编序]号|#",
@@ -41,8 +42,7 @@ def column_named(table: Table, text: str, option: str) -> str:
         name = table.names[int(text) - 1]
     if name is None:
         raise ValueError(
-            f"{option}: {table.source.name} has no column {text!r}. It has "
-            f"{spelling.listed(table.names, 30)}."
+            f"{option}: {table.source.name} has no column {text!r}. It has {listed(table.names, 30)}."
         )
     if table.sparse_index(name) is not None and option not in ("--features", "--drop"):
         raise ValueError(f"{option} cannot name {name!r}, which is a column of a sparse matrix.")
@@ -85,7 +85,7 @@ def features(
         else:
             found.numbers[name] = cells
     for reason in dict.fromkeys(left_out.values()):
-        names = spelling.listed(name for name in left_out if left_out[name] == reason)
+        names = listed(name for name in left_out if left_out[name] == reason)
         notes.append(
             f"Left out {names}: {reason}." + " Name a column in --features to use it." * (reason != "empty")
         )
@@ -113,8 +113,7 @@ def _typed(table: Table, name: str, notes: list[str]) -> np.ndarray | columns.Le
         if not is_text:
             columns.checked_numbers(table, name, numbers, ", or --categorical if the column holds categories")
         notes.append(
-            f"Read {name!r} as categories, because beside its numbers it has "
-            f"{spelling.listed(words.texts, 3)}."
+            f"Read {name!r} as categories, because beside its numbers it has {listed(words.texts, 3)}."
         )
     return columns.levels(table, name)
 

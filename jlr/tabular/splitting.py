@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jlr.inputs.folds import Split, dealt_folds, make_splits
+from jlr.host.inputs.folds import Split, dealt_folds, make_splits
 from jlr.maths.matrix import is_sparse
 from jlr.tabular.dataset import Dataset
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from jlr.files import spelling
 from jlr.files.columns import Levels
 from jlr.files.table import Source
 from jlr.tabular.encoding import NO_LEVEL, Category
+from jlr.text.phrases import counted, listed, tally
 
 _EXAMPLES = 5
 
@@ -32,14 +32,14 @@ class Surprises:
     def notes(self, categories: list[Category]) -> list[str]:
         notes = [] if self.source is None else self.source.account(self.n_rows) + sorted(self.remarks)
         if self.gaps:
-            notes.append(f"Missing numbers took the training median ({spelling.tally(self.gaps)}).")
+            notes.append(f"Missing numbers took the training median ({tally(self.gaps)}).")
         for category in categories:
             if count := self._unseen[category.name]:
-                examples = spelling.listed(sorted(self._examples[category.name])[:_EXAMPLES])
+                examples = listed(sorted(self._examples[category.name])[:_EXAMPLES])
                 commonest = f"the commonest, {category.levels[category.commonest]!r}"
                 treatment = commonest if category.has_reference else "no level, with no effect"
                 notes.append(
-                    f"In {spelling.counted(count, 'row')}, {category.name!r} has a level unseen in training, "
+                    f"In {counted(count, 'row')}, {category.name!r} has a level unseen in training, "
                     f"such as {examples}. It counted as {treatment}."
                 )
         return notes

@@ -8,6 +8,7 @@ import numpy as np
 from jlr.files import columns, spelling
 from jlr.files.table import Table
 from jlr.tabular.vocabulary import UNSEEN, is_plain_number, positions, vocabulary
+from jlr.text.phrases import listed
 
 MOST_CLASSES = 1000
 _ROWS_TO_SPOT_A_TYPO = 30
@@ -34,7 +35,7 @@ class Target:
         (position,) = positions(columns.Levels(np.zeros(1, int), [spelling.level(positive, ".")]), labels)
         if position < 0:
             raise ValueError(
-                f"--positive {positive!r} is not a label of {name!r}, which has {spelling.listed(labels)}."
+                f"--positive {positive!r} is not a label of {name!r}, which has {listed(labels)}."
             )
         chosen = labels.pop(position)
         return cls(
@@ -61,7 +62,7 @@ class Target:
         if (codes == UNSEEN).any():
             row = np.argmax(codes == UNSEEN)
             raise ValueError(
-                f"{table.at(row, self.name)}: the model knows the labels {spelling.listed(known)}, "
+                f"{table.at(row, self.name)}: the model knows the labels {listed(known)}, "
                 f"but not {found.texts[found.codes[row]]!r}."
             )
         return np.where(codes < 0, codes, codes == len(self.rest)) if self.rest else codes
@@ -75,7 +76,7 @@ def _refuse_doubtful(table: Table, name: str, labels: list[str], codes: np.ndarr
     if are_fractions or len(labels) > min(MOST_CLASSES, max(3, counts.sum() / 2.5)):
         raise ValueError(
             f"The target {name!r} has {len(labels):,} different values in {counts.sum():,} rows, such as "
-            f"{spelling.listed(labels[:3])}, so it holds measurements or names, not classes. "
+            f"{listed(labels[:3])}, so it holds measurements or names, not classes. "
             "Choose the column of labels with --target."
         )
     if counts.sum() >= _ROWS_TO_SPOT_A_TYPO and len(labels) > 2 and (counts > 1).sum() == 2:

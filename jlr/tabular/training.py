@@ -7,20 +7,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jlr.files.spelling import listed
 from jlr.files.table import Table
 from jlr.fitting.results import CrossValidation, Fit
-from jlr.host.blas import single_threaded_blas
-from jlr.inputs.checks import family_for
-from jlr.inputs.folds import Split
-from jlr.inputs.options import Options
-from jlr.inputs.precision import FLOAT64
-from jlr.inputs.reporting import SeparationWarning, warn_of
+from jlr.host.inputs.checks import family_for
+from jlr.host.inputs.folds import Split
+from jlr.host.inputs.options import Options
+from jlr.host.runtime.blas import single_threaded_blas
+from jlr.host.runtime.precision import FLOAT64
+from jlr.host.runtime.reporting import SeparationWarning, warn_of
 from jlr.maths.design import Params, linear_logits
 from jlr.maths.matrix import dense
 from jlr.objective.plain import Rows
-from jlr.solvers.progress import default_tol
 from jlr.solvers.status import Status
+from jlr.solvers.stopping import default_tol
 from jlr.tabular.dataset import Dataset, prepare
 from jlr.tabular.evaluation import Predictions
 from jlr.tabular.model import TableModel, class_probabilities
@@ -28,6 +27,7 @@ from jlr.tabular.recipe import Recipe
 from jlr.tabular.roles import Choices
 from jlr.tabular.splitting import folds_of
 from jlr.tabular.tuning import open_problem, tune
+from jlr.text.phrases import listed
 
 if TYPE_CHECKING:
     from jlr.statistics.summary import Summary
@@ -149,7 +149,7 @@ def _penalised(data: Dataset, recipe: Recipe, splits: list[Split], options: Opti
 
 
 def _with_kernel(data: Dataset, recipe: Recipe, splits: list[Split], options: Options) -> Learnt:
-    from jlr.host.kernel_features import KernelChoice  # SciPy's LAPACK is slow to import
+    from jlr.host.kernels.features import KernelChoice  # SciPy's LAPACK is slow to import
 
     choice = KernelChoice(recipe.kernel, degree=recipe.degree or 3, standardize=recipe.standardize)
     X = data.encoding.matrix(data.cells)
@@ -174,15 +174,15 @@ def _with_kernel(data: Dataset, recipe: Recipe, splits: list[Split], options: Op
 def _infer(data: Dataset, recipe: Recipe, splits: list[Split], options: Options) -> Learnt:
     from jlr.statistics.analysis import analyse  # pandas is slow to import
     from jlr.statistics.estimation import refuse_too_many
-    from jlr.statistics.sample import Labels, Method, Sample
+    from jlr.statistics.model_frame import InferenceOptions, Labels, ModelFrame
 
     terms, family = ["Intercept", *data.encoding.terms], family_for(len(data.target.labels))
     refuse_too_many(len(terms) * (family.n_classes - 1))
     X, labels = dense(data.encoding.matrix(data.cells)), Labels(data.target.name, data.target.classes)
 
-    def summary_of(rows: Any, method: Method) -> tuple["Summary", Params]:
+    def summary_of(rows: Any, method: InferenceOptions) -> tuple["Summary", Params]:
         columns = np.column_stack([np.ones(len(X))[rows], X[rows]])
-        sample = Sample(
+        sample = ModelFrame(
             Rows(columns, data.y[rows] * 1.0, data.weight[rows], None, family),
             terms,
             True,
@@ -194,10 +194,10 @@ def _infer(data: Dataset, recipe: Recipe, splits: list[Split], options: Options)
         return summary, Params(summary.params.coef[..., 1:], summary.params.coef[..., 0])
 
     held_out = np.empty((len(X), family.n_classes)) if splits else None
-    summary, params = summary_of(slice(None), Method(firth=recipe.firth))
+    summary, params = summary_of(slice(None), InferenceOptions(firth=recipe.firth))
     if held_out is not None and recipe.firth:
         for split in splits:
-            _, own = summary_of(split.train_counts(len(X)) > 0, Method(firth=True, ci="wald"))
+            _, own = summary_of(split.train_counts(len(X)) > 0, InferenceOptions(firth=True, ci="wald"))
             held_out[split.test] = class_probabilities(linear_logits(own, X[split.test]))
     elif splits:
         options = replace(options, solver="auto", line_search="auto")

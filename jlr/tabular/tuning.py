@@ -9,14 +9,14 @@ import numpy as np
 
 from jlr.fitting.results import CrossValidation
 from jlr.fitting.selection import SCORERS
-from jlr.host.problem import Problem
-from jlr.host.validation import conclude, held_out_scores, solve_each_fold
-from jlr.inputs.folds import Split
-from jlr.inputs.options import Options
-from jlr.inputs.precision import FLOAT64
-from jlr.inputs.progress import with_progress
+from jlr.host.inputs.folds import Split
+from jlr.host.inputs.options import Options
+from jlr.host.running.cross_validation import conclude, held_out_scores, solve_each_fold
+from jlr.host.running.problem import Problem
+from jlr.host.runtime.precision import FLOAT64
+from jlr.host.runtime.progress import with_progress
+from jlr.host.staging.padding import padded
 from jlr.maths.design import linear_logits, unpack
-from jlr.staging.padding import padded
 from jlr.tabular.model import class_probabilities
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from jlr.files import spelling
 from jlr.files.columns import Levels
+from jlr.text.phrases import listed
 
 UNSEEN = -2
 
@@ -21,7 +22,7 @@ def vocabulary(found: Levels, name: str, notes: list[str]) -> list[str]:
         return sorted(*groups.values())
     merged = [" = ".join(texts) for texts in groups.values() if len(texts) > 1]
     if merged:
-        notes.append(f"In {name!r}, read as one: {spelling.listed(merged, 4)}.")
+        notes.append(f"In {name!r}, read as one: {listed(merged, 4)}.")
     words = [groups[key][0] for key in sorted(groups)]
     return sorted(words, key=float) if all(map(is_plain_number, words)) else words
 

@@ -1,0 +1,217 @@
+"""What the scikit-learn estimators share: labels, weights, options and predictions."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from numbers import Real
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+from scipy import sparse
+from sklearn import exceptions
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from jlr.fitting.results import Fit
+from jlr.functions.pure import predict
+from jlr.host.inputs.checks import Checks, family_for
+from jlr.host.inputs.matrices import as_matrix, as_numbers, is_on_a_gpu, values_on_host
+from jlr.host.inputs.options import Options
+from jlr.host.runtime import reporting
+from jlr.host.runtime.precision import FLOAT64
+from jlr.host.staging.processes import refuse_across_processes
+from jlr.maths.arrays import Array, namespace
+from jlr.maths.design import Params
+from jlr.maths.family import Family
+from jlr.maths.matrix import dense, is_jax_sparse
+from jlr.solvers.status import Status
+from jlr.solvers.stopping import default_tol
+
+_SCIKIT_LEARN_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+
+
+class ConvergenceWarning(reporting.ConvergenceWarning, exceptions.ConvergenceWarning):
+    """Matches a filter on either jlr's or scikit-learn's warning."""
+
+
+class Training(NamedTuple):
+    X: Any
+    y: np.ndarray
+    """Positions in `classes_`."""
+    sample_weight: np.ndarray | None
+    weight: np.ndarray | None
+    """The sample weights times the class weights."""
+
+    @property
+    def total_weight(self) -> float:
+        return len(self.y) if self.weight is None else float(self.weight.sum()) or 1.0
+
+
+class Classifier(ClassifierMixin, BaseEstimator):
+    """A subclass has `class_weight` and the parameters that `_options` reads, and ends `fit` with `_keep`."""
+
+    def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        refuse_across_processes(self.device, "An estimator")
+        X = self._validated(X, reset=True)
+        if type(y) is not np.ndarray or y.ndim != 1:
+            y = column_or_1d(values_on_host(y), warn=True)
+        if len(y) != X.shape[0]:
+            raise ValueError(f"X and y have inconsistent numbers of samples: {X.shape[0]} and {len(y)}.")
+        self.classes_ = _classes(y)
+        codes = y == self.classes_[1] if len(self.classes_) == 2 else np.searchsorted(self.classes_, y)
+        if sample_weight is not None:
+            sample_weight = (
+                np.full(len(y), sample_weight) if isinstance(sample_weight, Real) else sample_weight
+            )
+            sample_weight = Checks(FLOAT64).raw_weights(values_on_host(sample_weight), len(y))
+        if self.class_weight is None:
+            return Training(X, codes, sample_weight, sample_weight)
+        with np.errstate(divide="ignore"):
+            per_class = compute_class_weight(
+                self.class_weight, classes=self.classes_, y=y, sample_weight=sample_weight
+            )
+        per_class[np.bincount(codes, sample_weight) == 0] = 0  # "balanced" gives a weightless class inf
+        weight = Checks(FLOAT64).numbers("class_weight", per_class, None, least=0)[codes.astype(int)]
+        return Training(X, codes, sample_weight, weight if sample_weight is None else weight * sample_weight)
+
+    def _validated(self, X: Any, reset: bool) -> Array:
+        """Numbers need no converting by scikit-learn, and jlr finds bad cells without a pass of their own."""
+        X = as_numbers("X", X) if is_on_a_gpu(X) else X
+        is_plain = (
+            type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.size > 0 and X.dtype.kind in "biuf"
+        )
+        if is_plain and not hasattr(self, "feature_names_in_"):  # scikit-learn's checks would only cost time
+            if reset:
+                self.n_features_in_ = X.shape[1]
+            if X.shape[1] == getattr(self, "n_features_in_", X.shape[1]):
+                return X
+        is_frame = (
+            hasattr(X, "iloc")
+            and X.ndim == 2
+            and X.size > 0
+            and all(kind.kind in "biuf" for kind in X.dtypes)
+        )
+        is_csr = (
+            getattr(X, "format", None) == "csr" and X.ndim == 2 and min(X.shape) > 0 and X.dtype.kind == "f"
+        )
+        if is_plain or is_frame or is_csr or isinstance(X, jax.Array) or is_jax_sparse(X):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            return as_matrix(X)
+        return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
+
+    def _options(self, data: Training, **others: Any) -> Options:
+        return Options(
+            fit_intercept=self.fit_intercept,
+            sample_weight=data.weight,
+            n_classes=len(self.classes_),
+            solver="auto" if self.solver in _SCIKIT_LEARN_SOLVERS else self.solver,
+            line_search=self.line_search,
+            tol=None if isinstance(self.tol, Real) and float(self.tol) > default_tol(FLOAT64) else self.tol,
+            max_iter=self.max_iter,
+            dtype=self.dtype,
+            device=self.device,
+            **others,
+        )
+
+    def _keep(self, result: Fit, sigma: float) -> Self:
+        self.coef_ = np.array(result.coef, ndmin=2)
+        self.intercept_ = np.array(result.intercept, ndmin=1)
+        self.n_iter_ = np.array(result.n_iter, ndmin=1)
+        self.sigma_ = sigma
+        self.status_ = Status(int(result.status))
+        self.history_ = result.history and jax.tree.map(np.array, result.history)
+        reporting.warn_of(result.status, result.gap, ConvergenceWarning)
+        return self
+
+    def _require_fit(self) -> None:
+        if not hasattr(self, "coef_"):  # scikit-learn's check takes as long as a small prediction
+            check_is_fitted(self)
+
+    def _family(self) -> Family:
+        return family_for(len(self.classes_))
+
+    def _params(self) -> Params:
+        coef = dense(self.coef_)
+        intercept = np.asarray(self.intercept_).reshape(-1)  # people assign these, in more than one shape
+        return Params(coef[0], intercept[0]) if len(coef) == 1 else Params(coef, intercept)
+
+    def _predict(self, link: Callable[[Array], Array], X: Any, offset: Any) -> Array:
+        return predict(link, self._params(), self._validated(X, reset=False), offset)
+
+    def _for_each_class(
+        self, link: Callable[[Family], Callable[[Array], Array]], X: Any, offset: Any
+    ) -> Array:
+        self._require_fit()
+        function = link(self._family())
+        if len(self.classes_) > 2:
+            return self._predict(function, X, offset)
+        return self._predict(lambda z: function(namespace(z).array([-z, z])), X, offset)
+
+    def decision_function(self, X: Any, offset: Any = None) -> Array:
+        """Return the logits: (n,) of `classes_[1]` for two classes, else (n, k)."""
+        self._require_fit()
+        return self._predict(lambda logits: logits, X, offset)
+
+    def predict_proba(self, X: Any, offset: Any = None) -> Array:
+        """Return the probabilities of `classes_`, of shape (n, k)."""
+        return self._for_each_class(lambda family: family.probability, X, offset)
+
+    def predict_log_proba(self, X: Any, offset: Any = None) -> Array:
+        """Return the logarithms of the probabilities, exact even where those underflow."""
+        logarithms = self._for_each_class(lambda family: family.log_probability, X, offset)
+        return logarithms * (namespace(logarithms).exp(logarithms) < 1)  # 0 where the probability is 1
+
+    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+        """Return labels. Of two classes, a probability of exactly 0.5 gives `classes_[1]`."""
+        self._require_fit()
+        if len(self.classes_) > 2:
+            return self.classes_[np.asarray(self.decision_function(X, offset)).argmax(axis=1)]
+        return self.classes_[
+            (np.asarray(self._predict(self._family().probability, X, offset)) >= 0.5).astype(int)
+        ]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+class LinearClassifier(Classifier):
+    def sparsify(self) -> Self:
+        """Store `coef_` as a sparse matrix, as scikit-learn does."""
+        self._require_fit()
+        self.coef_ = sparse.csr_matrix(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        self._require_fit()
+        self.coef_ = np.atleast_2d(self._params().coef)
+        return self
+
+
+@contextmanager
+def unchanged_on_error(estimator: BaseEstimator) -> Iterator[None]:
+    before = dict(vars(estimator))
+    try:
+        yield
+    except BaseException:
+        estimator.__dict__ = before
+        raise
+
+
+def _classes(y: np.ndarray) -> np.ndarray:
+    try:
+        classes = np.unique(y)
+    except TypeError:
+        raise ValueError("y has missing labels, or mixes text and numbers.") from None
+    if classes.dtype.kind == "f" and not np.isfinite(classes).all():
+        raise ValueError("y contains NaN or infinity.")
+    if classes.dtype.kind in "Oc" or (classes.dtype.kind == "f" and (classes % 1).any()):
+        check_classification_targets(y)
+    if len(classes) < 2:
+        raise ValueError(f"y has only one class, {classes[0]}, and a fit needs two classes.")
+    return classes

@@ -1,1 +1,0 @@
-"""What users call from Python: the functions, the estimators and model files."""

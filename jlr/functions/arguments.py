@@ -1,0 +1,69 @@
+"""The checked arguments of the pure functions."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jlr.host.inputs.checks import Checks, family_of
+from jlr.host.inputs.matrices import as_matrix, refuse_non_finite
+from jlr.host.planning.shape import row_bucket
+from jlr.host.runtime.precision import Precision
+from jlr.host.staging.padding import padded, padded_copy
+from jlr.maths.arrays import is_traced, namespace
+from jlr.maths.design import Params
+from jlr.maths.matrix import as_jax_sparse, is_sparse
+from jlr.maths.penalty import ElasticNet, standardizing_variance
+from jlr.objective.plain import Rows
+
+
+class Terms(NamedTuple):
+    params: Params
+    data: Rows
+    penalty: ElasticNet
+
+    def bucketed(self) -> "Terms":
+        """Pad NumPy rows with weightless ones, so that nearby row counts share a compiled program."""
+        X, *vectors, family = self.data
+        if namespace(X) is not np:
+            return self
+        if is_sparse(X):
+            return self._replace(data=self.data._replace(X=as_jax_sparse(X.astype(float))))
+        n_rows, dtype = row_bucket(*X.shape), np.dtype(float)
+        y, weight, offset = (None if vector is None else padded(vector, n_rows, dtype) for vector in vectors)
+        return self._replace(data=Rows(padded_copy(X, np.zeros(1), n_rows, dtype), y, weight, offset, family))
+
+
+@dataclass(frozen=True)
+class Keywords:
+    """See `jlr.loss`."""
+
+    sigma: Any = 0.0
+    l1_ratio: Any = 0.0
+    sample_weight: Any = None
+    offset: Any = None
+    penalty_factor: Any = None
+    standardize: bool = False
+
+    @contextmanager
+    def open(self, params: Any, X: Any, y: Any, dtype: Any = None) -> Iterator[tuple[Terms, Precision]]:
+        """Check the arguments, inside their precision's scope. NumPy's are computed on in float64."""
+        X = as_matrix(X)
+        precision = Precision.of(X, (params, y, vars(self)), dtype)
+        with precision.scope():
+            checks = Checks(precision.dtype)
+            data = checks.rows(X, y, self.sample_weight, self.offset, family_of(params))
+            if not is_traced(X):
+                refuse_non_finite(X)
+            params = checks.params("params", params, X.shape[1], data.family, lanes=False)
+            sigma = checks.numbers("sigma", self.sigma, (), least=0)
+            l1_ratio = checks.numbers("l1_ratio", self.l1_ratio, (), least=0, most=1)
+            strength = sigma * checks.penalty_factor(self.penalty_factor, X.shape[1])
+            variance = standardizing_variance(X, data.weight) if self.standardize else 1.0
+            terms = Terms(params, data, ElasticNet.of(strength, l1_ratio, variance))
+            if precision.jax_out:
+                terms = jax.tree.map(precision.to_jax, terms, is_leaf=is_sparse)
+            yield terms, precision

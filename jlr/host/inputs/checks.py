@@ -1,0 +1,227 @@
+"""The rules on what callers pass."""
+
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+import jax
+import numpy as np
+
+from jlr.fitting.results import Fit
+from jlr.host.inputs.matrices import as_numbers, describe
+from jlr.maths.arrays import Array, is_traced, namespace
+from jlr.maths.design import Params
+from jlr.maths.family import Family
+from jlr.maths.penalty import Bounds
+from jlr.maths.sigmoid import Sigmoid
+from jlr.maths.softmax import Softmax
+from jlr.objective.plain import Rows
+
+_LARGEST = {np.dtype(kind): float(np.finfo(kind).max) for kind in (np.float32, np.float64)}
+_MOST_CLASSES_OF_FEW_ROWS = 1000
+
+
+def family_for(n_classes: int) -> Family:
+    return Sigmoid() if n_classes == 2 else Softmax(int(n_classes))
+
+
+def family_of(model: Any) -> Family:
+    """Return the family of a `Fit`, or of `Params`, where an axis before the columns counts classes."""
+    if isinstance(model, Fit):
+        return family_for(model.n_classes)
+    shape = np.shape(as_pair("params", model)[0])
+    if shape[-2:-1] == (1,):
+        raise ValueError(f"params.coef has shape {shape}, but for two classes it needs shape ({shape[-1]},).")
+    return Softmax(shape[-2]) if len(shape) > 1 else Sigmoid()
+
+
+def count_classes(counts: Array, largest: Array) -> int:
+    if not counts.all():  # most often two classes coded 1 and 2
+        raise ValueError(f"y goes up to {largest:g}, but no row has class {counts.argmin()}.")
+    return len(counts)
+
+
+def as_pair(name: str, model: Any) -> tuple[Any, ...]:
+    pair = model.params if isinstance(model, Fit) else model
+    if not isinstance(pair, tuple) or len(pair) != 2:
+        raise ValueError(
+            f"{name} must be a jlr.Params(coef, intercept) or a Fit, not {type(model).__name__}."
+        )
+    return pair
+
+
+class Checks:
+    """Rules on values. A broken rule raises; one on traced values is gathered into `valid` instead."""
+
+    def __init__(self, dtype: np.dtype) -> None:
+        self.dtype = dtype
+        self.valid: Array = True
+
+    def require(self, holds: Array, message: Callable[[], str]) -> None:
+        if is_traced(holds):
+            self.valid = self.valid & holds
+        elif not holds:
+            raise ValueError(message())
+
+    def numbers(
+        self,
+        name: str,
+        value: Any,
+        shape: tuple[int, ...] | None,
+        *,
+        least: float = -np.inf,
+        most: float = np.inf,
+    ) -> Array:
+        """Return finite floats in [least, most]: float64 if NumPy's, and the call's precision if JAX's."""
+        array = as_numbers(name, value)
+        if shape is not None and array.shape != shape:
+            wanted = f"have shape {shape}" if shape else "be a single number"
+            raise ValueError(f"{name} must {wanted}, but its shape is {array.shape}.")
+        xp = namespace(array)
+        array = xp.asarray(array, np.float64 if xp is np else self.dtype)
+        least, most = max(least, -_LARGEST[array.dtype]), min(most, _LARGEST[array.dtype])
+
+        def first_fault() -> str:
+            position = int(np.argmin((array >= least) & (array <= most)))
+            found = np.asarray(jax.lax.stop_gradient(array) if is_traced(array) else array).flat[position]
+            fault = (
+                f"contains {describe(found)} at position {position}"
+                if array.ndim
+                else f"is {describe(found)}"
+            )
+            if not np.isfinite(found):
+                return f"{name} must be finite, but it {fault}."
+            rule = (
+                "must not be negative"
+                if most == _LARGEST[array.dtype]
+                else f"must lie in [{least:g}, {most:g}]"
+            )
+            return f"{name} {rule}, but it {fault}."
+
+        if array.size:  # NaN fails both comparisons
+            low, high = (array.min(), array.max()) if array.ndim else (array[()],) * 2
+            self.require((low >= least) & (high <= most), first_fault)
+        return array
+
+    def sigmas(self, sigmas: Any) -> int | Array:
+        """Return a count of sigmas, or a grid."""
+        if isinstance(sigmas, Integral) and not isinstance(sigmas, bool):
+            if int(sigmas) < 1:
+                raise ValueError(
+                    f"sigmas must be a count of at least 1 or an array of penalties, not {sigmas}."
+                )
+            return int(sigmas)
+        grid = self.numbers("sigmas", sigmas, None, least=0)
+        if grid.ndim != 1 or grid.size == 0:
+            raise ValueError(
+                f"sigmas must be a count or a non-empty 1-D array, but its shape is {grid.shape}."
+            )
+        return grid
+
+    def raw_weights(self, sample_weight: Any, n_rows: int) -> Array:
+        if sample_weight is None:
+            return np.ones(n_rows)
+        weight = self.numbers("sample_weight", sample_weight, (n_rows,), least=0)
+        self.require(weight.max() > 0, lambda: "sample_weight is zero for every row.")
+        return weight
+
+    def rows(self, X: Any, y: Any, sample_weight: Any, offset: Any, family: Family | None) -> Rows:
+        """Return the training rows. X stays the caller's own array, and its cells are checked apart.
+
+        Without a family, y tells the number of classes.
+        """
+        n_rows = X.shape[0]
+        targets, family = self._targets(y, n_rows, family)
+        if sample_weight is None:
+            weight = np.full(n_rows, 1 / n_rows)
+        else:
+            weight = self.raw_weights(sample_weight, n_rows)
+            weight = weight / weight.max()  # so that the sum cannot overflow
+            weight = weight / weight.sum()
+        return Rows(X, targets, weight, self.offset(offset, n_rows, family), family)
+
+    def part_of_rows(
+        self, n_rows: int, y: Any, weight: Any, offset: Any, n_classes: int | None = None
+    ) -> tuple[Array, Array, Array | None]:
+        """Check a chunk's or a process's y, weights and offsets by the rules that need no other rows."""
+        y = self.numbers("y", np.asarray(y), (n_rows,), least=0, most=(n_classes or np.inf) - 1)
+        if weight is not None:
+            weight = self.numbers("sample_weight", np.asarray(weight), (n_rows,), least=0)
+        if offset is not None:
+            offset = self.numbers("offset", np.asarray(offset), (n_rows, *np.shape(offset)[1:]))
+        return y, np.ones(n_rows) if weight is None else weight, offset
+
+    def offset(self, offset: Any, n_rows: int, family: Family) -> Array | None:
+        """Return the offsets in the shape of the logits."""
+        return None if offset is None else self.numbers("offset", offset, (n_rows, *family.class_shape)).T
+
+    def _targets(self, y: Any, n_rows: int, family: Family | None) -> tuple[Array, Family]:
+        try:
+            y = as_numbers("y", y)
+            if y.shape == (n_rows,):
+                family = family or family_for(2 if is_traced(y) else self._count_classes(y))
+                y = self.numbers("y", y, None, least=0, most=family.n_classes - 1)
+                if family.class_shape:
+                    self.require((y % 1 == 0).all(), lambda: "y must hold whole numbers.")
+                return y, family
+        except ValueError as error:
+            hint = "y holds 0 to k - 1, or for two classes any fraction between"
+            raise ValueError(f"{error} ({hint}; jlr.LogisticRegression takes any labels.)") from None
+        raise ValueError(
+            f"y must have shape ({n_rows},), one value for each row of X, but its shape is {y.shape}."
+        )
+
+    def _count_classes(self, y: Array) -> int:
+        if not y.max() > 1:
+            return 2
+        y, xp = self.numbers("y", y, None, least=0), namespace(y)
+        if (y % 1).any():
+            raise ValueError(f"y contains {(y * (y % 1 > 0)).max():g}, which is no class number.")
+        return count_classes(xp.bincount(xp.minimum(y, len(y)).astype(int)), y.max())
+
+    def enough_classes(self, data: Rows) -> None:
+        n_classes, n_rows = data.family.n_classes, len(data.y)
+        if n_classes > max(_MOST_CLASSES_OF_FEW_ROWS, n_rows / 2):
+            raise ValueError(f"y has {n_classes:,} classes in {n_rows:,} rows. Is it an id or a measurement?")
+        self.require(
+            (data.class_shares() > 0).sum() > 1,
+            lambda: "y has only one class among the rows with positive weight, and a fit needs two classes.",
+        )
+
+    def penalty_factor(self, penalty_factor: Any, n_columns: int) -> Array:
+        if penalty_factor is None:
+            return np.ones(n_columns)
+        return self.numbers("penalty_factor", penalty_factor, (n_columns,), least=0)
+
+    def bounds(self, bounds: Any, shape: tuple[int, ...]) -> Bounds:
+        """Return the limits in the shape of the coefficients, infinite where there are none."""
+        pair = (None, None) if bounds is None else (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
+        rule = f"bounds must be a pair (lower, upper), each None, a number or an array of shape {shape}"
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise ValueError(f"{rule}.")
+        if shape[-1] == 2 and isinstance(pair, list) and all(isinstance(side, tuple) for side in pair):
+            raise ValueError(f"{rule}, and not one pair for each column.")
+        sides = []
+        for side, unbounded in zip(pair, (-np.inf, np.inf), strict=True):
+            side = as_numbers("bounds", unbounded if side is None else side)
+            xp = namespace(side)
+            try:
+                sides.append(xp.broadcast_to(xp.asarray(side, float if xp is np else self.dtype), shape))
+            except ValueError:
+                raise ValueError(f"{rule}, but one has shape {side.shape}.") from None
+        lower, upper = sides
+        self.require(
+            ((lower <= upper) & (lower < np.inf) & (upper > -np.inf)).all(),
+            lambda: "bounds must have lower <= upper, and no NaN. Use None or inf for no limit.",
+        )
+        return Bounds(lower, upper)
+
+    def params(self, name: str, params: Any, n_columns: int, family: Family, lanes: bool) -> Params:
+        """Return the `Params` of a `Params`, a `Fit` or a pair. With `lanes`, leading axes are allowed."""
+        coef, intercept = as_pair(name, params)
+        coef, shape = self.numbers(f"{name}.coef", coef, None), (*family.class_shape, n_columns)
+        if (coef.shape[-len(shape) :] if lanes else coef.shape) != shape:
+            raise ValueError(
+                f"X has {n_columns} columns, so {name}.coef needs shape {shape}, not {coef.shape}."
+            )
+        return Params(coef, self.numbers(f"{name}.intercept", intercept, coef.shape[:-1]))

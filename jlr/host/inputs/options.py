@@ -1,0 +1,116 @@
+"""The options that every fitting function takes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import jax
+import numpy as np
+
+from jlr.maths.arrays import is_traced
+
+SOLVERS = ("auto", "gd", "cg", "bfgs", "lbfgs", "newton")
+PROXIMAL_SOLVERS = ("auto", "newton")
+LINE_SEARCHES = ("auto", "golden", "wolfe")
+LONGEST_HISTORY = 1_000_000
+_ROW_ARRAYS = ("sample_weight", "offset")
+_ARRAYS = (*_ROW_ARRAYS, "penalty_factor", "l1_ratio", "bounds", "tol", "init")
+
+
+@dataclass(frozen=True)
+class Options:
+    """See `jlr.fit`. Arrays among them are checked with the data."""
+
+    l1_ratio: Any = 0.0
+    fit_intercept: bool = True
+    standardize: bool = False
+    sample_weight: Any = None
+    offset: Any = None
+    penalty_factor: Any = None
+    bounds: Any = None
+    n_classes: int | None = None
+    solver: Any = "auto"
+    line_search: str = "auto"
+    tol: Any = None
+    max_iter: int | None = None
+    init: Any = None
+    history: bool = False
+    dtype: Any = None
+    device: Any = None
+
+    @classmethod
+    def from_keywords(cls, keywords: dict[str, Any]) -> "Options":
+        for name in keywords.keys() - cls.__dataclass_fields__.keys():
+            hint = "Pass the penalties as sigmas." if name == "sigma" else "See help(jlr.fit)."
+            raise TypeError(f"There is no option {name!r}. {hint}")
+        return cls(**keywords)
+
+    def __post_init__(self) -> None:
+        if not (self.solver in SOLVERS if self.is_named else hasattr(self.solver, "update")):
+            raise ValueError(f"solver must be one of {SOLVERS} or an optax optimiser, not {self.solver!r}.")
+        if self.line_search not in LINE_SEARCHES:
+            raise ValueError(f"line_search must be one of {LINE_SEARCHES}, not {self.line_search!r}.")
+        if not self.is_named and self.line_search != "auto":
+            raise ValueError("An optax optimiser chooses its own steps, so leave line_search at 'auto'.")
+        for name in ("fit_intercept", "standardize", "history"):
+            if not isinstance(getattr(self, name), bool | np.bool_):
+                raise ValueError(f"{name} must be True or False, not {getattr(self, name)!r}.")
+        if self.max_iter is not None and not (isinstance(self.max_iter, Integral) and self.max_iter >= 0):
+            raise ValueError(f"max_iter must be a whole number that is not negative, not {self.max_iter!r}.")
+        if self.history and self.iteration_limit > LONGEST_HISTORY:
+            raise ValueError(f"history=True allows a max_iter of at most {LONGEST_HISTORY:,}.")
+        if self.n_classes is not None and not (isinstance(self.n_classes, Integral) and self.n_classes >= 2):
+            raise ValueError(f"n_classes must be a whole number of at least 2, not {self.n_classes!r}.")
+        if self.has_kinks and not (self.is_named and self.solver in PROXIMAL_SOLVERS):
+            solver = f"solver={self.solver!r}" if self.is_named else "An optax optimiser"
+            raise ValueError(
+                f"{solver} cannot honour an L1 penalty or bounds. Use solver='auto' or 'newton'."
+            )
+
+    @cached_property
+    def has_l1(self) -> bool:
+        return is_traced(self.l1_ratio) or bool(np.count_nonzero(self.l1_ratio))
+
+    @cached_property
+    def has_kinks(self) -> bool:
+        return self.bounds is not None or self.has_l1
+
+    @property
+    def is_named(self) -> bool:
+        return isinstance(self.solver, str)
+
+    @property
+    def is_auto(self) -> bool:
+        return self.is_named and self.solver == "auto"
+
+    @property
+    def uses_plain_coordinates(self) -> bool:
+        """Gradient descent and optax run as their users know them: on the given columns, from zero."""
+        return not self.is_named or self.solver == "gd"
+
+    @property
+    def hides_iterations(self) -> bool:
+        """Whether lanes may start from others, and see few columns at a time. A watcher wants a plain fit."""
+        return self.is_auto and self.iteration_limit >= 100 and not self.history
+
+    @property
+    def iteration_limit(self) -> int:
+        if self.max_iter is None:
+            return 1000 if self.is_named else 10_000
+        return min(int(self.max_iter), np.iinfo(np.int32).max)
+
+    @property
+    def history_length(self) -> int:
+        """A power of two, so that nearby limits share a compiled program."""
+        return 1 << max(10, self.iteration_limit.bit_length()) if self.history else 0
+
+    def with_arrays(self, of_rows: Callable[[Any], Any], of_others: Callable[[Any], Any]) -> "Options":
+        """Return these options with a function applied to each of their arrays."""
+        convert = {name: of_rows if name in _ROW_ARRAYS else of_others for name in _ARRAYS}
+        return replace(self, **{name: jax.tree.map(convert[name], getattr(self, name)) for name in _ARRAYS})
+
+    @property
+    def arrays(self) -> tuple[Any, ...]:
+        return tuple(getattr(self, name) for name in _ARRAYS)

@@ -1,0 +1,1 @@
+"""The method, chunk sizes and compiler options that suit a shape."""

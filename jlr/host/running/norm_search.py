@@ -1,0 +1,117 @@
+"""The search for the sigma at which the coefficients have a given norm, a vmapped grid at a time."""
+
+from typing import NamedTuple, NoReturn
+
+import jax
+import numpy as np
+
+from jlr.host.running.problem import Problem
+from jlr.maths.arrays import Array, namespace
+from jlr.maths.design import unpack
+from jlr.objective.plain import mean_loss
+from jlr.solvers.loop import Solution
+from jlr.solvers.status import Status
+
+_AROUND_THE_GUESS = np.array([0.4, 0.04, 0.004, 0.0002, -0.0002, -0.004, -0.04, -0.4])
+_DESCENT = np.geomspace(0.3, 1e-4, len(_AROUND_THE_GUESS))
+_MOST_GRIDS = 16
+
+
+class Bracket(NamedTuple):
+    """The least sigma known to meet the limit, and the largest known not to: -1 while there is none."""
+
+    inside: Array
+    inside_norm: Array
+    outside: Array
+    outside_norm: Array
+    best: Solution
+    n_grids: Array
+
+
+class NormSearch:
+    def __init__(self, problem: Problem, limit: Array, ord: int) -> None:
+        self.problem, self.ord = problem, ord
+        self.xp = jax.numpy if problem.precision.traced else np
+        self.eps = float(np.finfo(problem.precision.dtype).eps)
+        self.limit = self.xp.asarray(limit) * (1 - 4 * self.eps)  # so that rounding the result keeps it
+        self.usual_top, self.usual_bottom = self.xp.asarray(problem.sigmas(2))
+
+    def run(self) -> Bracket:
+        xp, top = self.xp, self._sure_sigma()
+        sigmas = xp.geomspace(top, xp.minimum(top, self.usual_top) / 100, len(_DESCENT))
+        solution = self.problem.solve(sigmas)
+        unknown = Bracket(
+            top, top + xp.inf, 0 * top - 1, top, jax.tree.map(lambda leaf: leaf[0], solution), xp.int32(0)
+        )
+        bracket = self._narrowed(unknown, sigmas, solution)
+        if xp is not np:
+            return _without_derivative(jax.lax.while_loop(self._is_open, self._advance, bracket))
+        while self._is_open(bracket):
+            bracket = self._advance(bracket)
+        return bracket
+
+    def _sure_sigma(self) -> Array:
+        """Return a sigma at which the penalty at the limit exceeds all the loss that there is to lose."""
+        xp, problem = self.xp, self.problem
+        theta = problem.start(problem.whole.weight, 1)[0, 0]
+        l1, l2 = (xp.where(part > 0, part, xp.inf).min() for part in map(xp.asarray, problem.whole.penalty))
+        spread = theta[..., :-1].size if self.ord == 1 else 1
+        least = xp.where(l1 < xp.inf, l1 * self.limit, 0) + xp.where(
+            l2 < xp.inf, l2 * self.limit**2 / (2 * spread), 0
+        )
+        loss = xp.asarray(mean_loss(unpack(theta), problem.data))
+        return xp.maximum(self.usual_top, 10 * loss / xp.where(least > 0, least, 1))
+
+    def _is_open(self, bracket: Bracket) -> Array:
+        is_short = bracket.inside_norm < self.limit * (1 - max(1e-7, 100 * self.eps))
+        has_room = bracket.inside > self.xp.maximum(
+            bracket.outside * (1 + 1e-8 + 8 * self.eps), 1e-25 * self.usual_bottom
+        )
+        return is_short & has_room & (bracket.n_grids < _MOST_GRIDS)
+
+    def _advance(self, bracket: Bracket) -> Bracket:
+        xp, (inside, inside_norm, outside, outside_norm, best, _) = self.xp, bracket
+        tries_zero = (outside < 0) & (inside < self.usual_bottom) & (_DESCENT[-1] == _DESCENT)
+        descent = xp.where(tries_zero, 0, inside * _DESCENT)
+        # The norm is nearly linear in log sigma over a short bracket.
+        guess = (outside_norm - self.limit) / xp.where(outside > 0, outside_norm - inside_norm, 1)
+        share = guess + _AROUND_THE_GUESS * xp.where(_AROUND_THE_GUESS > 0, 1 - guess, guess)
+        lower = xp.where(outside > 0, outside, inside)
+        sigmas = xp.where(outside > 0, lower * (inside / lower) ** xp.nan_to_num(share), descent)
+        return self._narrowed(bracket, sigmas, self.problem.solve(sigmas, best.theta[None]))
+
+    def _narrowed(self, bracket: Bracket, sigmas: Array, solution: Solution) -> Bracket:
+        """Take in a grid of descending sigmas."""
+        xp = namespace(sigmas, solution.theta)
+        norms = xp.linalg.norm(solution.theta[..., :-1].reshape(len(sigmas), -1), self.ord, axis=1)
+        is_over = ~(norms <= self.limit) | (solution.status == Status.SEPARATED.value)
+        n_inside = xp.argmax(xp.append(is_over, True))
+        first_over, last_inside = xp.minimum(n_inside, len(sigmas) - 1), n_inside - 1
+
+        def new_inside(lanes: Array, old: Array) -> Array:
+            return xp.where(n_inside > 0, lanes[last_inside], old).astype(old.dtype)
+
+        def new_outside(lanes: Array, old: Array) -> Array:
+            return xp.where(is_over.any(), lanes[first_over], old).astype(old.dtype)
+
+        return Bracket(
+            new_inside(sigmas, bracket.inside),
+            new_inside(norms, bracket.inside_norm),
+            new_outside(sigmas, bracket.outside),
+            new_outside(norms, bracket.outside_norm),
+            jax.tree.map(new_inside, solution, bracket.best),
+            bracket.n_grids + 1,
+        )
+
+
+@jax.custom_jvp
+def _without_derivative(bracket: Bracket) -> Bracket:
+    return bracket
+
+
+@_without_derivative.defjvp
+def _refuse_derivative(primals: object, tangents: object) -> NoReturn:
+    # Forward mode would run, and return the derivative of the search in place of the optimum's.
+    raise NotImplementedError(
+        "jlr cannot differentiate through fit_to_norm. Use fit, at the sigma that it found."
+    )

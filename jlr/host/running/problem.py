@@ -1,0 +1,195 @@
+"""One call's data and options, checked, and fitted for any folds and sigmas."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jlr.fitting.grid import NullSums, sigma_grid
+from jlr.fitting.results import Fit
+from jlr.host.inputs.checks import Checks, family_for
+from jlr.host.inputs.matrices import refuse_non_finite
+from jlr.host.inputs.options import Options
+from jlr.host.planning.shape import Shape
+from jlr.host.running.runner import Runner, refuse_cells
+from jlr.host.running.screening import Screening, first_size
+from jlr.host.running.separated_lanes import mark_separation
+from jlr.host.running.settings import Folds, Settings
+from jlr.host.runtime.blas import single_threaded_blas
+from jlr.host.runtime.devices import viewed_on_host
+from jlr.host.runtime.precision import Precision
+from jlr.host.staging.placement import placed
+from jlr.maths.arrays import Array, choose_lanes, is_traced, matmul, namespace
+from jlr.maths.design import Params, pack, unpack
+from jlr.maths.matrix import column_variance
+from jlr.maths.penalty import ElasticNet, standardizing_variance
+from jlr.objective.plain import Rows, mean_loss
+from jlr.solvers.loop import Solution
+from jlr.solvers.status import Status
+from jlr.solvers.stopping import default_tol
+
+_FIRM_RIDGE = 0.05  # as 1 / C
+_THREADED_COLUMNS = 60  # with more, OpenBLAS uses threads to factor the Hessian
+_CHECKED_UP_FRONT = 1 << 18  # cells. In a larger X the solver meets a bad cell, which saves a pass.
+
+
+class Problem:
+    """Use `Problem.open`, which keeps the precision scope open while the problem lives."""
+
+    def __init__(self, X: Any, y: Any, options: Options, precision: Precision) -> None:
+        self.options, self.precision = options, precision
+        self.checks = checks = Checks(precision.dtype)
+        device, n_columns = precision.device, X.shape[1]
+        family = None if options.n_classes is None else family_for(options.n_classes)
+        data = checks.rows(X, y, options.sample_weight, options.offset, family)
+        self.penalty_factor = checks.penalty_factor(options.penalty_factor, n_columns)
+        self.l1_ratio = checks.numbers("l1_ratio", options.l1_ratio, (), least=0, most=1)
+        coef_shape = (*data.family.class_shape, n_columns)
+        bounds = checks.bounds(options.bounds, coef_shape) if options.has_kinks else None
+        checks.enough_classes(data)
+        if namespace(X) is np and (X.size <= _CHECKED_UP_FRONT or precision.traced):
+            refuse_non_finite(X)
+        if device is not None:
+            data = jax.tree.map(lambda a: jax.device_put(a, device) if isinstance(a, jax.Array) else a, data)
+        self.data: Rows = data
+        self.shape = Shape.of(data, precision)
+        tol = default_tol(precision.dtype) if options.tol is None else options.tol
+        self.settings = Settings(options, precision, bounds, checks.numbers("tol", tol, (), least=0))
+
+    @classmethod
+    @contextmanager
+    def open(cls, X: Any, y: Any, sigmas: Any, options: Options) -> Iterator["Problem"]:
+        with placed(X, y, sigmas, options) as (X, y, options, precision):
+            is_large = X.size > _CHECKED_UP_FRONT or X.shape[1] > _THREADED_COLUMNS
+            with single_threaded_blas() if is_large and not precision.traced else nullcontext():
+                yield cls(X, y, options, precision)
+
+    @cached_property
+    def _runner(self) -> Runner:
+        return Runner(self.data, self.settings, self.shape)
+
+    def sigmas(self, sigmas: Any) -> Array:
+        """Return the checked grid, or the default one for a count."""
+        wanted = self.checks.sigmas(viewed_on_host(sigmas))
+        if not isinstance(wanted, int):
+            return wanted
+        data, centred = self.data, self.options.fit_intercept
+        penalty, (n_rows, n_columns) = ElasticNet(*(part[0] for part in self.whole.penalty)), data.X.shape
+        with np.errstate(all="ignore"):
+            sums = NullSums.of(data, self._null_intercept(data.weight[None])[0], centred)
+            variance = column_variance(data.X, data.weight)
+            grid = sigma_grid(sums, variance, penalty, centred, n_rows < n_columns, wanted)
+        if not is_traced(grid) and not np.isfinite(grid).all():
+            refuse_cells(data, self.precision.dtype)
+        return grid
+
+    @cached_property
+    def whole(self) -> Folds:
+        """All rows, as a single fold."""
+        return self.folds(self.data.weight[None])
+
+    def folds(self, weight: Array, strength: Array = 1.0) -> Folds:
+        """Describe the fits for weights of shape (f, n). Each fold is standardised on its own rows.
+
+        `strength`, of shape (f, 1), multiplies each fold's sigmas.
+        """
+        if self.options.standardize:
+            variances = [standardizing_variance(self.data.X, weight[fold]) for fold in range(len(weight))]
+            variance = namespace(*variances).stack(variances)
+        else:
+            variance = np.ones((len(weight), 1))
+        return Folds(weight, ElasticNet.of(strength * self.penalty_factor, self.l1_ratio, variance))
+
+    def solve(self, sigmas: Array, start: Array | None = None) -> Solution:
+        """Fit all rows. The leading axis is sigma, of `start` too."""
+        start = self.start(self.whole.weight, len(sigmas)) if start is None else start[None]
+        return jax.tree.map(lambda leaf: leaf[0], self.solve_folds(self.whole, sigmas, start))
+
+    def solve_folds(self, folds: Folds, sigmas: Array, start: Array) -> Solution:
+        """Return lanes (f, s) for one chunk of folds, from a start of shape (f, 1 or s, ..., d + 1)."""
+        if self.precision.traced or self.precision.spans_processes:  # the steps below look at all rows
+            return self._runner.solve(folds, sigmas, start)
+        solution = (self._screened if self._is_screened(sigmas) else self._runner.solve)(folds, sigmas, start)
+        return mark_separation(solution, self.data, folds.weight, sigmas, self.penalty_factor, self.settings)
+
+    def _is_screened(self, sigmas: Array) -> bool:
+        n_columns = self.shape.n_columns
+        is_wide = n_columns > 2 * first_size(self.shape)
+        return self.options.has_l1 and is_wide and self.settings.is_unwatched and bool(sigmas.min() > 0)
+
+    def _screened(self, folds: Folds, sigmas: Array, start: Array) -> Solution:
+        parts = []
+        for weight, l1, l2, theta in zip(folds.weight, *folds.penalty, start, strict=True):
+            data = self.data._replace(weight=weight)
+            screening = Screening(data, ElasticNet(l1, l2), self.settings)
+            parts.append(screening.solve(np.asarray(sigmas), np.asarray(theta)))
+        return jax.tree.map(lambda *leaves: np.stack(leaves) if len(leaves) > 1 else leaves[0][None], *parts)
+
+    def fit_one(self, sigma: Any) -> Fit:
+        """Return a single model, without an axis of lanes."""
+        sigmas = self.checks.numbers("sigma", viewed_on_host(sigma), (), least=0)[None]
+        if namespace(sigmas, self.penalty_factor) is np and self.settings.is_unwatched:
+            least_ridge = sigmas[0] * self.penalty_factor.min() * len(self.data.y)
+            self.shape = replace(self.shape, is_ridged=bool(least_ridge >= _FIRM_RIDGE))
+        solution = self.solve_folds(self.whole, sigmas, self.start(self.whole.weight, 1))
+        return self.report(jax.tree.map(lambda leaf: leaf[0, 0], solution), sigmas[0])
+
+    def fit(self, sigmas: Array) -> Fit:
+        return self.report(self.solve(sigmas), sigmas)
+
+    def start(self, weight: Array, n_sigmas: int) -> Array:
+        """Return where folds with weights (f, n) start: theta of shape (f, 1 or n_sigmas, ..., d + 1)."""
+        data, options = self.data, self.options
+        intercept = self._null_intercept(weight)[:, None] * (not options.uses_plain_coordinates)
+        null = pack(Params(np.zeros((*intercept.shape, data.X.shape[1])), intercept))
+        if options.init is None:
+            return null
+        init = self.checks.params("init", options.init, data.X.shape[1], data.family, lanes=True)
+        if init.intercept.shape not in (data.family.class_shape, (n_sigmas, *data.family.class_shape)):
+            raise ValueError(
+                f"init must be one model or one per sigma, but init.coef has shape {init.coef.shape}."
+            )
+        init = init._replace(intercept=init.intercept * options.fit_intercept)
+        # Far from the optimum every row is saturated and the Hessian says nothing: the null model is better.
+        with np.errstate(all="ignore"):
+            sound = mean_loss(init, data) <= 10 * mean_loss(unpack(null[0, 0]), data)
+        return choose_lanes(sound | options.uses_plain_coordinates, pack(init), null)
+
+    def _null_intercept(self, weight: Array) -> Array:
+        """Return the intercepts of the best constant models, for weights of shape (f, n)."""
+        data = self.data
+        if not self.options.fit_intercept:
+            return np.zeros((len(weight), *data.family.class_shape))
+        intercept = data.family.null_logits(data.family.shares(data.y, weight))
+        return intercept if data.offset is None else intercept - matmul(weight, data.offset.T)
+
+    def report(self, solution: Solution, sigmas: Array) -> Fit:
+        """Return the lanes of a solution in the caller's precision and kind of array."""
+        if self.precision.traced:
+            valid = self.checks.valid & (solution.status != Status.INVALID_INPUT)
+            solution = solution._replace(
+                theta=solution.theta * choose_lanes(valid, jnp.ones_like(solution.theta), jnp.nan),
+                objective=solution.objective * jnp.where(valid, 1, jnp.nan),  # so are their derivatives
+                gap=jnp.where(valid, solution.gap, jnp.nan),
+                status=jnp.where(valid, solution.status, jnp.int32(Status.INVALID_INPUT)),
+            )
+        history = solution.history
+        if history is not None:
+            length = self.options.iteration_limit if self.precision.traced else int(solution.n_iter.max())
+            history = jax.tree.map(lambda column: column[..., :length], history)
+        fit = Fit(
+            *unpack(solution.theta),
+            sigmas,
+            solution.objective,
+            solution.gap,
+            solution.n_iter,
+            solution.status,
+            history,
+            self.data.family.n_classes,
+        )
+        return jax.tree.map(self.precision.output, fit)

@@ -1,0 +1,106 @@
+"""Solving a grid a chunk at a time: first in the cheapest way, and at any doubt in a surer one."""
+
+from functools import partial
+from typing import NoReturn
+
+import jax
+import numpy as np
+
+from jlr.host.inputs.matrices import refuse_non_finite
+from jlr.host.planning.chunks import sigmas_per_call
+from jlr.host.planning.methods import head_start
+from jlr.host.planning.shape import Shape
+from jlr.host.running.program import Program
+from jlr.host.running.schedule import solve_in_chunks
+from jlr.host.running.settings import Folds, Settings
+from jlr.host.runtime.precision import FLOAT32
+from jlr.maths.arrays import Array, choose_lanes, namespace
+from jlr.objective.plain import Rows
+from jlr.solvers.loop import Solution
+from jlr.solvers.status import Status
+
+
+class Runner:
+    """Holds the staged copy of X for the length of one call.
+
+    A large NumPy X is first tried in float32. At the first doubt the call goes on in float64. So does one on
+    a float32 JAX array, if it stalls. A lane that crawls goes on with a fuller model of the Hessian.
+    """
+
+    def __init__(self, data: Rows, settings: Settings, shape: Shape) -> None:
+        self.data, self.settings, self.shape = data, settings, shape
+        self.program = Program.cheapest(data, settings, shape)
+
+    def solve(self, folds: Folds, sigmas: Array, start: Array, size: int | None = None) -> Solution:
+        """Return lanes (f, s), `size` sigmas at a time, from a start that broadcasts to them."""
+        n_folds, n_sigmas, settings = len(folds.weight), len(sigmas), self.settings
+        if start.shape[:2] != (n_folds, n_sigmas):
+            start = namespace(start).broadcast_to(start, (n_folds, n_sigmas, *start.shape[2:]))
+        size = size or sigmas_per_call(self.shape, settings.options, n_sigmas)
+        solution = solve_in_chunks(
+            partial(self._solve_chunk, folds), sigmas, start, size, settings.is_unwatched
+        )
+        return self.program.allow_for_rounding(solution)
+
+    def _solve_chunk(self, folds: Folds, sigmas: Array, start: Array) -> Solution:
+        options, precision, _, _ = settings = self.settings
+        limit = np.full(start.shape[:2], options.iteration_limit, np.int32)
+        early = head_start(self.shape, options, len(sigmas)) if settings.is_unwatched else None
+        first_limit = limit if early is None else np.minimum(limit, early)
+        solution = self.program.run(folds, sigmas, start, first_limit)
+        if self.program.dtype == FLOAT32 and settings.may_switch:
+            solution = self._confirmed(solution, folds, sigmas) or self._in_float64(
+                solution, folds, sigmas, start, first_limit
+            )
+        if not precision.traced and (solution.status == Status.INVALID_INPUT.value).any():
+            refuse_cells(self.data, self.program.dtype)
+        is_done = early is None or not solution.status.any()
+        return solution if is_done else self._thoroughly(solution, folds, sigmas, limit)
+
+    def _confirmed(self, attempt: Solution, folds: Folds, sigmas: Array) -> Solution | None:
+        sound = (attempt.status == Status.CONVERGED) | (attempt.status == Status.MAX_ITER)
+        if not self.program.provisional:
+            return attempt if (sound | (attempt.status == Status.SEPARATED)).all() else None
+        return self.program.confirm(attempt, folds, sigmas) if sound.all() else None
+
+    def _in_float64(
+        self, attempt: Solution, folds: Folds, sigmas: Array, start: Array, limit: Array
+    ) -> Solution:
+        """Go on from where a float32 attempt ended."""
+        if (attempt.status == Status.INVALID_INPUT).any():
+            refuse_non_finite(self.data.X)
+        self.program = self.program.in_float64()
+        start = choose_lanes(attempt.n_iter > 0, attempt.theta, start)
+        solution = self.program.run(folds, sigmas, start, limit - attempt.n_iter)
+        return solution._replace(n_iter=attempt.n_iter + solution.n_iter)
+
+    def _thoroughly(self, solution: Solution, folds: Folds, sigmas: Array, limit: Array) -> Solution:
+        """Go on with the lanes that used up their head start, one at a time, since each takes more memory."""
+        for fold, sigma in np.argwhere((solution.status == Status.MAX_ITER) & (solution.n_iter < limit)):
+            if self.settings.may_switch:
+                self.program = self.program.in_float64()
+            lane = np.s_[fold : fold + 1, sigma : sigma + 1]
+            spent, one_fold = solution.n_iter[lane], jax.tree.map(lambda leaf: leaf[lane[0]], folds)  # noqa: B023
+            result = self.program.run(
+                one_fold, sigmas[lane[1]], solution.theta[lane], limit[lane] - spent, True
+            )
+            solution = with_lane(solution, lane, result._replace(n_iter=spent + result.n_iter))
+        return solution
+
+
+def with_lane(solution: Solution, lane: object, other: Solution) -> Solution:
+    def put(whole: Array, part: Array) -> Array:
+        whole = whole.astype(np.result_type(whole, part), copy=not whole.flags.writeable)
+        whole[lane] = part
+        return whole
+
+    return jax.tree.map(put, solution, other)
+
+
+def refuse_cells(data: Rows, dtype: np.dtype) -> NoReturn:
+    """Name the reason why the objective or its derivatives are not finite at the start."""
+    refuse_non_finite(data.X)
+    raise ValueError(
+        f"The fit overflows {dtype}: X, sigma, offset or init has values too large for it "
+        f"(the largest cell of X is {float(abs(data.X).max()):.3g}). Rescale them."
+    )

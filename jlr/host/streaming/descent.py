@@ -1,0 +1,169 @@
+"""From a sample's optimum to that of all rows, with one pass for each step."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jlr.fitting.steps import Question, Step
+from jlr.host.streaming.passes import Measurement, losses_along, measure
+from jlr.host.streaming.sample import Sample
+from jlr.host.streaming.source import ChunkSource
+from jlr.host.streaming.survey import Survey
+from jlr.maths.arrays import Array, choose_lanes
+from jlr.maths.design import Params, pack, unpack
+from jlr.objective.plain import Rows
+from jlr.solvers.loop import Solution
+from jlr.solvers.status import RUNNING, Status
+from jlr.solvers.stopping import Stopping, default_tol
+
+_FAR = 0.1  # a gap at which the sample has missed something that matters
+_STEPS = np.append(4.0 ** np.arange(-20, -1), [1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 16])
+_ROUNDING = 1e-11  # of a loss that is added up over all rows, from columns that are not centred
+_PATIENCE = 3
+_MOST_SAMPLES = 4
+_UNDERSTATEMENT = 2  # of the gap, by a sample's Hessian
+
+
+class Descent:
+    """All lanes share each pass. Its arrays have a leading axis of sigmas, and the caller's units."""
+
+    def __init__(
+        self,
+        source: ChunkSource,
+        survey: Survey,
+        sample: Sample,
+        sample_of: Callable[[Rows], Sample],
+        sigmas: Array,
+    ) -> None:
+        self.source, self.survey, self.sigmas = source, survey, sigmas
+        self.sample, self.sample_of = sample, sample_of
+        self.theta: Array = sample.optimum(sigmas)
+        self.anchor = self.theta
+        self.settings, n_lanes = sample.problem.settings, len(sigmas)
+        self.value, self.gap, self.best_gap = np.full((3, n_lanes), np.inf)
+        self.found = Measurement(self.value.copy(), np.zeros_like(self.theta), *np.zeros((2, n_lanes)))
+        self.status, self.sharp = np.full(n_lanes, RUNNING, np.int32), np.zeros(n_lanes, bool)
+        self.n_samples, self.is_doubted = 0, False
+        self.n_iter, self.n_idle = np.zeros((2, n_lanes), np.int32)
+        self.memory: Any = None
+
+    @property
+    def running(self) -> Array:
+        return self.status == RUNNING
+
+    def solve(self, most_steps: int) -> Solution:
+        trial, draws, promised = self.theta, True, np.zeros(len(self.sigmas))
+        may_restart, restarts = self.running, ~self.running
+        while True:
+            before = self.value
+            is_better = self._try(trial, draws)
+            step = self._read_gap(before, most_steps)
+            if not self.running.any():
+                return self._solution()
+            # Far from the optimum, a new sample's own optimum is the best guess, for as long as that pays.
+            may_restart &= ~restarts | (self.value < 0.9 * before)
+            is_far = self.running & may_restart & ~(step.decrease < _FAR * self.value)
+            is_lost = self.running & ~restarts & (~is_better | (before - self.value < promised / 4))
+            restarts = is_far & draws
+            trial = self.theta + self._searched(step.move, is_lost & ~restarts)
+            if restarts.any():
+                trial = choose_lanes(restarts, self.sample.optimum(self.sigmas), trial)
+            # With kinks nothing learns from a step that overshoots, so the next one is searched.
+            promised = step.decrease * (
+                self.settings.options.has_kinks & (step.decrease > 100 * _ROUNDING * self.value)
+            )
+            draws = bool(is_far.any() or (is_lost.any() and self.n_samples < _MOST_SAMPLES))
+
+    def _try(self, trial: Array, draws: bool) -> Array:
+        """Make a pass, and move the lanes whose trial is no worse. Return which those are."""
+        lanes, trial = np.flatnonzero(self.running), self._feasible(trial)
+        found, rows = measure(self.source, self.survey, trial[lanes], draws)
+        value = np.full(len(trial), np.nan)
+        value[lanes] = found.loss + self._penalty(trial)[lanes]
+        is_better = value <= self.value * (1 + _ROUNDING)
+        for kept, new in zip(self.found, found, strict=True):
+            kept[is_better] = new[is_better[lanes]]
+        has_leapt = (value < 0.99 * self.value).any()
+        self.theta = choose_lanes(is_better, trial, self.theta)
+        self.value = np.where(is_better, value, self.value)
+        self.n_iter += self.running
+        if rows is not None:
+            self.sample, self.n_samples = self.sample_of(rows), self.n_samples + 1
+        is_stale = draws or has_leapt or self.is_doubted or not is_better[lanes].all()
+        if is_stale or self.settings.options.has_kinks:
+            self.anchor, self.memory = self.theta, None
+        return is_better
+
+    def _read_gap(self, value_before: Array, most_steps: int) -> Step:
+        """Ask the sample for Newton's steps, and end the lanes that are done."""
+        question = Question(
+            self.theta, self.anchor, self.value, self._gradient(), self.memory, self.sharp, None
+        )
+        step, tol = self.sample.step(self.sigmas, question, self.running), float(self.settings.tol)
+        decrease = np.maximum(step.decrease, 0) * _UNDERSTATEMENT
+        gap = np.where(decrease < self.value, decrease / (self.value - decrease), np.inf)
+        is_near = gap <= max(tol, default_tol(float))
+        busy = (self.value < value_before * (1 - _ROUNDING)) | (gap < self.best_gap / 2)
+        self.n_idle, self.best_gap = np.where(busy, 0, self.n_idle + 1), np.minimum(gap, self.best_gap)
+        is_hidden = is_near & step.is_blind
+        self.memory, self.is_doubted = step.memory, bool((self.running & is_near & step.is_doubted).any())
+        self.gap = np.where(
+            self.running, np.where(is_hidden | (is_near & step.is_doubted), np.inf, gap), self.gap
+        )
+        is_stalled = (self.n_idle >= _PATIENCE) | (is_hidden & self.sharp)
+        self.sharp = self.sharp | is_hidden
+        # A model that classifies every row proves separation, unless an offset does the classifying.
+        is_plain = self.settings.options.bounds is None and self.survey.sample.offset is None
+        endings = {
+            Status.SEPARATED: is_plain & (self.sigmas == 0) & (self.found.least_margin > 0),
+            Status.CONVERGED: Stopping(np.float64(tol), 0).is_met(
+                self.gap, np.where(is_stalled, Status.STALLED, RUNNING)
+            ),
+            Status.STALLED: is_stalled,
+            Status.MAX_ITER: self.n_iter > most_steps,
+        }
+        ending = np.select(list(map(np.asarray, endings.values())), list(endings), RUNNING)
+        self.status = np.where(self.running, ending, self.status).astype(np.int32)
+        return step
+
+    def _searched(self, direction: Array, is_wanted: Array) -> Array:
+        """Stretch or shrink the wanted directions to their best length, from one pass that tries many."""
+        if not is_wanted.any():
+            return direction
+        steps = _STEPS[_STEPS <= 1] if self.settings.options.has_kinks else _STEPS
+        values = np.stack([self._penalty(self.theta + step * direction) for step in steps])
+        values[:, is_wanted] += losses_along(
+            self.source, self.survey, self.theta[is_wanted], direction[is_wanted], steps
+        )
+        # Of steps that only rounding tells apart, the one nearest Newton's own.
+        ties = values <= np.nanmin(values, axis=0) * (1 + _ROUNDING)
+        best = steps[np.where(ties, abs(np.log(steps))[:, None], np.inf).argmin(axis=0)]
+        return (direction.T * np.where(is_wanted, best, 1)).T
+
+    def _solution(self) -> Solution:
+        gap = np.where(self.status == Status.SEPARATED, np.inf, self.gap)
+        solution = Solution(
+            self.theta, self.value, gap, self.n_iter - 1, self.status, None, self.found.largest_margin
+        )
+        judged = self.sample.judge(solution, self.sigmas)
+        suspects = (judged.status == Status.SEPARATED) & (self.status != Status.SEPARATED)
+        if not suspects.any():
+            return judged
+        # A sample drawn at the optimum holds the rows that could refute a separation.
+        _, rows = measure(self.source, self.survey, self.theta[suspects], draws=True)
+        assert rows is not None
+        return self.sample_of(rows).judge(solution, self.sigmas)
+
+    def _feasible(self, theta: Array) -> Array:
+        (coef, intercept), bounds = unpack(theta), self.settings.bounds
+        if self.source.family.class_shape:
+            intercept = intercept - intercept.mean(axis=-1, keepdims=True)
+        return pack(Params(coef if bounds is None else np.clip(coef, *bounds), intercept))
+
+    def _penalty(self, theta: Array) -> Array:
+        return self.sigmas * self.sample.penalty.terms(theta[..., :-1]).reshape(len(theta), -1).sum(axis=1)
+
+    def _gradient(self) -> Array:
+        ridge = np.append(self.sample.penalty.l2, 0) * self.theta
+        return self.found.gradient + (ridge.T * self.sigmas).T

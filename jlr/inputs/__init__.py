@@ -1,1 +1,0 @@
-"""The rules on what callers pass, and the warnings and progress that they get back."""

@@ -1,0 +1,89 @@
+"""A Hessian model with one block for each class, and for each group of classes that needs one."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jlr.maths.arrays import matmul
+from jlr.maths.design import Sizes
+from jlr.objective.point import Objective, Point
+from jlr.solvers.hessians.cholesky import Factor
+from jlr.solvers.hessians.class_groups import Groups
+from jlr.solvers.hessians.gram import Gram
+from jlr.solvers.hessians.models import Round, RowModel, where_curved
+from jlr.solvers.hessians.row_space import RowFactor
+
+_UNDERSTATEMENT = 5  # measured: the couplings that no block holds hide up to this much of the gap
+
+
+class BlocksModel(NamedTuple):
+    """P^-1 is the sum of the blocks' inverses, each acting on the sum of its classes' gradients."""
+
+    objective: Objective
+    groups: Groups
+    factors: Factor | RowFactor
+    rows: RowModel
+
+    def newton(self, point: Point, gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
+        by_class, members = jnp.atleast_2d(gradient), self.groups.members
+        steps = self._each(self._solve, matmul(members, by_class))
+        direction = where_curved(
+            self.factors.scale[: len(by_class)] > 0, -matmul(members.T, steps), point, by_class
+        )
+        decrease = -_UNDERSTATEMENT * (by_class * direction).sum() / 2
+        return self.objective.balance(direction.reshape(gradient.shape)), decrease
+
+    def flattest_direction(self) -> tuple[jax.Array, jax.Array]:
+        def if_hidden(factor: Factor | RowFactor, _: jax.Array) -> jax.Array:
+            direction, hidden = factor.flattest_direction(self.objective.ridge)
+            return jnp.where(hidden, direction, 0)
+
+        direction = matmul(self.groups.members.T, self._each(if_hidden, self.factors.scale))
+        return direction.reshape(*self.objective.family.class_shape, -1), direction.any()
+
+    def _solve(self, factor: Factor | RowFactor, vector: jax.Array) -> jax.Array:
+        return (
+            factor.solve(vector)
+            if isinstance(factor, Factor)
+            else factor.solve(vector, self.objective.design)
+        )
+
+    def _each(self, function: Any, vectors: jax.Array) -> jax.Array:
+        def of_block(block: tuple[Any, jax.Array, jax.Array]) -> jax.Array:
+            factor, vector, needed = block
+            return jax.lax.cond(needed, lambda: function(factor, vector), lambda: jnp.zeros_like(vector))
+
+        return jax.lax.map(of_block, (self.factors, vectors, self.groups.needed))
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Each block draws its own rows by `gram`. Without one, blocks are factored in the space of the rows."""
+
+    gram: Gram | None
+
+    def prepare(self, objective: Objective) -> Sizes | None:
+        return None if self.gram is None else self.gram.prepare(objective)
+
+    def build(self, objective: Objective, point: Point, sizes: Sizes | None, round_: Round) -> BlocksModel:
+        def factor(curvature: jax.Array) -> Factor | RowFactor:
+            if self.gram is None:
+                return RowFactor.of(objective, curvature, round_)
+            return Factor.of(self.gram.of_one_logit(objective, curvature, sizes, round_).matrix(), round_)
+
+        if objective.family.class_shape:
+            groups = Groups.at(objective, point, round_.axes)
+            curvature = groups.curvature(objective, point)
+            rows = RowModel(curvature, remeasure=lambda point: groups.curvature(objective, point))
+        else:
+            groups = Groups(jnp.ones((1, 1), point.value.dtype), jnp.ones(1, bool))
+            curvature = objective.curvature(point)[None]
+            rows = RowModel(curvature, remeasure=objective.curvature)
+
+        def if_needed(block: tuple[jax.Array, jax.Array]) -> Factor | RowFactor:
+            blank = jax.eval_shape(factor, block[0])
+            return jax.lax.cond(block[1], factor, lambda _: jax.tree.map(jnp.zeros_like, blank), block[0])
+
+        return BlocksModel(objective, groups, jax.lax.map(if_needed, (curvature, groups.needed)), rows)

@@ -1,0 +1,1 @@
+"""What people read: tables, and the parts of messages."""

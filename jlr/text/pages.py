@@ -1,0 +1,57 @@
+"""Tables for a terminal and for a notebook. Whatever users named their columns and labels stays text."""
+
+import textwrap
+from html import escape
+from typing import NamedTuple
+
+import numpy as np
+from rich.cells import cell_len
+
+_NOTE_WIDTH = 100
+
+
+class Page(NamedTuple):
+    heading: list[str]
+    rows: list[list[str]]
+    """The first holds the column names. One with a single cell is a subheading."""
+    notes: list[str]
+
+
+def number(value: float) -> str:
+    if not np.isfinite(value):
+        return "" if np.isnan(value) else f"{value:+}"
+    return f"{value:.4f}" if 1e-2 <= abs(value) < 1e4 or value == 0 else f"{value:.2e}"
+
+
+def printable(text: str) -> str:
+    """Escape line breaks and terminal control codes."""
+    return "".join(char if char.isprintable() or char == "\u3000" else repr(char)[1:-1] for char in text)
+
+
+def as_text(page: Page) -> str:
+    rows = [[printable(cell) for cell in row] for row in page.rows]
+    # Cells, not characters: a Chinese character takes two.
+    widths = [
+        max(map(cell_len, column)) for column in zip(*(row for row in rows if len(row) > 1), strict=True)
+    ]
+
+    def line(row: list[str]) -> str:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=False)]
+        return "  ".join([row[0] + gaps[0], *map(str.__add__, gaps[1:], row[1:])]).rstrip()
+
+    notes = [textwrap.fill(printable(note), _NOTE_WIDTH, break_on_hyphens=False) for note in page.notes]
+    return "\n".join([*map(printable, page.heading), "", *map(line, rows), "", *notes]).strip("\n")
+
+
+def as_html(page: Page) -> str:
+    def line(row: list[str], tag: str) -> str:
+        cells = "".join(f'<{tag} style="text-align:right">{escape(cell)}</{tag}>' for cell in row[1:])
+        return f'<tr><th style="text-align:left;white-space:pre">{escape(row[0])}</th>{cells}</tr>'
+
+    heading, notes = ("<br>".join(map(escape, lines)) for lines in (page.heading, page.notes))
+    head, body = (
+        "".join(line(row, tag) for row in rows)
+        for rows, tag in ((page.rows[:1], "th"), (page.rows[1:], "td"))
+    )
+    table = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>" * bool(page.rows)
+    return f'<div class="tex2jax_ignore mathjax_ignore"><p>{heading}</p>{table}<p>{notes}</p></div>'

@@ -26,14 +26,14 @@ def names_used_by(path):
         elif isinstance(node, ast.Import):
             names = [alias.name for alias in node.names]
         else:
-            names = [ast.unparse(node)] if isinstance(node, ast.Attribute) else []
+            names = [ast.unparse(node).partition("(")[0]] if isinstance(node, ast.Attribute) else []
         for name in names:
             if name.startswith("jlr.") and name != "jlr.__version__":
                 yield getattr(getattr(jlr, name.split(".")[1], None), "__module__", name)
 
 
 def test_modules_import_only_from_their_own_layer_and_those_above():
-    for path in set((ROOT / "jlr").rglob("*.py")) - set((ROOT / "jlr").glob("__*.py")):
+    for path in (ROOT / "jlr").rglob("[!_]*.py"):
         module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
         for name in names_used_by(path):
             assert layer_of(name) <= layer_of(module), f"{module} imports {name}"

@@ -46,9 +46,8 @@ class Softmax:
         return self.targets(y) * against - (1 - self.targets(y)) * h
 
     def residual(self, logits: jax.Array, y: jax.Array) -> jax.Array:
-        return -self.misfit(
-            logits, y
-        )  # autodiff makes two more sums over the classes, and takes twice as long
+        # Autodiff makes two more sums over the classes, and takes twice as long.
+        return -self.misfit(logits, y)
 
     def curvature(self, logits: Array, y: Array) -> Array:
         h, against = self.probability_and_complement(logits, y)
@@ -97,8 +96,10 @@ def _class_axis(y: Array) -> int:
 
 
 def _over_classes(values: Array, y: Array) -> Array:
+    """Add up as a product, for the reason that `row_sum` gives."""
     if namespace(values) is np:
         return values.sum(axis=_class_axis(y), keepdims=True)
-    # As a product, for the reason that `row_sum` gives.
-    rows, ones = "bm"[: y.ndim], jnp.ones(values.shape[_class_axis(y)], values.dtype)
-    return jnp.expand_dims(contract(f"k,...k{rows}->...{rows}", ones, values), _class_axis(y))
+    # Ones that depend on the values are vmapped with them, so that XLA need not transpose lanes and classes.
+    corner = values[..., *[0] * y.ndim]
+    ones, rows = jnp.where(corner > 0, 1, 1).astype(values.dtype), "bm"[: y.ndim]
+    return jnp.expand_dims(contract(f"...k,...k{rows}->...{rows}", ones, values), _class_axis(y))

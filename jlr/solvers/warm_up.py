@@ -49,7 +49,7 @@ class WarmUp(NamedTuple):
         if not self.is_pooled:
             return Gram().whole(objective, point, None, round_).matrix()
         row_weight = jnp.nan_to_num(objective.weight * objective.curvature(point))  # one lane may be invalid
-        pooled = objective._replace(weight=jax.lax.pmean(row_weight, round_.axes.names))
+        pooled = objective._replace(weight=round_.axes.mean(row_weight))
         return Gram().of_one_logit(pooled, jnp.ones_like(pooled.weight), None, round_).matrix()
 
 

@@ -15,7 +15,7 @@ _CHUNK_ROWS = 3 << 14  # over the problems of a chunk: enough to hide overheads,
 def sigmas_per_call(shape: Shape, options: Options, n_sigmas: int) -> int:
     if shape.free_bytes is not None:  # an accelerator's kernels have a fixed cost, which more lanes share
         most = 25 if options.has_kinks else 256
-    elif shape.is_small and not options.has_kinks:
+    elif _is_one_call(shape, options, n_sigmas):
         most = n_sigmas
     else:  # beyond 16 lanes a pass over X is no longer the cost, and later chunks gain from warm starts
         most = 16 if n_sigmas <= 64 else 25
@@ -23,7 +23,7 @@ def sigmas_per_call(shape: Shape, options: Options, n_sigmas: int) -> int:
 
 
 def folds_per_call(shape: Shape, options: Options, n_folds: int, n_sigmas: int) -> int:
-    if shape.free_bytes is not None or not shape.is_small or options.has_kinks:
+    if shape.free_bytes is not None or not _is_one_call(shape, options, n_sigmas):
         return 1
     return _even_share(n_folds, _lanes_that_fit(shape, options) // sigmas_per_call(shape, options, n_sigmas))
 
@@ -33,6 +33,11 @@ def problems_per_call(shape: Shape, options: Options, n_problems: int) -> int:
     if shape.free_bytes is None:
         most = min(most, max(1 if shape.is_stack else _SHARING_LANES, _CHUNK_ROWS // shape.n_rows))
     return _even_share(n_problems, most)
+
+
+def _is_one_call(shape: Shape, options: Options, n_sigmas: int) -> bool:
+    """Tell whether Newton's few steps from the null model cost less than further calls with warm starts."""
+    return shape.is_small and is_exact(shape, options, n_sigmas) and not options.has_kinks
 
 
 def _lanes_that_fit(shape: Shape, options: Options) -> int:
@@ -49,8 +54,7 @@ def _lane_bytes(shape: Shape, options: Options) -> int:
     n_cells = 8 * shape.n_rows * shape.n_logits + 80 * shape.n_parameters + 6 * options.history_length
     if matrix != Matrix.NONE:
         n_cells += 4 * shape.n_parameters * matrix_width(shape, matrix)
-    has_own_gram = is_exact(shape, options) or shape.n_logits > 1
-    if matrix == Matrix.WHOLE and has_own_gram and not shape.shares_outer_products:
+    if is_exact(shape, options) and not shape.shares_outer_products:
         n_cells += min(shape.n_rows, 4 * BATCH_ROWS) * shape.n_parameters
     if shape.is_stack:
         n_cells += shape.n_rows * shape.n_columns

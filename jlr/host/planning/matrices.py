@@ -7,6 +7,7 @@ from jlr.host.planning.shape import Shape
 
 MAX_DENSE_PARAMETERS = 4096  # for the solvers that cannot do without a matrix over all of them
 _BLOCK_CELLS = 1 << 26
+_EXACT_LANE_CELLS = 1 << 23
 
 
 class Matrix(Enum):
@@ -52,8 +53,11 @@ def matrix_width(shape: Shape, matrix: Matrix) -> int:
     return widths.get(matrix, shape.n_columns)
 
 
-def is_exact(shape: Shape, options: Options) -> bool:
-    return shape.is_small or shape.shares_outer_products or options.solver == "newton"
+def is_exact(shape: Shape, options: Options, n_sigmas: int = 1) -> bool:
+    """Tell whether each lane gets a whole Hessian of its own at each step, from all rows."""
+    is_cheap = n_sigmas == 1 or n_sigmas * shape.n_rows * shape.n_parameters**2 <= _EXACT_LANE_CELLS
+    is_wanted = (shape.is_small and is_cheap) or shape.shares_outer_products or options.solver == "newton"
+    return is_wanted and stored_matrix(shape, options) == Matrix.WHOLE
 
 
 def is_light(shape: Shape, options: Options) -> bool:

@@ -29,8 +29,7 @@ _DIRECTIONS = {
 
 def choose_warm_up(shape: Shape, options: Options, is_near: bool) -> WarmUp | None:
     """Return the bare Newton steps that many problems start with."""
-    is_newton = stored_matrix(shape, options) == Matrix.WHOLE and is_exact(shape, options)
-    if not (is_newton and options.hides_iterations) or options.has_kinks:
+    if not (is_exact(shape, options) and options.hides_iterations) or options.has_kinks:
         return None
     return WarmUp((3,), is_pooled=shape.shares_outer_products) if is_near else WarmUp((1, 2, 2, 2))
 
@@ -97,11 +96,11 @@ def _hessian_model(
     if matrix == Matrix.NONE:
         return (ProximalProducts(), 0) if options.has_kinks else (Diagonal(), 100)
     kind = Blocks if matrix == Matrix.CLASS_BLOCKS else ProximalMatrix if options.has_kinks else Cholesky
-    if matrix == Matrix.WHOLE and is_exact(shape, options):
+    if matrix == Matrix.WHOLE and is_exact(shape, options, n_sigmas):
         return kind(Gram()), 0
 
     width, iteration_cost = matrix_width(shape, matrix), shape.iteration_cost(n_sigmas)
-    is_shared = n_sigmas > 1 and width == shape.n_columns
+    is_shared = n_sigmas > 1 and matrix == Matrix.WHOLE
     n_grams = shape.n_parameters // width * (1 if is_shared else n_sigmas)
     # A sample of m rows shrinks the gap by about d / m an iteration.
     affordable = 0.4 * iteration_cost / (n_grams * gram_row_cost(width))

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jlr.maths.arrays import matmul, square
 from jlr.maths.design import Sizes
 from jlr.objective.point import Objective, Point
-from jlr.solvers.axes import SIGMA
+from jlr.solvers.axes import SIGMAS
 from jlr.solvers.hessians import sampling
 from jlr.solvers.hessians.models import Round, RowModel
 
@@ -18,21 +18,53 @@ _Batch: TypeAlias = Callable[[jax.Array | None, jax.Array], jax.Array]
 """Maps flat row numbers (None for all) and their weights to those rows' Gram matrix."""
 
 
+class _Shift(NamedTuple):
+    """A curvature for moving one column's coefficients alike in all classes: u u' - c for each column."""
+
+    u: jax.Array
+    """(k, d + 1)"""
+    c: jax.Array
+    """(d + 1,)"""
+
+    def matrix(self) -> jax.Array:
+        same_column = jnp.eye(len(self.c), dtype=self.c.dtype)[:, None]
+        return ((self.u[:, None] * self.u - self.c)[:, None] * same_column).reshape(self.u.size, -1)
+
+    def times(self, vector: jax.Array) -> jax.Array:
+        by_class = vector.reshape(self.u.shape)
+        return (self.u * (self.u * by_class).sum(axis=0) - self.c * by_class.sum(axis=0)).ravel()
+
+
 class Hessian(NamedTuple):
-    """P = rows.multiplier * gram + diag(ridge), over the flattened parameters."""
+    """P = rows.multiplier * gram + diag(ridge) + shift, over the flattened parameters."""
 
     gram: jax.Array
     ridge: jax.Array
     rows: RowModel
+    shift: _Shift | None = None
 
     def matrix(self) -> jax.Array:
-        return self.rows.multiplier * self.gram + jnp.diag(self.ridge)
+        matrix = self.rows.multiplier * self.gram + jnp.diag(self.ridge)
+        return matrix if self.shift is None else matrix + self.shift.matrix()
 
     def diagonal(self) -> jax.Array:
-        return self.rows.multiplier * jnp.diagonal(self.gram) + self.ridge
+        diagonal = self.rows.multiplier * jnp.diagonal(self.gram) + self.ridge
+        return diagonal if self.shift is None else diagonal + (self.shift.u**2 - self.shift.c).ravel()
 
     def times(self, vector: jax.Array) -> jax.Array:
-        return self.rows.multiplier * matmul(vector, self.gram) + self.ridge * vector
+        product = self.rows.multiplier * matmul(vector, self.gram) + self.ridge * vector
+        return product if self.shift is None else product + self.shift.times(vector)
+
+    def with_shift_fixed(self, columns: jax.Array) -> "Hessian":
+        """Give the marked columns' shift common to all classes a curvature like that of other directions.
+
+        `Objective.balance` undoes that shift afterwards, so the ridge counts only for what is left of a step.
+        Weighing the classes by their diagonals keeps a class with little curvature in sight.
+        """
+        diagonal = self.diagonal().reshape(-1, len(columns))
+        total, ridge = diagonal.sum(axis=0), self.ridge[: len(columns)]
+        u = jnp.where(columns & (total > 0), diagonal * jax.lax.rsqrt(total), 0)
+        return self._replace(shift=_Shift(u, columns * ridge / len(diagonal)))
 
 
 @dataclass(frozen=True)
@@ -59,7 +91,7 @@ class Gram:
         multiplier = jnp.ones_like(round_.goal)
         if self.shared:
             # The least curvature of any lane: a model that errs on the flat side overstates the gap.
-            least = jax.lax.pmin(jnp.where(round_.running, curvature, 1), SIGMA)
+            least = SIGMAS.smallest(jnp.where(round_.running, curvature, 1))
             total = objective.mean(least)
             curvature, multiplier = least, jnp.where(total > 0, objective.mean(curvature) / total, 1)
 
@@ -73,7 +105,10 @@ class Gram:
         self, objective: Objective, point: Point, sizes: Sizes | None, round_: Round
     ) -> Hessian:
         """Block (a, b) is X' diag(h_a [a = b] - h_a h_b) X."""
-        curvature, (k,) = objective.curvature(point), objective.family.class_shape
+        (k,), multiplier = objective.family.class_shape, jnp.ones_like(round_.goal)
+        if self.shared:
+            point, multiplier = _flattest_lane(objective, point, round_)
+        curvature = objective.curvature(point)
         h = objective.probabilities(point).reshape(k, -1)
         same_class = jnp.eye(k, dtype=bool)[:, None, :, None]
 
@@ -88,8 +123,8 @@ class Gram:
         totals = jax.vmap(objective.mean)(curvature)[:, None, None]
         importance = jnp.where(totals > 0, curvature / totals, 0).sum(axis=0)
         gram, copies = self._add_up(batch, objective, importance, sizes, round_)
-        hessian = Hessian(gram, jnp.tile(objective.ridge, k), RowModel(curvature, 1.0, copies))
-        return _with_shift_fixed(_with_leverage(hessian, sizes), objective)
+        hessian = Hessian(gram, jnp.tile(objective.ridge, k), RowModel(curvature, multiplier, copies))
+        return _with_leverage(hessian, sizes).with_shift_fixed(objective.balanced_columns)
 
     def _add_up(
         self, batch: _Batch, objective: Objective, importance: jax.Array, sizes: Sizes | None, round_: Round
@@ -117,6 +152,17 @@ class FromGram:
         return self.gram.prepare(objective)
 
 
+def _flattest_lane(objective: Objective, point: Point, round_: Round) -> tuple[Point, jax.Array]:
+    """Return the point of the running sigma with the least curvature, and this lane's multiple of that."""
+    own = objective.mean(objective.curvature(point))
+    competing = jnp.where(round_.running & ~jnp.isnan(own), own, jnp.inf)
+    least = SIGMAS.smallest(competing)
+    is_flattest = competing == least
+    share = SIGMAS.mean(is_flattest.astype(own.dtype))
+    flattest = jax.tree.map(lambda leaf: SIGMAS.mean(jnp.where(is_flattest, leaf, 0)) / share, point)
+    return flattest, jnp.where((least > 0) & (least < jnp.inf), own / least, 1)
+
+
 def _take(row_values: jax.Array, rows: jax.Array | None) -> jax.Array:
     return row_values.ravel() if rows is None else row_values.ravel()[rows]
 
@@ -129,17 +175,3 @@ def _with_leverage(hessian: Hessian, sizes: Sizes | None) -> Hessian:
     largest_share = jnp.where(diagonal > 0, sizes.columns / diagonal, 0).max(axis=-1)
     rows = hessian.rows._replace(size=sizes.rows, size_to_leverage=len(sizes.columns) * largest_share)
     return hessian._replace(rows=rows)
-
-
-def _with_shift_fixed(hessian: Hessian, objective: Objective) -> Hessian:
-    """Give the shift common to all classes a curvature like that of the other directions.
-
-    `Objective.balance` undoes that shift afterwards, so the ridge counts only for what is left of a step.
-    Weighing the classes by their diagonals keeps a class with little curvature in sight.
-    """
-    (k,), n_columns = objective.family.class_shape, len(objective.ridge)
-    diagonal = hessian.diagonal().reshape(k, n_columns)
-    total = diagonal.sum(axis=0)
-    terms = diagonal[:, None] * jnp.where(total > 0, diagonal / total, 0) - objective.ridge / k
-    terms = (terms * objective.balanced_columns)[:, None] * jnp.eye(n_columns, dtype=total.dtype)[:, None]
-    return hessian._replace(gram=hessian.gram + terms.reshape(hessian.gram.shape))

@@ -83,9 +83,8 @@ def descend(problem: Quadratic, enough: jax.Array, flattest: jax.Array, limit: i
         to_edge = steps_to_edge(piece, step, move)
         descends = (slope < 0) & (curvature > 0) & (state.size > least_size)
         share = jnp.where(descends, jnp.minimum(-slope / curvature, to_edge.min()), 0)
-        is_touching = (to_edge <= 1) & (
-            problem.diagonal * move * move <= least_size
-        )  # too near to change P step
+        # Some are too near their edge to change P step.
+        is_touching = (to_edge <= 1) & (problem.diagonal * move * move <= least_size)
         lands = (to_edge <= share) | is_touching  # overshooting and clipping makes that exact
         step = jnp.clip(step + (share + 2 * lands.astype(share.dtype)) * move, *piece)
         change = state.change + share * bend
@@ -126,7 +125,7 @@ class _Face(NamedTuple):
     n_steps: jax.Array
 
 
-def pivot(problem: Quadratic, matrix: Callable[[], jax.Array], start: Answer, round_: Round) -> Answer:
+def pivot(problem: Quadratic, matrix: jax.Array, start: Answer, round_: Round) -> Answer:
     """Finish by an active-set method: take Newton's step in the free coordinates, as far as their kinks.
 
     Those that reach a kink are held there. Held ones are freed only at the optimum of the others, so the
@@ -137,7 +136,7 @@ def pivot(problem: Quadratic, matrix: Callable[[], jax.Array], start: Answer, ro
     def advance(state: _Face) -> _Face:
         step, free = state.step, state.free
         slope = problem.gradient + kinks.slopes(step, state.heading) + problem.times(step)
-        newton = -Factor.of(matrix(), round_, free).solve(slope)
+        newton = -Factor.of(matrix, round_, free).solve(slope)
         piece = kinks.piece(step, state.heading)
         to_edge, edge = steps_to_edge(piece, step, newton), jnp.where(newton > 0, piece.upper, piece.lower)
 

@@ -1,7 +1,6 @@
 """Several devices give the answers of one. Here they are four CPU devices."""
 
 import re
-from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +11,8 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import jlr
-from jlr.host.inputs.options import Options
 from jlr.host.planning import chunks, compiling
+from jlr.host.planning.request import Request
 from jlr.host.planning.shape import Shape
 from tests import problems
 
@@ -112,7 +111,7 @@ def test_arrays_that_numpy_cannot_view_as_on_a_gpu(monkeypatch, x64):
 def test_lanes_follow_an_accelerators_free_memory():
     shape = Shape(1 << 20, 512, 1, None)
     sizes = [
-        chunks.sigmas_per_call(replace(shape, free_bytes=gib << 30), Options(), 128) for gib in (1, 8, 64)
+        chunks.sigmas_per_call(shape._replace(free_bytes=gib << 30), Request(), 128) for gib in (1, 8, 64)
     ]
     assert 1 <= sizes[0] < sizes[1] < sizes[2] == 128
 

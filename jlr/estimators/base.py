@@ -142,15 +142,6 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def _predict(self, link: Callable[[Array], Array], X: Any, offset: Any) -> Array:
         return predict(link, self._params(), self._validated(X, reset=False), offset)
 
-    def _for_each_class(
-        self, link: Callable[[Family], Callable[[Array], Array]], X: Any, offset: Any
-    ) -> Array:
-        self._require_fit()
-        function = link(self._family())
-        if len(self.classes_) > 2:
-            return self._predict(function, X, offset)
-        return self._predict(lambda z: function(namespace(z).array([-z, z])), X, offset)
-
     def decision_function(self, X: Any, offset: Any = None) -> Array:
         """Return the logits: (n,) of `classes_[1]` for two classes, else (n, k)."""
         self._require_fit()
@@ -158,11 +149,13 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Any, offset: Any = None) -> Array:
         """Return the probabilities of `classes_`, of shape (n, k)."""
-        return self._for_each_class(lambda family: family.probability, X, offset)
+        self._require_fit()
+        return self._predict(self._family().class_probabilities, X, offset)
 
     def predict_log_proba(self, X: Any, offset: Any = None) -> Array:
         """Return the logarithms of the probabilities, exact even where those underflow."""
-        logarithms = self._for_each_class(lambda family: family.log_probability, X, offset)
+        self._require_fit()
+        logarithms = self._predict(self._family().log_class_probabilities, X, offset)
         return logarithms * (namespace(logarithms).exp(logarithms) < 1)  # 0 where the probability is 1
 
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
@@ -170,9 +163,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self._require_fit()
         if len(self.classes_) > 2:
             return self.classes_[np.asarray(self.decision_function(X, offset)).argmax(axis=1)]
-        return self.classes_[
-            (np.asarray(self._predict(self._family().probability, X, offset)) >= 0.5).astype(int)
-        ]
+        probability = np.asarray(self._predict(self._family().probability, X, offset))
+        return self.classes_[(probability >= 0.5).astype(int)]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 
 from jlr.fitting.implicit import with_derivative
-from jlr.maths.arrays import Array
+from jlr.maths.arrays import Array, take_lanes
 from jlr.maths.design import Design
 from jlr.maths.family import Family
 from jlr.maths.penalty import Bounds, Kinks
@@ -37,13 +37,8 @@ class Staged(NamedTuple):
             return 0 if array is not None and array.ndim > own_axes else None
 
         of_x, of_offset = axis(self.design.shift, 1), axis(self.offset, 2 + len(self.family.class_shape))
-        return Staged(
-            self.family,
-            Design(of_x, of_x, axis(None, 0), self.design.parts),
-            axis(self.y, 2),
-            of_offset,
-            None,
-        )
+        design = self.design._replace(cells=of_x, shift=of_x, ones=None)  # type: ignore[arg-type]
+        return Staged(self.family, design, axis(self.y, 2), of_offset, None)
 
 
 class Lanes(NamedTuple):
@@ -55,8 +50,8 @@ class Lanes(NamedTuple):
     """An `ElasticNet` of shape (f, d), for a sigma of 1."""
     sigma: Array
     """(s,)"""
-    theta: Array
-    """(f, s, ..., d + 1), where each lane starts."""
+    start: Any
+    """What the task starts from, with the leading axes (f, s). For `minimise` that is theta."""
     max_iter: Array
     """(f, s)"""
 
@@ -68,7 +63,7 @@ _LaneSolver: TypeAlias = Callable[[Staged, Lanes], Any]
 
 
 def minimise(objective: Objective, lane: Lanes, tol: Array, method: Method) -> Solution:
-    fixed = jax.lax.stop_gradient((objective, lane.theta, Stopping(tol, lane.max_iter)))
+    fixed = jax.lax.stop_gradient((objective, lane.start, Stopping(tol, lane.max_iter)))
     return with_derivative(objective, solve(*fixed, method))
 
 
@@ -113,10 +108,10 @@ def _over(solver: _LaneSolver, name: str, size: int, in_axes: Any) -> _LaneSolve
         return jax.vmap(solver, in_axes, axis_name=name)
 
     def first(axis: int | None, tree: Any) -> Any:
-        return tree if axis is None else jax.tree.map(lambda leaf: leaf[0], tree)
+        return tree if axis is None else take_lanes(tree, 0)
 
     def solve_alone(*arguments: Any) -> Any:
         lane = jax.tree.map(first, in_axes, arguments, is_leaf=lambda axis: axis is None)
-        return jax.tree.map(lambda leaf: leaf[None], solver(*lane))
+        return take_lanes(solver(*lane), None)
 
     return solve_alone

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jlr.maths.arrays import Array, is_traced
+from jlr.maths.arrays import Array, is_traced, take_lanes
 from jlr.maths.design import Params
 from jlr.solvers.state import History
 from jlr.solvers.status import Status
@@ -62,7 +62,7 @@ class Fit:
         n_lanes = len(self)
         if isinstance(lane, int) and not -n_lanes <= lane < n_lanes:  # JAX would clamp the index
             raise IndexError(f"Lane {lane} is out of range: this Fit has {n_lanes} lanes.")
-        return jax.tree.map(lambda leaf: leaf[lane], self)
+        return take_lanes(self, lane)
 
     def __iter__(self) -> Iterator["Fit"]:
         return (self[lane] for lane in range(len(self)))

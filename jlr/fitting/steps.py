@@ -20,7 +20,7 @@ _WARY = 0.9  # the sample shortens a step only where it sees a wall, as an outli
 
 
 class Question(NamedTuple):
-    """It takes the place of a lane's `theta`."""
+    """What a lane of `next_step` starts from."""
 
     theta: Array
     anchor: Array
@@ -46,7 +46,7 @@ class Step(NamedTuple):
 
 def next_step(objective: Objective, lane: Lanes, tol: Array, method: Method) -> Step:
     """A lane whose `max_iter` is 0 has ended."""
-    theta, anchor, value, gradient, memory, sharp, damping = lane.theta
+    theta, anchor, value, gradient, memory, sharp, damping = lane.start
     objective, running = objective._replace(ridge=objective.ridge + damping), lane.max_iter > 0
     own_point = objective.at(theta)
     is_anchored, blank = (anchor == theta).all(), method.direction.initial_memory(theta)

@@ -59,8 +59,8 @@ class Keywords:
             if not is_traced(X):
                 refuse_non_finite(X)
             params = checks.params("params", params, X.shape[1], data.family, lanes=False)
-            sigma = checks.numbers("sigma", self.sigma, (), least=0)
-            l1_ratio = checks.numbers("l1_ratio", self.l1_ratio, (), least=0, most=1)
+            sigma = checks.sigma(self.sigma)
+            l1_ratio = checks.l1_ratio(self.l1_ratio)
             strength = sigma * checks.penalty_factor(self.penalty_factor, X.shape[1])
             variance = standardizing_variance(X, data.weight) if self.standardize else 1.0
             terms = Terms(params, data, ElasticNet.of(strength, l1_ratio, variance))

@@ -55,9 +55,9 @@ def cross_validate(
     CrossValidation
         With `sigmas`, `scores`, `best_sigma`, `sigma_1se`, `path` and `best`.
     """
-    settings = Options.from_keywords(options)
-    scorer = _scorer(scoring, weighted=settings.sample_weight is not None)
-    with Problem.open(X, y, sigmas, settings) as problem:
+    given = Options.from_keywords(options)
+    scorer = _scorer(scoring, weighted=given.sample_weight is not None)
+    with Problem.open(X, y, sigmas, given) as problem:
         splits = make_splits(cv, problem.data.X, problem.data.y, groups, seed)
         grid = problem.sigmas(sigmas)
         whole = problem.solve(grid)

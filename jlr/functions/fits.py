@@ -9,10 +9,9 @@ from jlr.host.inputs.checks import Checks
 from jlr.host.inputs.options import Options
 from jlr.host.running.problem import Problem
 from jlr.host.runtime.precision import FLOAT64
-from jlr.host.runtime.reporting import warn_of
+from jlr.host.runtime.reporting import with_warnings
 from jlr.host.staging.sharding import on_callers_mesh
 from jlr.host.streaming.entry import fit_streamed, is_streamed
-from jlr.maths.arrays import is_traced
 from jlr.maths.design import Params
 
 
@@ -117,7 +116,7 @@ def fit(
 def fit_quietly(X: Any, y: Any, sigma: Any, options: Options) -> Fit:
     """Fit one model, and leave warning about its status to the caller."""
     if is_streamed(X, y, sigma, options):
-        return fit_streamed(X, y, Checks(FLOAT64).numbers("sigma", sigma, (), least=0)[None], options)[0]
+        return fit_streamed(X, y, Checks(FLOAT64).sigma(sigma)[None], options)[0]
     with Problem.open(X, y, sigma, options) as problem:
         result = problem.fit_one(sigma)
     return on_callers_mesh(result, X)
@@ -145,15 +144,9 @@ def fit_path(X: Any, y: ArrayLike | None = None, sigmas: int | ArrayLike = 100, 
     >>> path.coef[:, 0].round(2)
     array([0.02, 0.19, 0.91])
     """
-    settings = Options.from_keywords(options)
-    if is_streamed(X, y, sigmas, settings):
-        return with_warnings(fit_streamed(X, y, sigmas, settings))
-    with Problem.open(X, y, sigmas, settings) as problem:
+    given = Options.from_keywords(options)
+    if is_streamed(X, y, sigmas, given):
+        return with_warnings(fit_streamed(X, y, sigmas, given))
+    with Problem.open(X, y, sigmas, given) as problem:
         result = problem.fit(problem.sigmas(sigmas))
     return with_warnings(on_callers_mesh(result, X))
-
-
-def with_warnings(result: Fit) -> Fit:
-    if not is_traced(result.status, result.gap):
-        warn_of(result.status, result.gap)
-    return result

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-import jax
 from numpy.typing import ArrayLike
 
 from jlr.fitting.results import Fit
-from jlr.functions.fits import with_warnings
 from jlr.host.inputs.options import Options
 from jlr.host.running.norm_search import NormSearch
 from jlr.host.running.problem import Problem
+from jlr.host.runtime.reporting import with_warnings
+from jlr.maths.arrays import take_lanes
 
 _TOL = 1e-9  # the norm's error is about the square root of the gap
 
@@ -42,8 +42,8 @@ def fit_to_norm(X: ArrayLike, y: ArrayLike, max_norm: ArrayLike, *, ord: int = 2
     if "sigma" in options:
         raise TypeError("fit_to_norm chooses sigma itself.")
     tol = options.get("tol")
-    settings = Options.from_keywords({"l1_ratio": 2.0 - ord, **options, "tol": _TOL if tol is None else tol})
-    with Problem.open(X, y, max_norm, settings) as problem:
+    given = Options.from_keywords({"l1_ratio": 2.0 - ord, **options, "tol": _TOL if tol is None else tol})
+    with Problem.open(X, y, max_norm, given) as problem:
         limit = problem.checks.numbers("max_norm", max_norm, (), least=0)
         problem.checks.require(limit > 0, lambda: "max_norm must be positive.")
         bracket = NormSearch(problem, limit, ord).run()
@@ -51,6 +51,4 @@ def fit_to_norm(X: ArrayLike, y: ArrayLike, max_norm: ArrayLike, *, ord: int = 2
             bracket.inside_norm <= limit,
             lambda: f"No sigma brings the norm down to {float(limit):g}: check bounds and penalty_factor.",
         )
-        return with_warnings(
-            problem.report(jax.tree.map(lambda leaf: leaf[None], bracket.best), bracket.inside[None])[0]
-        )
+        return with_warnings(problem.report(take_lanes(bracket.best, None), bracket.inside[None])[0])

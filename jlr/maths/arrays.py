@@ -1,8 +1,9 @@
 """Array helpers that let one formula serve NumPy and JAX, with accurate sums over rows."""
 
+from collections.abc import Sequence
 from functools import partial
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,8 @@ import numpy as np
 Array: TypeAlias = Any
 """A NumPy or JAX array. The two have no common type that carries their operators."""
 
+
+Tree = TypeVar("Tree")
 
 HIGHEST = jax.lax.Precision.HIGHEST  # without it, NVIDIA GPUs multiply float32 as TF32
 
@@ -74,3 +77,12 @@ def choose_lanes(flags: Array, theta: Array, otherwise: Array) -> Array:
     """Return theta in the flagged lanes, which are its leading axes."""
     flags = flags.reshape(*flags.shape, *[1] * (theta.ndim - flags.ndim))
     return namespace(flags, theta, otherwise).where(flags, theta, otherwise)
+
+
+def take_lanes(tree: Tree, index: Any) -> Tree:
+    """Index every array of a pytree alike."""
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def join_lanes(trees: Sequence[Tree], axis: int) -> Tree:
+    return jax.tree.map(lambda *leaves: namespace(*leaves).concatenate(leaves, axis=axis), *trees)

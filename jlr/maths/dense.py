@@ -100,14 +100,21 @@ def weighted_gram(weight: jax.Array, X: jax.Array) -> jax.Array:
     return _plain_gram(weight, X)
 
 
+@jax.custom_batching.custom_vmap
+def repeated_gram(weight: jax.Array, X: jax.Array) -> jax.Array:
+    """Like `weighted_gram`, but faster on an X that a loop meets again: XLA transposes it only once."""
+    if X.shape[1] > WIDEST_OUTER_PRODUCT:
+        return _plain_gram(weight, X)
+    return matmul(_stored_transpose(X) * weight, X)
+
+
 def _plain_gram(weight: jax.Array, X: jax.Array) -> jax.Array:
     return square(X * jnp.sqrt(weight)[:, None])
 
 
 @weighted_gram.def_vmap
-def _weighted_grams(
-    size: int, batched: list[bool], weight: jax.Array, X: jax.Array
-) -> tuple[jax.Array, bool]:
+@repeated_gram.def_vmap
+def _grams(size: int, batched: list[bool], weight: jax.Array, X: jax.Array) -> tuple[jax.Array, bool]:
     """Many lanes on few shared columns make one product with the rows' outer products, and copy no rows."""
     width = X.shape[-1]
     if batched[1] or width > min(2 * size, WIDEST_OUTER_PRODUCT):
@@ -115,5 +122,10 @@ def _weighted_grams(
     first, second = np.triu_indices(width)
     position = np.zeros((width, width), np.int32)
     position[first, second] = position[second, first] = np.arange(len(first))
-    columns = contract("ij,nj->in", jnp.eye(width, dtype=X.dtype), X)  # X.T would be redone in each gather
+    columns = _stored_transpose(X)
     return matmul(weight, (columns[first] * columns[second]).T)[:, position], True
+
+
+def _stored_transpose(X: jax.Array) -> jax.Array:
+    """As a product, since XLA would redo a plain X.T inside each step that uses it."""
+    return contract("ij,nj->in", jnp.eye(X.shape[1], dtype=X.dtype), X)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jlr.maths.arrays import Array, blocked, namespace, row_sum
-from jlr.maths.dense import DenseCells, SmallCells, weighted_gram
+from jlr.maths.dense import DenseCells, SmallCells, repeated_gram, weighted_gram
 from jlr.maths.matrix import times_columns
 from jlr.maths.parts import Parts
 from jlr.maths.sparse import SparseCells
@@ -99,9 +99,11 @@ class Design(NamedTuple):
 
     def gram(self, weight: jax.Array, rows: jax.Array | None) -> jax.Array:
         """Return [X, 1]' diag(weight) [X, 1], over the rows that `take` would give, on this device."""
-        if isinstance(self.cells, SmallCells) and rows is None:
+        if rows is not None:
+            return weighted_gram(weight, self.take(rows))
+        if isinstance(self.cells, SmallCells):
             return self.cells.gram(weight, self.ones)
-        return weighted_gram(weight, self.take(rows))
+        return repeated_gram(weight, self.take(None))
 
     def sizes(self) -> Sizes:
         assert not isinstance(self.cells, SmallCells)  # their rows are never sampled
@@ -112,3 +114,10 @@ class Design(NamedTuple):
     def unshifted_gradient(self, gradient: jax.Array) -> jax.Array:
         """Return a gradient in the coordinates of the caller's columns."""
         return gradient.at[..., :-1].add(self.shift * gradient[..., -1:])
+
+
+def with_centred_intercepts(params: Params, class_shape: tuple[int, ...]) -> Params:
+    """Softmax ignores a shift common to all classes, so jlr makes their intercepts sum to zero."""
+    if not class_shape:
+        return params
+    return params._replace(intercept=params.intercept - params.intercept.mean(axis=-1, keepdims=True))

@@ -23,7 +23,10 @@ class Family(Protocol):
     def probability(self, logits: Array) -> Array:
         """Return h, shaped like the logits, which have one axis of rows."""
 
-    def log_probability(self, logits: Array) -> Array: ...
+    def class_probabilities(self, logits: Array) -> Array:
+        """Return one model's probabilities (k, n), for two classes too."""
+
+    def log_class_probabilities(self, logits: Array) -> Array: ...
 
     def targets(self, y: Array) -> Array:
         """Return y in the shape of the logits: what h would be for a perfect model."""

@@ -30,8 +30,11 @@ def ridge_terms(coef: Array, strength: Array) -> Array:
 
 
 def standardizing_variance(X: Any, weight: Array) -> Array:
-    """Return the variances that `standardize=True` scales the penalty by: 1 for a constant column."""
-    variance = column_variance(X, weight)
+    """Return the variances that `standardize=True` scales the penalty by."""
+    return unit_if_constant(column_variance(X, weight))
+
+
+def unit_if_constant(variance: Array) -> Array:
     return namespace(variance).where(variance == 0, 1, variance)
 
 

@@ -26,13 +26,21 @@ def iterate_row_blocks(function: Callable[[slice], Result], n_rows: int, row_cel
         yield from _in_threads(function, blocks[first : first + size])
 
 
+def uses_threads(n_rows: int, row_cells: int) -> bool:
+    return _n_threads(len(_row_blocks(n_rows, row_cells))) > 1
+
+
+def _n_threads(n_blocks: int) -> int:
+    return min(_N_THREADS, max(1, n_blocks // 2))
+
+
 def _row_blocks(n_rows: int, row_cells: int) -> list[slice]:
     size = max(1, _CACHE_CELLS // row_cells)
     return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
 
 
 def _in_threads(function: Callable[[slice], Result], blocks: list[slice]) -> list[Result]:
-    n_threads = min(_N_THREADS, max(1, len(blocks) // 2))
+    n_threads = _n_threads(len(blocks))
 
     def run_share(thread: int) -> list[Result]:
         share = blocks[thread * len(blocks) // n_threads : (thread + 1) * len(blocks) // n_threads]

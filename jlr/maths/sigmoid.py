@@ -1,8 +1,10 @@
 """The two-class row loss."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jlr.maths.arrays import Array, namespace
@@ -43,8 +45,8 @@ def _side_and_odds(logits: Array) -> tuple[Array, Array]:
 class Sigmoid:
     """The `Family` with one logit a row, and y anywhere in [0, 1]."""
 
-    n_classes: int = 2
-    class_shape: tuple[int, ...] = ()
+    n_classes: ClassVar[int] = 2
+    class_shape: ClassVar[tuple[int, ...]] = ()
 
     def row_loss(self, logits: Array, y: Array) -> Array:
         """Return -y log h - (1 - y) log(1 - h), as two terms that never cancel."""
@@ -58,8 +60,17 @@ class Sigmoid:
         side, odds_against = _side_and_odds(logits)
         return (side + (1 - side) * odds_against) / (1 + odds_against)
 
-    def log_probability(self, logits: Array) -> Array:
-        return -self.row_loss(logits, 1)
+    def class_probabilities(self, logits: Array) -> Array:
+        if not isinstance(logits, np.ndarray):
+            return self.probability(jnp.stack([-logits, logits]))
+        odds_against = np.empty((2, *logits.shape), logits.dtype)  # filled in place, with one exponential
+        with np.errstate(over="ignore", divide="ignore"):
+            np.reciprocal(np.exp(-logits, out=odds_against[1]), out=odds_against[0])
+        odds_against += 1
+        return np.reciprocal(odds_against, out=odds_against)
+
+    def log_class_probabilities(self, logits: Array) -> Array:
+        return -namespace(logits).stack([self.row_loss(logits, 0), self.row_loss(logits, 1)])
 
     def targets(self, y: Array) -> Array:
         return y
@@ -88,4 +99,4 @@ class Sigmoid:
 
     def shares(self, y: Array, weight: Array) -> Array:
         xp = namespace(y, weight)
-        return xp.array([xp.einsum("...n,...n->...", weight, part) for part in (1 - y, y)]).T
+        return xp.array([xp.vecdot(weight, 1 - y), xp.vecdot(weight, y)]).T

@@ -33,7 +33,10 @@ class Softmax:
         odds = namespace(logits).exp(logits - logits.max(axis=-2, keepdims=True))
         return odds / odds.sum(axis=-2, keepdims=True)
 
-    def log_probability(self, logits: Array) -> Array:
+    def class_probabilities(self, logits: Array) -> Array:
+        return self.probability(logits)
+
+    def log_class_probabilities(self, logits: Array) -> Array:
         xp, below_top = namespace(logits), logits - logits.max(axis=-2, keepdims=True)
         return below_top - xp.log(xp.exp(below_top).sum(axis=-2, keepdims=True))
 

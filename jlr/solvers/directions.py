@@ -15,6 +15,8 @@ from jlr.maths.arrays import matmul
 from jlr.maths.design import Params, pack, unpack
 from jlr.objective.point import Objective
 
+_N_PAIRS = 10  # of L-BFGS
+
 
 class Iterate(NamedTuple):
     """What a direction may know about the current point."""
@@ -33,6 +35,8 @@ class Direction:
     """If so, the memory is cleared with each new preconditioner, and the columns' scales do not matter."""
     is_scaled: ClassVar[bool] = False
     """Whether a step of 1 is as good a first try as measuring the curvature along the line."""
+    shortest_round: ClassVar[int] = 10
+    """Where users name this direction. With a new model at each step, all of them would be Newton's."""
 
     def initial_memory(self, theta: jax.Array) -> Any:
         return ()
@@ -46,6 +50,7 @@ class UnitGradient(Direction):
     """The textbook direction: minus the gradient, at unit length."""
 
     preconditioned = False
+    shortest_round = 0
 
     def propose(self, memory: Any, here: Iterate, objective: Objective) -> tuple[jax.Array, Any]:
         # On separable data the gradient shrinks until its squares would underflow.
@@ -56,6 +61,7 @@ class UnitGradient(Direction):
 @dataclass(frozen=True)
 class Newton(Direction):
     is_scaled = True
+    shortest_round = 0
 
     def propose(self, memory: Any, here: Iterate, objective: Objective) -> tuple[jax.Array, Any]:
         return here.newton, memory
@@ -97,10 +103,8 @@ class BFGS(Direction):
 class LBFGS(Direction):
     """Limited-memory BFGS. Its two recursions are two triangular solves, which compile to little."""
 
-    n_pairs: int = 10
-
     def initial_memory(self, theta: jax.Array) -> Any:
-        return _no_iterate(theta), jnp.zeros((self.n_pairs, 3, theta.size), theta.dtype)
+        return _no_iterate(theta), jnp.zeros((_N_PAIRS, 3, theta.size), theta.dtype)
 
     def propose(self, memory: Any, here: Iterate, objective: Objective) -> tuple[jax.Array, Any]:
         last, pairs = memory
@@ -123,6 +127,7 @@ class Optax(Direction):
 
     optimiser: Any
     preconditioned = False
+    shortest_round = 50
 
     def initial_memory(self, theta: jax.Array) -> Any:
         return self.optimiser.init(unpack(theta))
@@ -138,6 +143,15 @@ class Optax(Direction):
             gradient, memory, unpack(here.theta), value=here.value, grad=gradient, value_fn=value_fn
         )
         return pack(updates).astype(here.theta.dtype), memory
+
+
+NAMED = {
+    "gd": UnitGradient(),
+    "cg": ConjugateGradient(),
+    "bfgs": BFGS(),
+    "lbfgs": LBFGS(),
+    "newton": Newton(),
+}
 
 
 def _dot(a: jax.Array, b: jax.Array) -> jax.Array:

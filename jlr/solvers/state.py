@@ -17,7 +17,7 @@ from jlr.solvers.stopping import Progress
 from jlr.solvers.warm_up import WarmUp
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Method:
     """The static choices of a solver. Each distinct value compiles its own program."""
 
@@ -26,7 +26,7 @@ class Method:
     preconditioner: Preconditioner
     round_length: int
     """The fewest iterations that a Hessian model must serve to be worth its cost. 0 if it is exact."""
-    patience: int | None
+    patience: int | None = 3
     """How many iterations without progress make a stall; None for a method that may go uphill."""
     shortest_step: float | None = None
     """If set, the method ends on a step this short, and not on its gap or on separation."""

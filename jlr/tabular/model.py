@@ -120,9 +120,7 @@ class TableModel:
 
 def class_probabilities(logits: np.ndarray) -> np.ndarray:
     """Return shape (n, k), for two classes too."""
-    if logits.ndim == 1:
-        return family_for(2).probability(np.column_stack([-logits, logits]))
-    return family_for(len(logits)).probability(logits).T
+    return family_for(2 if logits.ndim == 1 else len(logits)).class_probabilities(logits).T
 
 
 def likeliest(probabilities: np.ndarray, threshold: float = 0.5) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The rules on what callers pass."""
 
+import math
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any
@@ -73,35 +74,25 @@ class Checks:
         most: float = np.inf,
     ) -> Array:
         """Return finite floats in [least, most]: float64 if NumPy's, and the call's precision if JAX's."""
+        if type(value) is float and not shape and least <= value <= most and math.isfinite(value):
+            return np.asarray(value)
         array = as_numbers(name, value)
         if shape is not None and array.shape != shape:
             wanted = f"have shape {shape}" if shape else "be a single number"
             raise ValueError(f"{name} must {wanted}, but its shape is {array.shape}.")
         xp = namespace(array)
         array = xp.asarray(array, np.float64 if xp is np else self.dtype)
-        least, most = max(least, -_LARGEST[array.dtype]), min(most, _LARGEST[array.dtype])
-
-        def first_fault() -> str:
-            position = int(np.argmin((array >= least) & (array <= most)))
-            found = np.asarray(jax.lax.stop_gradient(array) if is_traced(array) else array).flat[position]
-            fault = (
-                f"contains {describe(found)} at position {position}"
-                if array.ndim
-                else f"is {describe(found)}"
-            )
-            if not np.isfinite(found):
-                return f"{name} must be finite, but it {fault}."
-            rule = (
-                "must not be negative"
-                if most == _LARGEST[array.dtype]
-                else f"must lie in [{least:g}, {most:g}]"
-            )
-            return f"{name} {rule}, but it {fault}."
-
         if array.size:  # NaN fails both comparisons
-            low, high = (array.min(), array.max()) if array.ndim else (array[()],) * 2
-            self.require((low >= least) & (high <= most), first_fault)
+            largest = _LARGEST[array.dtype]
+            is_in_range = (array.min() >= max(least, -largest)) & (array.max() <= min(most, largest))
+            self.require(is_in_range, lambda: _first_fault(name, array, least, most))
         return array
+
+    def sigma(self, sigma: Any) -> Array:
+        return self.numbers("sigma", sigma, (), least=0)
+
+    def l1_ratio(self, l1_ratio: Any) -> Array:
+        return self.numbers("l1_ratio", l1_ratio, (), least=0, most=1)
 
     def sigmas(self, sigmas: Any) -> int | Array:
         """Return a count of sigmas, or a grid."""
@@ -179,14 +170,17 @@ class Checks:
             raise ValueError(f"y contains {(y * (y % 1 > 0)).max():g}, which is no class number.")
         return count_classes(xp.bincount(xp.minimum(y, len(y)).astype(int)), y.max())
 
-    def enough_classes(self, data: Rows) -> None:
+    def class_shares(self, data: Rows) -> Array:
+        """Return each class's weight, if there are enough classes, and not absurdly many."""
         n_classes, n_rows = data.family.n_classes, len(data.y)
         if n_classes > max(_MOST_CLASSES_OF_FEW_ROWS, n_rows / 2):
             raise ValueError(f"y has {n_classes:,} classes in {n_rows:,} rows. Is it an id or a measurement?")
+        shares = data.class_shares()
         self.require(
-            (data.class_shares() > 0).sum() > 1,
+            namespace(shares).count_nonzero(shares) > 1,
             lambda: "y has only one class among the rows with positive weight, and a fit needs two classes.",
         )
+        return shares
 
     def penalty_factor(self, penalty_factor: Any, n_columns: int) -> Array:
         if penalty_factor is None:
@@ -195,7 +189,9 @@ class Checks:
 
     def bounds(self, bounds: Any, shape: tuple[int, ...]) -> Bounds:
         """Return the limits in the shape of the coefficients, infinite where there are none."""
-        pair = (None, None) if bounds is None else (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
+        if bounds is None:
+            return Bounds(np.full(shape, -np.inf), np.full(shape, np.inf))
+        pair = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
         rule = f"bounds must be a pair (lower, upper), each None, a number or an array of shape {shape}"
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise ValueError(f"{rule}.")
@@ -225,3 +221,14 @@ class Checks:
                 f"X has {n_columns} columns, so {name}.coef needs shape {shape}, not {coef.shape}."
             )
         return Params(coef, self.numbers(f"{name}.intercept", intercept, coef.shape[:-1]))
+
+
+def _first_fault(name: str, array: Array, least: float, most: float) -> str:
+    values = np.asarray(jax.lax.stop_gradient(array) if is_traced(array) else array)
+    position = int(np.argmin(np.isfinite(values) & (values >= least) & (values <= most)))
+    found = values.flat[position]
+    fault = f"contains {describe(found)} at position {position}" if values.ndim else f"is {describe(found)}"
+    if not np.isfinite(found):
+        return f"{name} must be finite, but it {fault}."
+    rule = "must not be negative" if most == np.inf else f"must lie in [{least:g}, {most:g}]"
+    return f"{name} {rule}, but it {fault}."

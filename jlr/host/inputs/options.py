@@ -10,11 +10,13 @@ import jax
 import numpy as np
 
 from jlr.maths.arrays import is_traced
+from jlr.solvers.directions import NAMED
 
-SOLVERS = ("auto", "gd", "cg", "bfgs", "lbfgs", "newton")
+SOLVERS = ("auto", *NAMED)
 PROXIMAL_SOLVERS = ("auto", "newton")
 LINE_SEARCHES = ("auto", "golden", "wolfe")
 LONGEST_HISTORY = 1_000_000
+_LEAST_FULL_RUN = 100  # iterations
 _ROW_ARRAYS = ("sample_weight", "offset")
 _ARRAYS = (*_ROW_ARRAYS, "penalty_factor", "l1_ratio", "bounds", "tol", "init")
 
@@ -91,20 +93,18 @@ class Options:
         return not self.is_named or self.solver == "gd"
 
     @property
-    def hides_iterations(self) -> bool:
-        """Whether lanes may start from others, and see few columns at a time. A watcher wants a plain fit."""
-        return self.is_auto and self.iteration_limit >= 100 and not self.history
+    def allows_shortcuts(self) -> bool:
+        """Whether lanes may start from others, and see few columns at a time.
+
+        Whoever names a solver, asks for a history or stops early wants to watch a plain fit.
+        """
+        return self.is_auto and self.iteration_limit >= _LEAST_FULL_RUN and not self.history
 
     @property
     def iteration_limit(self) -> int:
         if self.max_iter is None:
             return 1000 if self.is_named else 10_000
         return min(int(self.max_iter), np.iinfo(np.int32).max)
-
-    @property
-    def history_length(self) -> int:
-        """A power of two, so that nearby limits share a compiled program."""
-        return 1 << max(10, self.iteration_limit.bit_length()) if self.history else 0
 
     def with_arrays(self, of_rows: Callable[[Any], Any], of_others: Callable[[Any], Any]) -> "Options":
         """Return these options with a function applied to each of their arrays."""

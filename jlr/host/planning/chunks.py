@@ -2,8 +2,10 @@
 
 import math
 
-from jlr.host.inputs.options import Options
+import numpy as np
+
 from jlr.host.planning.matrices import Matrix, is_exact, matrix_width, stored_matrix
+from jlr.host.planning.request import Request
 from jlr.host.planning.shape import Shape
 from jlr.solvers.hessians.sampling import BATCH_ROWS
 
@@ -12,49 +14,56 @@ _SHARING_LANES = 40  # problems that make the outer products of a shared X worth
 _CHUNK_ROWS = 3 << 14  # over the problems of a chunk: enough to hide overheads, and few enough for the cache
 
 
-def sigmas_per_call(shape: Shape, options: Options, n_sigmas: int) -> int:
+def sigmas_per_call(shape: Shape, request: Request, n_sigmas: int) -> int:
+    if n_sigmas == 1:
+        return 1
     if shape.free_bytes is not None:  # an accelerator's kernels have a fixed cost, which more lanes share
-        most = 25 if options.has_kinks else 256
-    elif _is_one_call(shape, options, n_sigmas):
+        most = 25 if request.has_kinks else 256
+    elif _is_one_call(shape, request, n_sigmas):
         most = n_sigmas
     else:  # beyond 16 lanes a pass over X is no longer the cost, and later chunks gain from warm starts
         most = 16 if n_sigmas <= 64 else 25
-    return _even_share(n_sigmas, min(most, _lanes_that_fit(shape, options)))
+    return _even_share(n_sigmas, min(most, _lanes_that_fit(shape, request)))
 
 
-def folds_per_call(shape: Shape, options: Options, n_folds: int, n_sigmas: int) -> int:
-    if shape.free_bytes is not None or not _is_one_call(shape, options, n_sigmas):
+def folds_per_call(shape: Shape, request: Request, n_folds: int, n_sigmas: int) -> int:
+    if shape.free_bytes is not None or not _is_one_call(shape, request, n_sigmas):
         return 1
-    return _even_share(n_folds, _lanes_that_fit(shape, options) // sigmas_per_call(shape, options, n_sigmas))
+    return _even_share(n_folds, _lanes_that_fit(shape, request) // sigmas_per_call(shape, request, n_sigmas))
 
 
-def problems_per_call(shape: Shape, options: Options, n_problems: int) -> int:
-    most = _lanes_that_fit(shape, options)
+def problems_per_call(shape: Shape, request: Request, n_problems: int) -> int:
+    most = _lanes_that_fit(shape, request)
     if shape.free_bytes is None:
         most = min(most, max(1 if shape.is_stack else _SHARING_LANES, _CHUNK_ROWS // shape.n_rows))
     return _even_share(n_problems, most)
 
 
-def _is_one_call(shape: Shape, options: Options, n_sigmas: int) -> bool:
+def lane_chunks(n_lanes: int, size: int) -> list[np.ndarray]:
+    """Return the lanes' numbers, `size` at a time. Repeats fill the last chunk, so it compiles nothing."""
+    return [np.minimum(np.arange(first, first + size), n_lanes - 1) for first in range(0, n_lanes, size)]
+
+
+def _is_one_call(shape: Shape, request: Request, n_sigmas: int) -> bool:
     """Tell whether Newton's few steps from the null model cost less than further calls with warm starts."""
-    return shape.is_small and is_exact(shape, options, n_sigmas) and not options.has_kinks
+    return shape.is_small and is_exact(shape, request, n_sigmas) and not request.has_kinks
 
 
-def _lanes_that_fit(shape: Shape, options: Options) -> int:
+def _lanes_that_fit(shape: Shape, request: Request) -> int:
     if shape.free_bytes is None:
-        return max(1, _LANE_BYTES // _lane_bytes(shape, options))
+        return max(1, _LANE_BYTES // _lane_bytes(shape, request))
     staged_bytes = 8 * shape.n_rows * shape.n_columns if shape.n_stored is None else 32 * shape.n_stored
     room = max(shape.free_bytes - staged_bytes, shape.free_bytes // 8) // 2
     # A power of two, so that small changes of the free memory compile nothing.
-    return 1 << max(0, (room // _lane_bytes(shape, options)).bit_length() - 1)
+    return 1 << max(0, (room // _lane_bytes(shape, request)).bit_length() - 1)
 
 
-def _lane_bytes(shape: Shape, options: Options) -> int:
-    matrix = stored_matrix(shape, options)
-    n_cells = 8 * shape.n_rows * shape.n_logits + 80 * shape.n_parameters + 6 * options.history_length
+def _lane_bytes(shape: Shape, request: Request) -> int:
+    matrix = stored_matrix(shape, request)
+    n_cells = 8 * shape.n_rows * shape.n_logits + 80 * shape.n_parameters + 6 * request.history_length
     if matrix != Matrix.NONE:
         n_cells += 4 * shape.n_parameters * matrix_width(shape, matrix)
-    if is_exact(shape, options) and not shape.shares_outer_products:
+    if is_exact(shape, request) and not shape.shares_outer_products:
         n_cells += min(shape.n_rows, 4 * BATCH_ROWS) * shape.n_parameters
     if shape.is_stack:
         n_cells += shape.n_rows * shape.n_columns

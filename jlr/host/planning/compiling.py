@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import jax
 
 from jlr.fitting.lanes import Lanes, LaneTask, Staged, in_lanes, on_mesh
-from jlr.host.inputs.options import Options
 from jlr.host.planning.matrices import is_light
+from jlr.host.planning.request import Request
 from jlr.host.planning.shape import Shape
 from jlr.maths.arrays import Array
 from jlr.solvers.state import Method
@@ -35,11 +35,12 @@ class Effort(Enum):
     """Work on the logits or the kinks."""
 
 
-def compile_effort(shape: Shape, options: Options, n_sigmas: int) -> Effort:
+@lru_cache
+def compile_effort(shape: Shape, request: Request, n_sigmas: int) -> Effort:
     """Weigh the first call's time against the later ones'."""
     if shape.n_problems > 1:
         return Effort.FULL
-    if is_light(shape, options):
+    if is_light(shape, request):
         return Effort.LIGHT
     has_short_rows = shape.n_columns < 64 or shape.n_stored is not None
     return Effort.FULL if n_sigmas * shape.n_logits > 1 or has_short_rows else Effort.PRODUCTS
@@ -55,12 +56,17 @@ class Plan(NamedTuple):
     effort: Effort
 
     def run(self, staged: Staged, lanes: Lanes, tol: Array) -> Any:
-        sizes = tuple((leaf.shape, leaf.dtype) for leaf in jax.tree.leaves((staged, lanes)))
+        sizes = (
+            lanes.max_iter.shape,
+            staged.y.dtype,
+            *(part.shape for part in jax.tree.leaves(staged.design.cells)),
+        )
         return _program(self, sizes)(staged, lanes, tol)
 
 
 @lru_cache(_KEPT_PROGRAMS)
 def _program(plan: Plan, sizes: Hashable) -> Callable[..., Any]:
+    """Each of the `sizes` gets a function of its own, so that its program can be let go."""
     task, method, mesh, traced, effort = plan
 
     def solve(*arguments: Any) -> Any:  # JAX's caches end with this function

@@ -1,8 +1,9 @@
 """How much of the Hessian a fit stores, and whether it takes that from all rows."""
 
 from enum import Enum, auto
+from functools import lru_cache
 
-from jlr.host.inputs.options import Options
+from jlr.host.planning.request import Request
 from jlr.host.planning.shape import Shape
 
 MAX_DENSE_PARAMETERS = 4096  # for the solvers that cannot do without a matrix over all of them
@@ -19,31 +20,31 @@ class Matrix(Enum):
     NONE = auto()
 
 
-def stored_matrix(shape: Shape, options: Options) -> Matrix:
-    if options.solver in ("newton", "bfgs"):
+def stored_matrix(shape: Shape, request: Request) -> Matrix:
+    if request.solver in ("newton", "bfgs"):
         if shape.n_parameters > MAX_DENSE_PARAMETERS:
             raise ValueError(
-                f"solver={options.solver!r} builds a matrix over all coefficients, which allows "
+                f"solver={request.solver!r} builds a matrix over all coefficients, which allows "
                 f"{MAX_DENSE_PARAMETERS:,}, and this model has {shape.n_parameters:,}. Use solver='auto'."
             )
         return Matrix.WHOLE
-    if options.has_kinks:  # on few rows, two passes over X cost no more than a product with the matrix
+    if request.has_kinks:  # on few rows, two passes over X cost no more than a product with the matrix
         return Matrix.WHOLE if shape.n_parameters <= min(2048, max(64, shape.all_rows / 2)) else Matrix.NONE
     if shape.n_columns > min(2048, max(512, 2 * shape.all_rows)):  # factoring then costs more than it saves
         return Matrix.NONE
-    if shape.is_ridged and shape.n_columns >= 150 and shape.all_rows <= 5 * shape.n_columns:
+    if request.is_ridged and shape.n_columns >= 150 and shape.all_rows <= 5 * shape.n_columns:
         return Matrix.NONE
     if shape.n_logits == 1 or shape.n_parameters <= 300:
         return Matrix.WHOLE
     return Matrix.CLASS_BLOCKS if shape.n_parameters * shape.n_columns <= _BLOCK_CELLS else Matrix.NONE
 
 
-def thorough_matrix(shape: Shape, options: Options) -> Matrix | None:
+def thorough_matrix(shape: Shape, request: Request) -> Matrix | None:
     """Return the fullest model of the Hessian that is affordable, where the usual one may crawl."""
     if shape.n_columns <= 2 * shape.all_rows:
         return Matrix.WHOLE if shape.n_parameters <= MAX_DENSE_PARAMETERS else None
     n_cells = shape.n_rows * (shape.n_columns + shape.n_logits * shape.n_rows)
-    if options.has_kinks or shape.n_stored is not None or shape.n_parts > 1 or n_cells > _BLOCK_CELLS:
+    if request.has_kinks or shape.n_stored is not None or shape.n_parts > 1 or n_cells > _BLOCK_CELLS:
         return Matrix.WHOLE if shape.n_parameters <= 512 else None
     return Matrix.ROW_SPACE
 
@@ -53,13 +54,14 @@ def matrix_width(shape: Shape, matrix: Matrix) -> int:
     return widths.get(matrix, shape.n_columns)
 
 
-def is_exact(shape: Shape, options: Options, n_sigmas: int = 1) -> bool:
+def is_exact(shape: Shape, request: Request, n_sigmas: int = 1) -> bool:
     """Tell whether each lane gets a whole Hessian of its own at each step, from all rows."""
     is_cheap = n_sigmas == 1 or n_sigmas * shape.n_rows * shape.n_parameters**2 <= _EXACT_LANE_CELLS
-    is_wanted = (shape.is_small and is_cheap) or shape.shares_outer_products or options.solver == "newton"
-    return is_wanted and stored_matrix(shape, options) == Matrix.WHOLE
+    is_wanted = (shape.is_small and is_cheap) or shape.shares_outer_products or request.solver == "newton"
+    return is_wanted and stored_matrix(shape, request) == Matrix.WHOLE
 
 
-def is_light(shape: Shape, options: Options) -> bool:
+@lru_cache
+def is_light(shape: Shape, request: Request) -> bool:
     """Tell whether a fit is so little work that float32 would save less than checking it costs."""
-    return shape.is_small and shape.n_rows <= 8192 and stored_matrix(shape, options) != Matrix.NONE
+    return shape.is_small and shape.n_rows <= 8192 and stored_matrix(shape, request) != Matrix.NONE

@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import replace
+from functools import lru_cache
 
-from jlr.host.inputs.options import Options
 from jlr.host.planning.matrices import Matrix, is_exact, matrix_width, stored_matrix, thorough_matrix
+from jlr.host.planning.request import Request
 from jlr.host.planning.shape import Shape, gram_row_cost
 from jlr.solvers import directions, searches
 from jlr.solvers.hessians.blocks import Blocks
@@ -17,86 +18,87 @@ from jlr.solvers.hessians.sampling import BATCH_ROWS
 from jlr.solvers.state import Method
 from jlr.solvers.warm_up import WarmUp
 
-_DIRECTIONS = {
-    "auto": directions.LBFGS(),
-    "gd": directions.UnitGradient(),
-    "cg": directions.ConjugateGradient(),
-    "bfgs": directions.BFGS(),
-    "lbfgs": directions.LBFGS(),
-    "newton": directions.Newton(),
-}
 
-
-def choose_warm_up(shape: Shape, options: Options, is_near: bool) -> WarmUp | None:
+def choose_warm_up(shape: Shape, request: Request, is_near: bool) -> WarmUp | None:
     """Return the bare Newton steps that many problems start with."""
-    if not (is_exact(shape, options) and options.hides_iterations) or options.has_kinks:
+    if not (is_exact(shape, request) and request.allows_shortcuts) or request.has_kinks:
         return None
     return WarmUp((3,), is_pooled=shape.shares_outer_products) if is_near else WarmUp((1, 2, 2, 2))
 
 
-def head_start(shape: Shape, options: Options, n_sigmas: int) -> int | None:
+@lru_cache
+def head_start(shape: Shape, request: Request, n_sigmas: int) -> int | None:
     """Return how many iterations the usual method gets before a thorough one takes over, if there is one."""
-    usual, thorough = stored_matrix(shape, options), thorough_matrix(shape, options)
+    usual, thorough = stored_matrix(shape, request), thorough_matrix(shape, request)
     if thorough is None or usual == Matrix.WHOLE:
         return None if thorough is None else 100
     width = matrix_width(shape, thorough)
     n_terms = shape.n_parameters if thorough == Matrix.ROW_SPACE else min(shape.n_rows, 6 * width)
     worth = 10 * n_sigmas * shape.model_cost(width, n_terms, 1) / shape.iteration_cost(n_sigmas)
-    return int(min(max(100, worth), 500)) // (5 if options.has_kinks else 1)
+    return int(min(max(100, worth), 500)) // (5 if request.has_kinks else 1)
 
 
-def choose_method(shape: Shape, options: Options, n_sigmas: int, thorough: bool) -> Method:
+@lru_cache
+def choose_method(shape: Shape, request: Request, n_sigmas: int, thorough: bool) -> Method:
     """Return the method for a chunk of `n_sigmas` sigmas."""
-    matrix = (thorough and thorough_matrix(shape, options)) or stored_matrix(shape, options)
-    preconditioner, round_length = _hessian_model(shape, options, n_sigmas, matrix)
+    matrix = (thorough and thorough_matrix(shape, request)) or stored_matrix(shape, request)
+    preconditioner, round_length = _hessian_model(shape, request, n_sigmas, matrix)
     if thorough:
         round_length = min(round_length, 5)
-    history_length = options.history_length
-    if not options.is_named:
-        optimiser, round_length = directions.Optax(options.solver), max(round_length, 50)
-        return Method(optimiser, searches.unit_step, preconditioner, round_length, None, None, history_length)
-
-    direction = _DIRECTIONS[options.solver]
-    search: searches.Search = searches.bracketed_golden if options.line_search == "golden" else searches.wolfe
-    shortest_step = None
-    if options.solver == "gd":
-        search = searches.wolfe if options.line_search == "wolfe" else searches.textbook_golden
-        shortest_step = searches.TEXTBOOK_SHORTEST_STEP
-    elif options.solver in ("cg", "bfgs", "lbfgs"):
-        round_length = max(round_length, 10)  # with a new model at each step they would all be Newton
-    elif round_length <= 1 or options.has_kinks:
-        direction = directions.Newton()  # no round lasts long enough to learn from, or no face does
-    elif isinstance(preconditioner, Diagonal):
-        direction = directions.ConjugateGradient()  # L-BFGS's memory would cost as much as the passes
-    method = Method(direction, search, preconditioner, round_length, 3, shortest_step, history_length)
+    direction = _direction(request, preconditioner, round_length)
+    if request.solver != "auto":
+        round_length = max(round_length, direction.shortest_round)
+    method = Method(
+        direction=direction,
+        search=searches.bracketed_golden if request.line_search == "golden" else searches.wolfe,
+        preconditioner=preconditioner,
+        round_length=round_length,
+        history_length=request.history_length,
+    )
+    if isinstance(direction, directions.Optax):
+        return replace(method, search=searches.unit_step, patience=None)
+    if request.solver == "gd":
+        search = searches.wolfe if request.line_search == "wolfe" else searches.textbook_golden
+        method = replace(method, search=search, shortest_step=searches.TEXTBOOK_SHORTEST_STEP)
     if isinstance(preconditioner, Diagonal | Blocks):
         early_rounds = (3, 6, 12, 24) if isinstance(preconditioner, Diagonal) else (3, 6)
-        return replace(method, patience=20, early_rounds=early_rounds if options.is_auto else ())
+        return replace(method, patience=20, early_rounds=early_rounds if request.solver == "auto" else ())
     return method
 
 
-def choose_step_method(shape: Shape, options: Options, n_streamed: int) -> Method:
+def _direction(request: Request, preconditioner: Preconditioner, round_length: int) -> directions.Direction:
+    if request.solver != "auto":
+        is_named = isinstance(request.solver, str)
+        return directions.NAMED[request.solver] if is_named else directions.Optax(request.solver)
+    if round_length <= 1 or request.has_kinks:
+        return directions.Newton()  # no round lasts long enough to learn from, or no face does
+    if isinstance(preconditioner, Diagonal):
+        return directions.ConjugateGradient()  # L-BFGS's memory would cost as much as the passes
+    return directions.LBFGS()
+
+
+def choose_step_method(shape: Shape, request: Request, n_streamed: int) -> Method:
     """Return the method for a sample's steps. Its Hessian may cost as much as a pass over all rows."""
-    matrix = Matrix.WHOLE if shape.n_parameters <= 2048 else stored_matrix(shape, options)
-    preconditioner, _ = _hessian_model(shape, options, 1, matrix)
+    matrix = Matrix.WHOLE if shape.n_parameters <= 2048 else stored_matrix(shape, request)
+    preconditioner, _ = _hessian_model(shape, request, 1, matrix)
     if isinstance(preconditioner, Cholesky | ProximalMatrix | Blocks):
         width = matrix_width(shape, matrix)
         wanted = 1 << int(max(20 * width, n_streamed * (20 + width / 10) / gram_row_cost(width))).bit_length()
         preconditioner = replace(preconditioner, gram=Gram(wanted if wanted < shape.n_rows / 2 else None))
-    direction = directions.Newton() if options.has_kinks else directions.LBFGS()
-    return Method(direction, searches.wolfe, preconditioner, 0, None)
+    direction = directions.Newton() if request.has_kinks else directions.LBFGS()
+    return Method(direction=direction, search=searches.wolfe, preconditioner=preconditioner, round_length=0)
 
 
 def _hessian_model(
-    shape: Shape, options: Options, n_sigmas: int, matrix: Matrix
+    shape: Shape, request: Request, n_sigmas: int, matrix: Matrix
 ) -> tuple[Preconditioner, int]:
     """Return the preconditioner, and the iterations that cost as much as building it."""
     if matrix == Matrix.ROW_SPACE:
         return Blocks(None), 5
     if matrix == Matrix.NONE:
-        return (ProximalProducts(), 0) if options.has_kinks else (Diagonal(), 100)
-    kind = Blocks if matrix == Matrix.CLASS_BLOCKS else ProximalMatrix if options.has_kinks else Cholesky
-    if matrix == Matrix.WHOLE and is_exact(shape, options, n_sigmas):
+        return (ProximalProducts(), 0) if request.has_kinks else (Diagonal(), 100)
+    kind = Blocks if matrix == Matrix.CLASS_BLOCKS else ProximalMatrix if request.has_kinks else Cholesky
+    if matrix == Matrix.WHOLE and is_exact(shape, request, n_sigmas):
         return kind(Gram()), 0
 
     width, iteration_cost = matrix_width(shape, matrix), shape.iteration_cost(n_sigmas)
@@ -109,6 +111,6 @@ def _hessian_model(
     n_sampled = min(shape.n_rows, int(0.97 * n_batches * BATCH_ROWS))  # the count drawn varies a little
     model_cost = n_grams * shape.model_cost(width, n_sampled, n_sigmas if is_shared else 1)
     round_length = max(8 if matrix == Matrix.CLASS_BLOCKS else 1, round(model_cost / iteration_cost))
-    if options.has_kinks:  # its iterations cost more, and nothing corrects a stale model
+    if request.has_kinks:  # its iterations cost more, and nothing corrects a stale model
         round_length = min(round_length, 2)
     return kind(Gram(n_sampled if n_sampled < shape.n_rows else None, is_shared)), round_length

@@ -1,7 +1,7 @@
 """The size of a problem, and what its steps cost."""
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from jlr.host.runtime.precision import Precision
 from jlr.maths.arrays import BLOCK_ROWS
@@ -10,8 +10,7 @@ from jlr.maths.matrix import is_sparse
 from jlr.objective.plain import Rows
 
 
-@dataclass(frozen=True)
-class Shape:
+class Shape(NamedTuple):
     """A problem's size, with rough CPU costs in nanoseconds. Only their ratios matter."""
 
     n_rows: int
@@ -26,17 +25,15 @@ class Shape:
     """The devices that split the rows. `n_rows` and `n_stored` count those of one."""
     free_bytes: int | None = None
     """On an accelerator."""
-    is_ridged: bool = False
-    """Whether a ridge on every column keeps conjugate gradients fast, and their gap certain."""
 
     @classmethod
     def of(cls, data: Rows, precision: Precision, n_problems: int = 1, is_stack: bool = False) -> "Shape":
         (n_rows, n_columns), n_logits = data.X.shape, math.prod(data.family.class_shape)
         n_parts = precision.mesh.size if precision.mesh and n_problems == 1 else 1
         n_stored = 1 << (data.X.data.size // n_parts).bit_length() if is_sparse(data.X) else None
-        n_rows = row_bucket(
-            n_rows if n_parts == 1 else max(BLOCK_ROWS + 1, -(-n_rows // n_parts)), n_columns * n_problems
-        )
+        if n_parts > 1:
+            n_rows = max(BLOCK_ROWS + 1, -(-n_rows // n_parts))
+        n_rows = row_bucket(n_rows, n_columns * n_problems)
         return cls(n_rows, n_columns, n_logits, n_stored, n_problems, is_stack, n_parts, precision.free_bytes)
 
     @property
@@ -77,7 +74,8 @@ def row_bucket(n_rows: int, n_columns: int) -> int:
     """Round a row count up, so that nearby counts share a compiled program."""
     power_of_two = max(128, 1 << (n_rows - 1).bit_length())
     if power_of_two * (n_columns + 20) <= 1 << 19:
-        return power_of_two
+        three_quarters = 3 * power_of_two // 4
+        return three_quarters if 4096 < n_rows <= three_quarters else power_of_two
     n_steps = 16 if n_rows * n_columns < 1 << 23 else 32  # on large data, padding costs as much as compiling
     step = max(power_of_two // n_steps, BLOCK_ROWS if n_rows > BLOCK_ROWS else 32)
     return -(-n_rows // step) * step

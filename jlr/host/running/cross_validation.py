@@ -14,7 +14,7 @@ from jlr.host.planning.chunks import folds_per_call
 from jlr.host.running.problem import Problem
 from jlr.host.runtime.progress import with_progress
 from jlr.host.runtime.reporting import caller_level, warn_of
-from jlr.maths.arrays import Array, choose_lanes, is_traced, namespace
+from jlr.maths.arrays import Array, choose_lanes, is_traced, namespace, take_lanes
 from jlr.maths.design import Params, unpack
 from jlr.maths.row_blocks import map_row_blocks
 from jlr.objective.plain import Rows
@@ -28,7 +28,7 @@ def solve_each_fold(
     problem: Problem, splits: list[Split], sigmas: Array, whole: Solution | None, keep_c: bool = False
 ) -> Iterator[tuple[Split, Solution]]:
     """Yield each fold's lanes, given those of all rows. With `keep_c`, sigma grows as the rows get fewer."""
-    size = folds_per_call(problem.shape, problem.options, len(splits), len(sigmas))
+    size = folds_per_call(problem.shape, problem.settings.request, len(splits), len(sigmas))
     for first in with_progress(range(0, len(splits), size), "Cross-validating"):
         chunk = splits[first : first + size]
         weights = [_training_weight(problem, split) for split in chunk]
@@ -36,14 +36,14 @@ def solve_each_fold(
         share = weight.sum(axis=1, keepdims=True)
         weight = weight / share
         is_whole = _has_every_class(problem.data, weight)[:, None]
-        start = problem.start(weight, len(sigmas))
-        if whole is not None and problem.settings.is_unwatched:
+        start = problem.start(len(sigmas), weight)
+        if whole is not None and problem.settings.takes_shortcuts:
             # Each fold's optimum is close to that of all rows. Where it is unique, the start leaves no trace.
             is_unique = (whole.status == Status.CONVERGED) & (sigmas > 0) & (problem.penalty_factor > 0).all()
             start = choose_lanes(is_unique & is_whole, whole.theta[None], start)
         solution = problem.solve_folds(problem.folds(weight, 1 / share if keep_c else 1.0), sigmas, start)
         for fold, split in enumerate(chunk):
-            yield split, jax.tree.map(lambda leaf: leaf[fold], solution)  # noqa: B023
+            yield split, take_lanes(solution, fold)
 
 
 def _training_weight(problem: Problem, split: Split) -> Array:

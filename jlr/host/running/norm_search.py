@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jlr.host.running.problem import Problem
-from jlr.maths.arrays import Array, namespace
+from jlr.maths.arrays import Array, namespace, take_lanes
 from jlr.maths.design import unpack
 from jlr.objective.plain import mean_loss
 from jlr.solvers.loop import Solution
@@ -40,9 +40,7 @@ class NormSearch:
         xp, top = self.xp, self._sure_sigma()
         sigmas = xp.geomspace(top, xp.minimum(top, self.usual_top) / 100, len(_DESCENT))
         solution = self.problem.solve(sigmas)
-        unknown = Bracket(
-            top, top + xp.inf, 0 * top - 1, top, jax.tree.map(lambda leaf: leaf[0], solution), xp.int32(0)
-        )
+        unknown = Bracket(top, top + xp.inf, 0 * top - 1, top, take_lanes(solution, 0), xp.int32(0))
         bracket = self._narrowed(unknown, sigmas, solution)
         if xp is not np:
             return _without_derivative(jax.lax.while_loop(self._is_open, self._advance, bracket))
@@ -53,7 +51,7 @@ class NormSearch:
     def _sure_sigma(self) -> Array:
         """Return a sigma at which the penalty at the limit exceeds all the loss that there is to lose."""
         xp, problem = self.xp, self.problem
-        theta = problem.start(problem.whole.weight, 1)[0, 0]
+        theta = problem.start(1)[0, 0]
         l1, l2 = (xp.where(part > 0, part, xp.inf).min() for part in map(xp.asarray, problem.whole.penalty))
         spread = theta[..., :-1].size if self.ord == 1 else 1
         least = xp.where(l1 < xp.inf, l1 * self.limit, 0) + xp.where(

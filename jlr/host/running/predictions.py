@@ -1,17 +1,19 @@
 """Predictions from a NumPy or SciPy X, a block of rows at a time, so that temporaries stay in the cache."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
 from jlr.host.inputs.matrices import refuse_non_finite
+from jlr.host.runtime.blas import single_threaded_blas
 from jlr.host.runtime.precision import FLOAT32
 from jlr.maths.arrays import Array
 from jlr.maths.design import Params, linear_logits
 from jlr.maths.family import Family
 from jlr.maths.matrix import is_sparse
-from jlr.maths.row_blocks import map_row_blocks
+from jlr.maths.row_blocks import map_row_blocks, uses_threads
 
 _AT_ONCE = 1 << 15  # logits
 
@@ -33,11 +35,10 @@ def predict_in_blocks(
     product = linear_logits(model, X) if sparse else None  # its slices would be copies
 
     def of_block(rows: slice) -> np.ndarray:
-        logits = (
-            linear_logits(model, X[rows].astype(model.coef.dtype, copy=False))
-            if product is None
-            else product[..., rows]
-        )
+        if product is None:
+            logits = linear_logits(model, X[rows].astype(model.coef.dtype, copy=False))
+        else:
+            logits = product[..., rows]
         if not np.isfinite(logits.sum()):  # a bad cell shows here, in far fewer numbers
             refuse_non_finite(X[rows], rows.start)
         return classes_last(link(logits if offset is None else logits + offset[..., rows]), model, family)
@@ -52,7 +53,9 @@ def predict_in_blocks(
         result[(slice(None),) * n_lanes + (rows,)] = of_block(rows)
 
     is_copied = not sparse and X.dtype != model.coef.dtype
-    map_row_blocks(fill, n_rows, 16 * n_logits + n_columns * is_copied)
+    row_cells = 16 * n_logits + (n_columns if is_copied else 0)
+    with single_threaded_blas() if uses_threads(n_rows, row_cells) and not sparse else nullcontext():
+        map_row_blocks(fill, n_rows, row_cells)
     return result
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -15,20 +14,22 @@ from jlr.fitting.results import Fit
 from jlr.host.inputs.checks import Checks, family_for
 from jlr.host.inputs.matrices import refuse_non_finite
 from jlr.host.inputs.options import Options
+from jlr.host.planning.request import Request
 from jlr.host.planning.shape import Shape
 from jlr.host.running.runner import Runner, refuse_cells
 from jlr.host.running.screening import Screening, first_size
 from jlr.host.running.separated_lanes import mark_separation
 from jlr.host.running.settings import Folds, Settings
+from jlr.host.running.starts import given_start, mean_offset, null_intercept, null_start
 from jlr.host.runtime.blas import single_threaded_blas
 from jlr.host.runtime.devices import viewed_on_host
 from jlr.host.runtime.precision import Precision
 from jlr.host.staging.placement import placed
-from jlr.maths.arrays import Array, choose_lanes, is_traced, matmul, namespace
-from jlr.maths.design import Params, pack, unpack
+from jlr.maths.arrays import Array, choose_lanes, is_traced, namespace, take_lanes
+from jlr.maths.design import unpack
 from jlr.maths.matrix import column_variance
 from jlr.maths.penalty import ElasticNet, standardizing_variance
-from jlr.objective.plain import Rows, mean_loss
+from jlr.objective.plain import Rows
 from jlr.solvers.loop import Solution
 from jlr.solvers.status import Status
 from jlr.solvers.stopping import default_tol
@@ -48,10 +49,10 @@ class Problem:
         family = None if options.n_classes is None else family_for(options.n_classes)
         data = checks.rows(X, y, options.sample_weight, options.offset, family)
         self.penalty_factor = checks.penalty_factor(options.penalty_factor, n_columns)
-        self.l1_ratio = checks.numbers("l1_ratio", options.l1_ratio, (), least=0, most=1)
+        self.l1_ratio = checks.l1_ratio(options.l1_ratio)
         coef_shape = (*data.family.class_shape, n_columns)
         bounds = checks.bounds(options.bounds, coef_shape) if options.has_kinks else None
-        checks.enough_classes(data)
+        self.shares = checks.class_shares(data)
         if namespace(X) is np and (X.size <= _CHECKED_UP_FRONT or precision.traced):
             refuse_non_finite(X)
         if device is not None:
@@ -59,7 +60,9 @@ class Problem:
         self.data: Rows = data
         self.shape = Shape.of(data, precision)
         tol = default_tol(precision.dtype) if options.tol is None else options.tol
-        self.settings = Settings(options, precision, bounds, checks.numbers("tol", tol, (), least=0))
+        self.settings = Settings(
+            options, Request.of(options), precision, bounds, checks.numbers("tol", tol, (), least=0)
+        )
 
     @classmethod
     @contextmanager
@@ -79,9 +82,11 @@ class Problem:
         if not isinstance(wanted, int):
             return wanted
         data, centred = self.data, self.options.fit_intercept
-        penalty, (n_rows, n_columns) = ElasticNet(*(part[0] for part in self.whole.penalty)), data.X.shape
+        penalty, (n_rows, n_columns) = take_lanes(self.whole.penalty, 0), data.X.shape
         with np.errstate(all="ignore"):
-            sums = NullSums.of(data, self._null_intercept(data.weight[None])[0], centred)
+            offset = mean_offset(data, data.weight[None])
+            (intercept,) = null_intercept(data.family, self.shares[None], offset, self.options)
+            sums = NullSums.of(data, intercept, centred)
             variance = column_variance(data.X, data.weight)
             grid = sigma_grid(sums, variance, penalty, centred, n_rows < n_columns, wanted)
         if not is_traced(grid) and not np.isfinite(grid).all():
@@ -107,20 +112,23 @@ class Problem:
 
     def solve(self, sigmas: Array, start: Array | None = None) -> Solution:
         """Fit all rows. The leading axis is sigma, of `start` too."""
-        start = self.start(self.whole.weight, len(sigmas)) if start is None else start[None]
-        return jax.tree.map(lambda leaf: leaf[0], self.solve_folds(self.whole, sigmas, start))
+        start = self.start(len(sigmas)) if start is None else start[None]
+        return take_lanes(self.solve_folds(self.whole, sigmas, start), 0)
 
     def solve_folds(self, folds: Folds, sigmas: Array, start: Array) -> Solution:
         """Return lanes (f, s) for one chunk of folds, from a start of shape (f, 1 or s, ..., d + 1)."""
         if self.precision.traced or self.precision.spans_processes:  # the steps below look at all rows
             return self._runner.solve(folds, sigmas, start)
         solution = (self._screened if self._is_screened(sigmas) else self._runner.solve)(folds, sigmas, start)
-        return mark_separation(solution, self.data, folds.weight, sigmas, self.penalty_factor, self.settings)
+        return self.with_separation_marked(solution, folds.weight, sigmas)
+
+    def with_separation_marked(self, solution: Solution, weight: Array, sigmas: Array) -> Solution:
+        return mark_separation(solution, self.data, weight, sigmas, self.penalty_factor, self.settings)
 
     def _is_screened(self, sigmas: Array) -> bool:
         n_columns = self.shape.n_columns
         is_wide = n_columns > 2 * first_size(self.shape)
-        return self.options.has_l1 and is_wide and self.settings.is_unwatched and bool(sigmas.min() > 0)
+        return self.options.has_l1 and is_wide and self.settings.takes_shortcuts and bool(sigmas.min() > 0)
 
     def _screened(self, folds: Folds, sigmas: Array, start: Array) -> Solution:
         parts = []
@@ -132,21 +140,22 @@ class Problem:
 
     def fit_one(self, sigma: Any) -> Fit:
         """Return a single model, without an axis of lanes."""
-        sigmas = self.checks.numbers("sigma", viewed_on_host(sigma), (), least=0)[None]
-        if namespace(sigmas, self.penalty_factor) is np and self.settings.is_unwatched:
+        sigmas = self.checks.sigma(viewed_on_host(sigma))[None]
+        if namespace(sigmas, self.penalty_factor) is np and self.settings.takes_shortcuts:
             least_ridge = sigmas[0] * self.penalty_factor.min() * len(self.data.y)
-            self.shape = replace(self.shape, is_ridged=bool(least_ridge >= _FIRM_RIDGE))
-        solution = self.solve_folds(self.whole, sigmas, self.start(self.whole.weight, 1))
-        return self.report(jax.tree.map(lambda leaf: leaf[0, 0], solution), sigmas[0])
+            request = self.settings.request._replace(is_ridged=bool(least_ridge >= _FIRM_RIDGE))
+            self.settings = self.settings._replace(request=request)
+        solution = self.solve_folds(self.whole, sigmas, self.start(1))
+        return self.report(take_lanes(solution, (0, 0)), sigmas[0])
 
     def fit(self, sigmas: Array) -> Fit:
         return self.report(self.solve(sigmas), sigmas)
 
-    def start(self, weight: Array, n_sigmas: int) -> Array:
-        """Return where folds with weights (f, n) start: theta of shape (f, 1 or n_sigmas, ..., d + 1)."""
+    def start(self, n_sigmas: int, weight: Array | None = None) -> Array:
+        """Return theta of shape (f, 1 or n_sigmas, ..., d + 1), for all rows or for folds' weights (f, n)."""
         data, options = self.data, self.options
-        intercept = self._null_intercept(weight)[:, None] * (not options.uses_plain_coordinates)
-        null = pack(Params(np.zeros((*intercept.shape, data.X.shape[1])), intercept))
+        shares = self.shares[None] if weight is None else data.family.shares(data.y, weight)
+        null = null_start(data, self.whole.weight if weight is None else weight, shares, options)[:, None]
         if options.init is None:
             return null
         init = self.checks.params("init", options.init, data.X.shape[1], data.family, lanes=True)
@@ -154,19 +163,7 @@ class Problem:
             raise ValueError(
                 f"init must be one model or one per sigma, but init.coef has shape {init.coef.shape}."
             )
-        init = init._replace(intercept=init.intercept * options.fit_intercept)
-        # Far from the optimum every row is saturated and the Hessian says nothing: the null model is better.
-        with np.errstate(all="ignore"):
-            sound = mean_loss(init, data) <= 10 * mean_loss(unpack(null[0, 0]), data)
-        return choose_lanes(sound | options.uses_plain_coordinates, pack(init), null)
-
-    def _null_intercept(self, weight: Array) -> Array:
-        """Return the intercepts of the best constant models, for weights of shape (f, n)."""
-        data = self.data
-        if not self.options.fit_intercept:
-            return np.zeros((len(weight), *data.family.class_shape))
-        intercept = data.family.null_logits(data.family.shares(data.y, weight))
-        return intercept if data.offset is None else intercept - matmul(weight, data.offset.T)
+        return given_start(init, null, data, options)
 
     def report(self, solution: Solution, sigmas: Array) -> Fit:
         """Return the lanes of a solution in the caller's precision and kind of array."""
@@ -181,15 +178,7 @@ class Problem:
         history = solution.history
         if history is not None:
             length = self.options.iteration_limit if self.precision.traced else int(solution.n_iter.max())
-            history = jax.tree.map(lambda column: column[..., :length], history)
-        fit = Fit(
-            *unpack(solution.theta),
-            sigmas,
-            solution.objective,
-            solution.gap,
-            solution.n_iter,
-            solution.status,
-            history,
-            self.data.family.n_classes,
-        )
+            history = take_lanes(history, np.s_[..., :length])
+        outcome = solution.objective, solution.gap, solution.n_iter, solution.status
+        fit = Fit(*unpack(solution.theta), sigmas, *outcome, history, self.data.family.n_classes)
         return jax.tree.map(self.precision.output, fit)

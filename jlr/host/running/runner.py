@@ -11,10 +11,11 @@ from jlr.host.planning.chunks import sigmas_per_call
 from jlr.host.planning.methods import head_start
 from jlr.host.planning.shape import Shape
 from jlr.host.running.program import Program
+from jlr.host.running.rounding import allowing_for_rounding, confirmed
 from jlr.host.running.schedule import solve_in_chunks
 from jlr.host.running.settings import Folds, Settings
 from jlr.host.runtime.precision import FLOAT32
-from jlr.maths.arrays import Array, choose_lanes, namespace
+from jlr.maths.arrays import Array, choose_lanes, namespace, take_lanes
 from jlr.objective.plain import Rows
 from jlr.solvers.loop import Solution
 from jlr.solvers.status import Status
@@ -36,32 +37,32 @@ class Runner:
         n_folds, n_sigmas, settings = len(folds.weight), len(sigmas), self.settings
         if start.shape[:2] != (n_folds, n_sigmas):
             start = namespace(start).broadcast_to(start, (n_folds, n_sigmas, *start.shape[2:]))
-        size = size or sigmas_per_call(self.shape, settings.options, n_sigmas)
+        size = size or sigmas_per_call(self.shape, settings.request, n_sigmas)
         solution = solve_in_chunks(
-            partial(self._solve_chunk, folds), sigmas, start, size, settings.is_unwatched
+            partial(self._solve_chunk, folds), sigmas, start, size, settings.takes_shortcuts
         )
-        return self.program.allow_for_rounding(solution)
+        return allowing_for_rounding(solution, self.program.matrix.columns, settings)
 
     def _solve_chunk(self, folds: Folds, sigmas: Array, start: Array) -> Solution:
-        options, precision, _, _ = settings = self.settings
-        limit = np.full(start.shape[:2], options.iteration_limit, np.int32)
-        early = head_start(self.shape, options, len(sigmas)) if settings.is_unwatched else None
-        first_limit = limit if early is None else np.minimum(limit, early)
-        solution = self.program.run(folds, sigmas, start, first_limit)
-        if self.program.dtype == FLOAT32 and settings.may_switch:
-            solution = self._confirmed(solution, folds, sigmas) or self._in_float64(
-                solution, folds, sigmas, start, first_limit
-            )
-        if not precision.traced and (solution.status == Status.INVALID_INPUT.value).any():
-            refuse_cells(self.data, self.program.dtype)
-        is_done = early is None or not solution.status.any()
-        return solution if is_done else self._thoroughly(solution, folds, sigmas, limit)
+        settings = self.settings
+        most = settings.options.iteration_limit
+        early = head_start(self.shape, settings.request, len(sigmas)) if settings.takes_shortcuts else None
+        limit = np.full(start.shape[:2], min(most, early or most), np.int32)
+        solution = self.program.run(folds, sigmas, start, limit)
+        if self.program.matrix.dtype == FLOAT32 and settings.may_switch:
+            trusted = self._trusted(solution, folds, sigmas)
+            solution = trusted or self._in_float64(solution, folds, sigmas, start, limit)
+        if settings.precision.traced or not solution.status.any():  # CONVERGED is 0
+            return solution
+        if (solution.status == Status.INVALID_INPUT).any():
+            refuse_cells(self.data, self.program.matrix.dtype)
+        return solution if early is None else self._thoroughly(solution, folds, sigmas)
 
-    def _confirmed(self, attempt: Solution, folds: Folds, sigmas: Array) -> Solution | None:
+    def _trusted(self, attempt: Solution, folds: Folds, sigmas: Array) -> Solution | None:
         sound = (attempt.status == Status.CONVERGED) | (attempt.status == Status.MAX_ITER)
         if not self.program.provisional:
             return attempt if (sound | (attempt.status == Status.SEPARATED)).all() else None
-        return self.program.confirm(attempt, folds, sigmas) if sound.all() else None
+        return confirmed(attempt, self.data, folds, sigmas) if sound.all() else None
 
     def _in_float64(
         self, attempt: Solution, folds: Folds, sigmas: Array, start: Array, limit: Array
@@ -74,17 +75,18 @@ class Runner:
         solution = self.program.run(folds, sigmas, start, limit - attempt.n_iter)
         return solution._replace(n_iter=attempt.n_iter + solution.n_iter)
 
-    def _thoroughly(self, solution: Solution, folds: Folds, sigmas: Array, limit: Array) -> Solution:
+    def _thoroughly(self, solution: Solution, folds: Folds, sigmas: Array) -> Solution:
         """Go on with the lanes that used up their head start, one at a time, since each takes more memory."""
-        for fold, sigma in np.argwhere((solution.status == Status.MAX_ITER) & (solution.n_iter < limit)):
+        left = self.settings.options.iteration_limit - solution.n_iter
+        for fold, sigma in np.argwhere((solution.status == Status.MAX_ITER) & (left > 0)):
             if self.settings.may_switch:
                 self.program = self.program.in_float64()
             lane = np.s_[fold : fold + 1, sigma : sigma + 1]
-            spent, one_fold = solution.n_iter[lane], jax.tree.map(lambda leaf: leaf[lane[0]], folds)  # noqa: B023
-            result = self.program.run(
-                one_fold, sigmas[lane[1]], solution.theta[lane], limit[lane] - spent, True
+            own_fold, own_sigma = take_lanes(folds, lane[0]), sigmas[lane[1]]
+            result = self.program.run(own_fold, own_sigma, solution.theta[lane], left[lane], thorough=True)
+            solution = with_lane(
+                solution, lane, result._replace(n_iter=solution.n_iter[lane] + result.n_iter)
             )
-            solution = with_lane(solution, lane, result._replace(n_iter=spent + result.n_iter))
         return solution
 
 

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 
-import jax
 import numpy as np
 
-from jlr.maths.arrays import Array, matmul, namespace
+from jlr.host.planning.chunks import lane_chunks
+from jlr.maths.arrays import Array, join_lanes, matmul, take_lanes
 from jlr.solvers.loop import Solution
 from jlr.solvers.status import Status
 
@@ -27,20 +27,16 @@ def solve_in_chunks(
         return solve_chunk(sigmas, start)
     order = spread_first(np.asarray(sigmas), size) if warm else np.arange(n_sigmas)
     chunks: list[Solution] = []
-    for first in range(0, n_sigmas, size):
-        lanes = order[np.minimum(np.arange(first, first + size), n_sigmas - 1)]  # repeats fill the last chunk
+    for positions in lane_chunks(n_sigmas, size):
+        lanes, done = order[positions], order[: positions[0]]
         theta = start[:, lanes]
         if warm and chunks:
-            solved, done = joined([chunk._replace(history=None) for chunk in chunks], axis=1), order[:first]
+            solved = join_lanes(chunks, axis=1)
             usable = np.flatnonzero((solved.status == Status.CONVERGED).all(axis=0) & (sigmas[done] > 0))
             moves = solved.theta[:, usable] - start[:, done[usable]]
             theta = theta + interpolate(sigmas[done[usable]], moves, sigmas[lanes])
         chunks.append(solve_chunk(sigmas[lanes], theta))
-    return jax.tree.map(lambda leaf: leaf[:, np.argsort(order)], joined(chunks, axis=1))
-
-
-def joined(parts: list[Solution], axis: int) -> Solution:
-    return jax.tree.map(lambda *leaves: namespace(*leaves).concatenate(leaves, axis=axis), *parts)
+    return take_lanes(join_lanes(chunks, axis=1), np.s_[:, np.argsort(order)])
 
 
 def spread_first(sigmas: np.ndarray, size: int) -> np.ndarray:
@@ -66,9 +62,8 @@ def _interpolation_weights(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     x = np.log(np.maximum(wanted.astype(float), 1e-300))[:, None]
     nearest = np.argsort(abs(nodes - x), axis=1)[:, :_N_NODES]
     near, itself = nodes[nearest], np.eye(nearest.shape[1])
-    lagrange = np.where(itself, 1, (x - near)[:, None] / (near[:, :, None] - near[:, None] + itself)).prod(
-        axis=2
-    )
+    factors = (x - near)[:, None] / (near[:, :, None] - near[:, None] + itself)
+    lagrange = np.where(itself, 1, factors).prod(axis=2)
     is_tame = abs(lagrange).sum(axis=1, keepdims=True) <= _LARGEST_GAIN
     np.put_along_axis(weights, positions[nearest], np.where(is_tame, lagrange, itself[0]), axis=1)
     return weights

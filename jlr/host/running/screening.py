@@ -1,7 +1,6 @@
 """L1 fits on wide data, solved on a working set of columns and then checked against all of them."""
 
 import math
-from dataclasses import replace
 
 import jax
 import numpy as np
@@ -9,9 +8,9 @@ import numpy as np
 from jlr.host.planning.chunks import sigmas_per_call
 from jlr.host.planning.shape import Shape
 from jlr.host.running.runner import Runner, refuse_cells
-from jlr.host.running.schedule import interpolate, joined, spread_first
+from jlr.host.running.schedule import interpolate, spread_first
 from jlr.host.running.settings import Folds, Settings
-from jlr.maths.arrays import Array
+from jlr.maths.arrays import Array, join_lanes, take_lanes
 from jlr.maths.design import unpack
 from jlr.maths.matrix import is_sparse, times_rows
 from jlr.maths.penalty import Bounds, ElasticNet
@@ -53,7 +52,9 @@ class Screening:
         """Return lanes (s,), from a start of shape (1 or s, ..., d + 1)."""
         columns = np.flatnonzero(_in_use(start[..., :-1]))
         theta = start[..., np.append(columns, -1)]
-        n_lanes = sigmas_per_call(replace(self.shape, n_columns=self.size), self.options, len(sigmas))
+        n_lanes = sigmas_per_call(
+            self.shape._replace(n_columns=self.size), self.settings.request, len(sigmas)
+        )
         n_scouts = n_lanes if n_lanes < 2 * _N_SCOUTS else _N_SCOUTS  # another count compiles another program
         scouts = spread_first(sigmas, n_scouts)[:n_scouts]
         is_cold = len(start) == 1
@@ -88,10 +89,10 @@ class Screening:
             pressure, violated = self._check(columns, solution.theta, sigmas[pending])
             for lane, values in zip(pending[~violated], solution.theta[~violated], strict=True):
                 whole[lane][..., np.append(columns, -1)] = values
-            parts.append(jax.tree.map(lambda leaf: leaf[None, ~violated], solution._replace(theta=None)))  # noqa: B023
+            parts.append(take_lanes(solution._replace(theta=None), ~violated))
             order.append(pending[~violated])
             pending, theta = pending[violated], solution.theta[violated]
-        result = jax.tree.map(lambda leaf: leaf[0, np.argsort(np.concatenate(order))], joined(parts, axis=1))
+        result = take_lanes(join_lanes(parts, axis=0), np.argsort(np.concatenate(order)))
         return result._replace(theta=whole, n_iter=n_iter)
 
     def _renew(
@@ -121,7 +122,7 @@ class Screening:
             data, self.settings._replace(bounds=bounds, tol=tol), Shape.of(data, self.settings.precision)
         )
         folds = Folds(self.data.weight[None], ElasticNet(*(part[None, columns] for part in self.penalty)))
-        return jax.tree.map(lambda leaf: leaf[0], runner.solve(folds, sigmas, theta[None], n_lanes))
+        return take_lanes(runner.solve(folds, sigmas, theta[None], n_lanes), 0)
 
     def _only(self, columns: np.ndarray) -> Rows:
         X = self.data.X

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from jlr.host.inputs.options import Options
+from jlr.host.planning.request import Request
 from jlr.host.runtime.precision import Precision
 from jlr.maths.arrays import Array
 from jlr.maths.penalty import Bounds, ElasticNet
@@ -10,6 +11,7 @@ from jlr.maths.penalty import Bounds, ElasticNet
 
 class Settings(NamedTuple):
     options: Options
+    request: Request
     precision: Precision
     bounds: Bounds | None
     tol: Array
@@ -21,8 +23,8 @@ class Settings(NamedTuple):
         return not (precision.forced or precision.traced or options.uses_plain_coordinates or options.history)
 
     @property
-    def is_unwatched(self) -> bool:
-        return self.options.hides_iterations and not self.precision.traced
+    def takes_shortcuts(self) -> bool:
+        return self.options.allows_shortcuts and not self.precision.traced
 
 
 class Folds(NamedTuple):

@@ -6,7 +6,8 @@ import warnings
 
 import numpy as np
 
-from jlr.maths.arrays import Array
+from jlr.fitting.results import Fit
+from jlr.maths.arrays import Array, is_traced
 from jlr.solvers.status import Status
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -55,3 +56,9 @@ def warn_of(status: Array, gap: Array, category: type[Warning] = ConvergenceWarn
         message = template.format(where=where, distance=distance)
         kind = SeparationWarning if outcome == Status.SEPARATED else category
         warnings.warn(message, kind, stacklevel=caller_level())
+
+
+def with_warnings(result: Fit) -> Fit:
+    if not is_traced(result.status, result.gap):
+        warn_of(result.status, result.gap)
+    return result

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jlr.maths.arrays import Array, is_traced, namespace
+from jlr.maths.design import Params, pack, unpack
 from jlr.maths.matrix import is_jax_sparse, is_sparse
 from jlr.objective.plain import Rows
 
@@ -67,6 +68,22 @@ class Columns(NamedTuple):
             table[0] = 0
         return cls(*table)
 
+    def shifted(self, theta: Array, sign: int) -> Array:
+        """Return the parameters (f, ..., d + 1) that give the same logits on the columns X - sign * shift."""
+        if not (is_traced(self.shift) or self.shift.any()):
+            return theta
+        coef, intercept = unpack(theta)
+        return pack(Params(coef, intercept + sign * (coef * _by_fold(self.shift, coef)).sum(axis=-1)))
+
+    def term_sizes(self, coef: Array) -> Array:
+        """Return how large the terms of a typical row's logits are, before they cancel."""
+        return namespace(coef).vecdot(abs(coef), _by_fold(self.magnitude, coef))
+
     def suit_float32(self) -> bool:
         """Tell whether float32 holds the cells' squares, times a weight."""
         return bool(((self.reach == 0) | ((self.reach > 1e-12) & (self.reach < 1e12))).all())
+
+
+def _by_fold(column_values: Array, coef: Array) -> Array:
+    """Align values of shape (d,) or (f, d) with coefficients of shape (f, ..., d)."""
+    return column_values.reshape(-1, *[1] * (coef.ndim - 2), coef.shape[-1])

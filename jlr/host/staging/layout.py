@@ -1,5 +1,7 @@
 """The data as the solver takes it: centred, cast, padded to a bucket of rows, and on the device."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -8,6 +10,7 @@ import numpy as np
 from jlr.fitting.lanes import Staged
 from jlr.host.planning.shape import Shape
 from jlr.host.runtime.precision import Precision
+from jlr.host.staging.columns import Columns
 from jlr.host.staging.padding import padded, padded_copy
 from jlr.host.staging.sharding import spread_matrix, spread_values
 from jlr.host.staging.sparse import sparse_cells, spread_cells
@@ -23,47 +26,55 @@ from jlr.objective.plain import Rows
 _SENT_WITH_EACH_CALL = 1 << 14  # cells. For so few, device_put costs more than the transfer.
 
 
-def stage_design(
-    X: Any, shift: Array, fit_intercept: bool, shape: Shape, dtype: np.dtype, precision: Precision
-) -> Design:
-    cells: DenseCells | SmallCells | SparseCells
-    device, mesh = precision.device, precision.mesh
-    if is_sparse(X):
-        cells = (
-            sparse_cells(X, shift, shape.n_rows, dtype, device)
-            if mesh is None
-            else spread_cells(X, shift, shape.n_rows, dtype, mesh)
+@dataclass(frozen=True)
+class StagedMatrix:
+    """The solver's copy of X in one precision. It is made at its first use, and may be a stack."""
+
+    X: Any
+    columns: Columns
+    fit_intercept: bool
+    shape: Shape
+    dtype: np.dtype
+    precision: Precision
+
+    @cached_property
+    def design(self) -> Design:
+        mesh = self.precision.mesh
+        parts = Parts(mesh.axis_names if mesh else ())
+        return Design(
+            self._cells(), self.columns.shift.astype(self.dtype), self.dtype.type(self.fit_intercept), parts
         )
-    elif mesh is not None:
-        cells = DenseCells(spread_matrix(X, shift, mesh, shape.n_rows, dtype))
-    else:
-        by_columns = shape.is_stack and shape.is_small
-        X = padded_copy(X, shift, shape.n_rows, dtype, by_columns)
-        X = jax.device_put(X, device) if device is not None or X.size > _SENT_WITH_EACH_CALL else X
-        cells = SmallCells(X) if by_columns else DenseCells(X)
-    return Design(
-        cells, shift.astype(dtype), dtype.type(fit_intercept), Parts(mesh.axis_names if mesh else ())
-    )
+
+    def _cells(self) -> DenseCells | SmallCells | SparseCells:
+        X, shift, n_rows, dtype = self.X, self.columns.shift, self.shape.n_rows, self.dtype
+        device, mesh = self.precision.device, self.precision.mesh
+        if is_sparse(X) and mesh is None:
+            return sparse_cells(X, shift, n_rows, dtype, device)
+        if is_sparse(X):
+            return spread_cells(X, shift, n_rows, dtype, mesh)
+        if mesh is not None:
+            return DenseCells(spread_matrix(X, shift, mesh, n_rows, dtype))
+        by_columns = self.shape.is_stack and self.shape.is_small
+        X = padded_copy(X, shift, n_rows, dtype, by_columns)
+        if device is not None or X.size > _SENT_WITH_EACH_CALL:
+            X = jax.device_put(X, device)
+        return SmallCells(X) if by_columns else DenseCells(X)
+
+    def with_labels(self, data: Rows, bounds: Bounds | None) -> Staged:
+        offset = None if data.offset is None else self.laid_out(data.offset)
+        if bounds is not None:
+            lower, upper = (side.astype(self.dtype) for side in bounds)
+            bounds = Bounds(_with_intercept(lower, -np.inf), _with_intercept(upper, np.inf))
+        return Staged(data.family, self.design, self.laid_out(data.y), offset, bounds)
+
+    def laid_out(self, values: Array) -> Array:
+        """Lay out values whose last axis runs over the rows, as this matrix has them."""
+        n_rows, mesh = self.shape.n_rows, self.precision.mesh
+        if mesh is None:
+            return blocked(padded(values, n_rows, self.dtype))
+        return blocked(spread_values(values, mesh, n_rows, self.dtype))
 
 
-def stage_rows(values: Array, n_rows: int, dtype: np.dtype, mesh: Any) -> Array:
-    """Lay out values whose last axis runs over the rows, as the staged X has them."""
-    return blocked(
-        padded(values, n_rows, dtype) if mesh is None else spread_values(values, mesh, n_rows, dtype)
-    )
-
-
-def stage(
-    data: Rows, design: Design, bounds: Bounds | None, n_rows: int, dtype: np.dtype, mesh: Any
-) -> Staged:
-    y, offset = (None if v is None else stage_rows(v, n_rows, dtype, mesh) for v in (data.y, data.offset))
-    if bounds is not None:
-        bounds = Bounds(
-            _with_intercept(bounds.lower, -np.inf, dtype), _with_intercept(bounds.upper, np.inf, dtype)
-        )
-    return Staged(data.family, design, y, offset, bounds)
-
-
-def _with_intercept(bound: Array, value: float, dtype: np.dtype) -> Array:
+def _with_intercept(bound: Array, value: float) -> Array:
     xp = namespace(bound)
-    return xp.concatenate([bound, xp.full_like(bound[..., :1], value)], axis=-1).astype(dtype)
+    return xp.concatenate([bound, xp.full((*bound.shape[:-1], 1), value, bound.dtype)], axis=-1)

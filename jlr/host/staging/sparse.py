@@ -67,7 +67,7 @@ def _cut(parts: list[_Compressed], devices: Any) -> list[Strips]:
     lengths, width = np.diff([starts for _, _, starts in parts]), _WIDEST_STRIP
     while width > 1 and (-(-lengths // width)).sum() * width > 1.6 * lengths.sum():
         width //= 4
-    n_strips = _bucket(int((-(-lengths // width)).sum(axis=1).max()))
+    n_strips = _bucket(width * int((-(-lengths // width)).sum(axis=1).max())) // width
     with jax.core.eval_context():
         return [
             cut_into_strips(*jax.device_put(part, device), width, n_strips)

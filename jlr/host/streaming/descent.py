@@ -11,7 +11,7 @@ from jlr.host.streaming.sample import Sample
 from jlr.host.streaming.source import ChunkSource
 from jlr.host.streaming.survey import Survey
 from jlr.maths.arrays import Array, choose_lanes
-from jlr.maths.design import Params, pack, unpack
+from jlr.maths.design import Params, pack, unpack, with_centred_intercepts
 from jlr.objective.plain import Rows
 from jlr.solvers.loop import Solution
 from jlr.solvers.status import RUNNING, Status
@@ -156,9 +156,8 @@ class Descent:
         return self.sample_of(rows).judge(solution, self.sigmas)
 
     def _feasible(self, theta: Array) -> Array:
-        (coef, intercept), bounds = unpack(theta), self.settings.bounds
-        if self.source.family.class_shape:
-            intercept = intercept - intercept.mean(axis=-1, keepdims=True)
+        coef, intercept = with_centred_intercepts(unpack(theta), self.source.family.class_shape)
+        bounds = self.settings.bounds
         return pack(Params(coef if bounds is None else np.clip(coef, *bounds), intercept))
 
     def _penalty(self, theta: Array) -> Array:

@@ -9,6 +9,7 @@ from jlr.fitting.grid import sigma_grid
 from jlr.fitting.results import Fit
 from jlr.host.inputs.checks import Checks
 from jlr.host.inputs.options import Options
+from jlr.host.running.starts import null_intercept
 from jlr.host.runtime.blas import single_threaded_blas
 from jlr.host.runtime.devices import explaining_exhaustion, free_bytes
 from jlr.host.runtime.precision import FLOAT64, Precision
@@ -64,9 +65,7 @@ def fit_streamed(X: Any, y: Any, sigmas: Any, options: Options) -> Fit:
         with precision.scope():
             sample = sample_of(found.sample)
             if isinstance(wanted, int):
-                intercept = (
-                    source.family.null_logits(found.shares) - found.mean_offset
-                ) * options.fit_intercept
+                intercept = null_intercept(source.family, found.shares, found.mean_offset, options)
                 sums = null_sums(source, found, intercept, options.fit_intercept)
                 is_wide = found.n_rows < len(found.mean)
                 wanted = sigma_grid(

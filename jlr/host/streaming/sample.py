@@ -1,25 +1,29 @@
 """A sample of the rows as a problem in memory, under the penalty that all rows give."""
 
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 
 import jax
 import numpy as np
 
+from jlr.fitting.lanes import Lanes
 from jlr.fitting.steps import Question, Step, next_step
 from jlr.host.inputs.options import Options
-from jlr.host.planning.chunks import sigmas_per_call
+from jlr.host.planning.chunks import lane_chunks, sigmas_per_call
 from jlr.host.planning.methods import choose_step_method
 from jlr.host.running.problem import Problem
 from jlr.host.running.program import Program
-from jlr.host.running.separated_lanes import mark_separation
+from jlr.host.running.rounding import allowing_for_rounding
 from jlr.host.running.settings import Folds
 from jlr.host.runtime.precision import Precision
 from jlr.host.streaming.survey import Survey
+from jlr.maths.arrays import join_lanes, take_lanes
 from jlr.maths.design import Params, pack, unpack
-from jlr.maths.penalty import ElasticNet
+from jlr.maths.penalty import ElasticNet, unit_if_constant
 from jlr.objective.plain import Rows
 from jlr.solvers.loop import Solution
+from jlr.solvers.stopping import default_tol
 
 _DAMPING = 1e-15
 
@@ -31,13 +35,11 @@ class Sample:
             options, sample_weight=rows.weight, offset=offset, n_classes=rows.family.n_classes, max_iter=None
         )
         self.problem, self.survey = Problem(rows.X, rows.y, own, precision), survey
-        variance = np.where(options.standardize & (survey.variance > 0), survey.variance, 1)
+        variance = unit_if_constant(survey.variance) if options.standardize else 1.0
         self.penalty = ElasticNet.of(
             np.asarray(self.problem.penalty_factor), np.asarray(self.problem.l1_ratio), variance
         )
-        self._folds = Folds(
-            self.problem.data.weight[None], ElasticNet(*(part[None] for part in self.penalty))
-        )
+        self._folds = Folds(self.problem.data.weight[None], take_lanes(self.penalty, None))
 
     @cached_property
     def program(self) -> Program:
@@ -46,45 +48,44 @@ class Sample:
 
     def optimum(self, sigmas: np.ndarray) -> np.ndarray:
         """Return the sample's own optimum for each sigma. It is only a start, so `tol` does not apply."""
-        problem = self.problem
-        rough = Problem(problem.data.X, problem.data.y, replace(problem.options, tol=None), problem.precision)
-        return (
-            rough.solve_folds(self._folds, sigmas, rough.start(self._folds.weight, len(sigmas)))
-            .theta[0]
-            .astype(float)
-        )
+        rough = copy(self.problem)
+        rough.settings = rough.settings._replace(tol=np.asarray(default_tol(rough.precision.dtype)))
+        return rough.solve_folds(self._folds, sigmas, rough.start(len(sigmas))).theta[0].astype(float)
 
     def step(self, sigmas: np.ndarray, question: Question, running: np.ndarray) -> Step:
         """Answer a question that has no damping yet. A memory of None starts afresh."""
-        program, options = self.program, self.problem.options
-        method, (shift, _, reach) = (
-            choose_step_method(program.shape, options, self.survey.n_rows),
-            program.columns,
+        shape, request, columns = (
+            self.problem.shape,
+            self.problem.settings.request,
+            self.program.matrix.columns,
         )
+        method = choose_step_method(shape, request, self.survey.n_rows)
         # An outlier can be all of its column's variance, so the sample's usual size caps that.
-        damping = _DAMPING * np.minimum(self.survey.variance, np.where(reach > 0, reach**2, np.inf))
+        variance = np.minimum(self.survey.variance, np.where(columns.reach > 0, columns.reach**2, np.inf))
         coef, intercept = unpack(question.gradient)
+        gradient = Params(
+            coef - columns.shift * intercept[..., None], intercept * self.problem.options.fit_intercept
+        )
         blank = jax.eval_shape(jax.vmap(method.direction.initial_memory), question.theta)
         question = question._replace(
-            theta=program.shifted(question.theta, 1),
-            anchor=program.shifted(question.anchor, 1),
-            gradient=pack(Params(coef - shift * intercept[..., None], intercept * options.fit_intercept)),
+            theta=columns.shifted(question.theta, 1),
+            anchor=columns.shifted(question.anchor, 1),
+            gradient=pack(gradient),
             memory=question.memory or jax.tree.map(lambda leaf: np.zeros(leaf.shape), blank),
-            damping=np.tile(np.append(damping, 0), (len(sigmas), 1)),
+            damping=np.tile(np.append(_DAMPING * variance, 0), (len(sigmas), 1)),
         )
-        size, parts = sigmas_per_call(program.shape, options, len(sigmas)), []
-        for first in range(0, len(sigmas), size):
-            lanes = np.minimum(np.arange(first, first + size), len(sigmas) - 1)  # repeats fill the last chunk
-            own, limit = jax.tree.map(lambda leaf: leaf[None, lanes], (question, running.astype(np.int32)))  # noqa: B023
-            parts.append(program.launch(next_step, method, self._folds, sigmas[lanes], own, limit))
-        step = jax.tree.map(lambda *leaves: np.concatenate(leaves, axis=1)[0, : len(sigmas)], *parts)
-        return step._replace(move=program.shifted(step.move, -1))
+        parts = []
+        for chunk in lane_chunks(len(sigmas), sigmas_per_call(shape, request, len(sigmas))):
+            own, limit = take_lanes((question, running.astype(np.int32)), (None, chunk))
+            parts.append(
+                self.program.launch(next_step, method, Lanes(*self._folds, sigmas[chunk], own, limit))
+            )
+        step = take_lanes(join_lanes(parts, axis=1), np.s_[0, : len(sigmas)])
+        return step._replace(move=columns.shifted(step.move, -1))
 
     def judge(self, solution: Solution, sigmas: np.ndarray) -> Solution:
         """Mark the lanes that the sample shows to be separated, or that the precision cannot hold."""
-        problem, lanes = self.problem, jax.tree.map(lambda leaf: leaf[None], solution)
-        lanes = self.program.allow_for_rounding(lanes)
-        lanes = mark_separation(
-            lanes, problem.data, self._folds.weight, sigmas, problem.penalty_factor, problem.settings
-        )
-        return jax.tree.map(lambda leaf: leaf[0], lanes)
+        problem, lanes = self.problem, take_lanes(solution, None)
+        lanes = allowing_for_rounding(lanes, self.program.matrix.columns, problem.settings)
+        lanes = problem.with_separation_marked(lanes, self._folds.weight, sigmas)
+        return take_lanes(lanes, 0)

@@ -66,7 +66,7 @@ def _fastest_accurate_script(folder: Path, script: list, X: np.ndarray, y: np.nd
     from sklearn.model_selection import StratifiedKFold
 
     import jlr
-    from jlr.tabular.training import sigma_count
+    from jlr.tabular.learners import sigma_count
 
     X, times = (X - X.mean(axis=0)) / X.std(axis=0), {}
     folds = [train for train, _ in StratifiedKFold().split(X, y)]

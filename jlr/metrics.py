@@ -14,8 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jlr.host.inputs.checks import Checks
-from jlr.host.inputs.labels import as_labels, encode
-from jlr.host.inputs.matrices import as_numbers
+from jlr.host.inputs.labels import aligned, encode
 from jlr.host.runtime.precision import callers_float, standard_promotion
 from jlr.maths import scores
 from jlr.maths.arrays import Array, is_traced, namespace
@@ -32,6 +31,8 @@ __all__ = [
     "recall",
     "roc_auc",
 ]
+
+_AVERAGES = ("auto", "binary", "macro", "weighted", "micro", None)
 
 
 @standard_promotion()
@@ -80,6 +81,7 @@ def _per_class_metric(formula: Callable[[Array], Array], meaning: str) -> Callab
         average: str | None = "auto",
         n_classes: int | None = None,
     ) -> Array:
+        _refuse_unknown(average)
         confusion = _confusion(y, prediction, sample_weight, n_classes)
         if average == "micro":  # with one label a row, all three pool to the accuracy
             value = scores.accuracy(confusion)
@@ -120,6 +122,7 @@ def _ranking_metric(formula: Callable[[Array, Array, Array], Array]) -> Callable
         sample_weight: ArrayLike | None = None,
         average: str | None = "auto",
     ) -> Array:
+        _refuse_unknown(average)
         truth, score, weight = aligned(y, prediction, sample_weight)
         if truth.ndim == 1:
             value = formula(truth, score, weight)
@@ -162,53 +165,16 @@ def _confusion(y: Any, prediction: Any, sample_weight: Any, n_classes: int | Non
     return xp.where(in_range, xp.bincount(cells, xp.asarray(weight), length=k * k).reshape(k, k), xp.nan)
 
 
+def _refuse_unknown(average: str | None) -> None:
+    if average not in _AVERAGES:
+        raise ValueError(f"average must be one of {_AVERAGES}, not {average!r}.")
+
+
 def _averaged(per_class: Array, support: Array, average: str | None) -> Array:
-    if average not in ("auto", "binary", "macro", "weighted", None):
-        raise ValueError(
-            f"average must be 'auto', 'binary', 'macro', 'weighted', 'micro' or None, not {average!r}."
-        )
     if average == "binary" and len(per_class) > 2:
         raise ValueError(f"average='binary' needs two classes, but there are {len(per_class)}.")
     if average in ("auto", "binary") and len(per_class) <= 2:
         return per_class[-1]
-    return (
-        per_class
-        if average is None
-        else scores.mean(per_class, support)
-        if average == "weighted"
-        else per_class.mean()
-    )
-
-
-def aligned(y: Any, prediction: Any, sample_weight: Any, **limits: float) -> tuple[Array, Array, Array]:
-    """Return the truth, the predictions and the weights: (n,) for the positive class, or else (k, n)."""
-    checks = Checks(callers_float())
-    predicted, labels = checks.numbers("prediction", prediction, None, **limits), as_labels("y", y)
-    if predicted.shape[:1] != labels.shape or predicted.ndim > 2 or predicted.shape[1:] in ((0,), (1,)):
-        raise ValueError(
-            f"prediction must have shape ({len(labels)},) or ({len(labels)}, classes), not {predicted.shape}."
-        )
-    k = predicted.shape[1] if predicted.ndim == 2 else 2
-    weight = _weights(sample_weight, len(labels))
-    is_plain = labels.dtype.kind in "biuf" and not hasattr(getattr(y, "dtype", None), "categories")
-    if is_traced(labels) or (is_plain and _are_class_numbers(labels, k)):
-        codes = as_numbers("y", labels)
-    else:
-        (codes,), n_found = encode({"y": y}, None)
-        if n_found != k:
-            raise ValueError(f"y has {n_found} distinct labels, but prediction is for {k} classes.")
-    xp = namespace(codes)
-    if is_traced(codes):
-        predicted = xp.where((codes.min() >= 0) & (codes.max() <= k - 1), predicted, xp.nan)
-    if predicted.ndim == 1:
-        return codes * 1.0, predicted, weight
-    return (
-        (xp.stack([1.0 - codes, 1.0 * codes]) if k == 2 else 1.0 * (codes == xp.arange(k)[:, None])),
-        predicted.T,
-        weight,
-    )
-
-
-def _are_class_numbers(labels: np.ndarray, k: int) -> bool:
-    """Tell whether labels are 0 to k - 1, or for two classes any fractions between."""
-    return bool(labels.min() >= 0 and labels.max() <= k - 1 and (k == 2 or (labels % 1 == 0).all()))
+    if average == "weighted":
+        return scores.mean(per_class, support)
+    return per_class if average is None else per_class.mean()

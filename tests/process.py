@@ -20,7 +20,7 @@ if __name__ == "__main__":
     jax.config.update("jax_num_cpu_devices", 2)
     jax.config.update("jax_disable_most_optimizations", True)
     jax.distributed.initialize(
-        address, 2, number, coordinator_bind_address=address, heartbeat_timeout_seconds=20
+        address, 2, number, coordinator_bind_address=address, heartbeat_timeout_seconds=10
     )
     rows, devices = slice(0, 137) if number == 0 else slice(137, None), jax.devices()
 

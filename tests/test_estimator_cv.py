@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
-from sklearn import linear_model
+from sklearn import linear_model, metrics
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.metrics import cohen_kappa_score, make_scorer
@@ -102,3 +102,25 @@ def test_a_scikit_learn_program_gives_the_same_result(name):
 def test_alpha_is_one_over_c():
     assert jlr.LogisticRegression(alpha=4).fit(X, y).sigma_ == jlr.LogisticRegression(C=0.25).fit(X, y).sigma_
     assert_allclose(jlr.LogisticRegressionCV(alphas=[4, 2]).fit(X, y).Cs_, [0.25, 0.5])
+
+
+@pytest.mark.parametrize("scoring", ["roc_auc", "average_precision", "f1"])
+@pytest.mark.parametrize("labels", [y + 1, LABELS[2], LABELS[3]], ids=["1 and 2", "text", "three"])
+def test_score_is_the_score_that_was_tuned(scoring, labels):
+    model = jlr.LogisticRegressionCV(Cs=[1.0], cv=2, scoring=scoring).fit(X, labels)
+    truth, probability = labels[:, None] == model.classes_, model.predict_proba(X)
+    if scoring == "f1":
+        probability = model.predict(X)[:, None] == model.classes_
+    if len(model.classes_) == 2:
+        truth, probability = truth[:, 1], probability[:, 1]
+    keywords = {"average": "macro"} if truth.ndim > 1 else {}
+    expected = getattr(metrics, f"{scoring}_score")(truth, probability, sample_weight=WEIGHT, **keywords)
+    assert_allclose(model.score(X, labels, WEIGHT), expected)
+
+
+@pytest.mark.parametrize("model", [jlr.LogisticRegression(), jlr.LogisticRegressionCV(Cs=[1.0], cv=2)])
+def test_a_warning_that_is_raised_leaves_the_previous_fit(model):
+    before = dict(vars(model.fit(X, y).set_params(max_iter=1)))
+    with pytest.raises(jlr.ConvergenceWarning):
+        model.fit(X, 1 - y)
+    assert all(getattr(model, name) is value for name, value in before.items())

@@ -133,3 +133,19 @@ def test_progress_shows_only_on_a_terminal(is_terminal, monkeypatch):
     monkeypatch.setattr(progress, "_QUIET_SECONDS", -1)
     jlr.fit_many(STACK, LABELS)
     assert ("Fitting" in screen.getvalue()) == is_terminal
+
+
+def test_problems_and_resamples_start_where_a_fit_would():
+    init = jlr.Params(np.full(4, 0.1), 0.2)
+    with pytest.warns(jlr.ConvergenceWarning):  # noqa: PT031
+        many = jlr.fit_many(STACK, LABELS, offset=OFFSETS + 2, max_iter=0)
+        one = jlr.fit(STACK[3], LABELS[3], offset=OFFSETS[3] + 2, max_iter=0)
+        resamples = jlr.bootstrap(STACK[0], LABELS[0], B, init=init, max_iter=0)
+    assert_allclose(many.intercept[3], one.intercept)
+    assert_allclose(resamples.coef, 0.1)
+
+
+def test_a_lane_out_of_range_is_an_error_in_jax_too():
+    fits = jax.tree.map(jax.numpy.asarray, jlr.fit_many(STACK, LABELS))
+    with pytest.raises(IndexError, match="7 lanes"):
+        fits[np.int64(B)]

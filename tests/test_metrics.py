@@ -105,3 +105,9 @@ def test_traced_labels_out_of_range_give_nan():
 def test_bad_input(metric, y, prediction, message):
     with pytest.raises(ValueError, match=message):
         metric(y, prediction)
+
+
+@pytest.mark.parametrize("metric", [metrics.f1, metrics.roc_auc])
+def test_an_unknown_average_is_refused(metric):
+    with pytest.raises(ValueError, match="average must be one of"):
+        metric([0, 1], [0, 1], average="mean")

@@ -106,3 +106,9 @@ def test_files_of_format_version_1_predict_as_they_did(name):
         rows if name == "table" else rows[X.columns]
     )
     assert_allclose(probabilities[:, -1], rows[f"v1-{name}"], rtol=1e-10)
+
+
+def test_a_loaded_table_model_takes_the_options_for_reading(tmp_path):
+    rows, model = pd.read_csv(FIXTURES / "rows.csv"), jlr.load(FIXTURES / "v1-table.jlr")
+    rows.to_csv(tmp_path / "rows.txt", sep="~", index=False)
+    assert_allclose(model.predict_proba(tmp_path / "rows.txt", sep="~")[:, -1], rows["v1-table"])

@@ -66,6 +66,18 @@ def test_lanes_that_share_a_hessian_and_start_from_each_other(make):
 
 
 @each_kind
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_softmax_lanes_that_share_a_hessian(make, l1_ratio):
+    X, y = make(3000, 10, np.random.default_rng(0))
+    y, options = problems.with_classes(X, y, 3), {"l1_ratio": l1_ratio, "standardize": True}
+    path = jlr.fit_path(X, y, np.geomspace(0.1, 1e-6, 16), **options)
+    assert path.converged.all()
+    for lane in path[::5]:
+        exact = fit_quietly(X, y, sigma=lane.sigma, solver="newton", tol=1e-11, init=lane, **options)
+        assert lane.objective / exact.objective - 1 < 1e-6
+
+
+@each_kind
 @pytest.mark.parametrize(
     "options", [{"solver": "cg"}, {"solver": "lbfgs"}, {"line_search": "golden"}], ids=str
 )

@@ -1,5 +1,8 @@
 """The commands and their options. Each imports what it needs, so that `--help` starts without JAX."""
 
+import gc
+import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -32,6 +35,14 @@ Sheet = Annotated[str | None, Option(help="The name of an Excel sheet.", rich_he
 Missing = Annotated[
     list[str] | None, Option(help="A further word or code for no value. Repeatable.", rich_help_panel=_FILE)
 ]
+
+
+@app.callback()
+def _prepare_the_process() -> None:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of a GPU
+    if hasattr(sys.stdout, "reconfigure"):  # a name that the terminal's encoding lacks is no reason to fail
+        sys.stdout.reconfigure(errors="backslashreplace")
+    gc.set_threshold(100_000)  # importing and tracing make many objects, and hardly any garbage
 
 
 def _names(meaning: str) -> typer.models.OptionInfo:
@@ -100,7 +111,18 @@ def fit(
 
         hints = Hints(encoding, sep, header, decimal, sheet, missing or ())
         choices = Choices(target, positive, weights, features or (), drop or (), categorical or ())
-        recipe = Recipe(sigma, l1_ratio, cv, firth, kernel, degree, standardize, solver, line_search, device)
+        recipe = Recipe(
+            sigma=sigma,
+            l1_ratio=l1_ratio,
+            n_folds=cv,
+            firth=firth,
+            kernel=kernel,
+            degree=degree,
+            standardize=standardize,
+            solver=solver,
+            line_search=line_search,
+            device=device,
+        )
         fitting.run(data, hints, choices, recipe, out, report, json)
 
 
@@ -125,14 +147,8 @@ def predict(
         from jlr.cli import predicting
         from jlr.files.table import Hints
 
-        predicting.predict(
-            model,
-            data,
-            Hints(encoding, sep, header, decimal, sheet, missing or ()),
-            out,
-            threshold,
-            keep or [],
-        )
+        hints = Hints(encoding, sep, header, decimal, sheet, missing or ())
+        predicting.predict(model, data, hints, out, threshold, keep or [])
 
 
 @app.command()
@@ -153,9 +169,8 @@ def evaluate(
         from jlr.cli import predicting
         from jlr.files.table import Hints
 
-        predicting.score(
-            model, data, Hints(encoding, sep, header, decimal, sheet, missing or ()), target, json
-        )
+        hints = Hints(encoding, sep, header, decimal, sheet, missing or ())
+        predicting.score(model, data, hints, target, json)
 
 
 @app.command()

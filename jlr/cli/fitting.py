@@ -5,7 +5,9 @@ from pathlib import Path
 import jlr
 from jlr.cli import pages
 from jlr.cli.cache import keep_compiled_programs
-from jlr.cli.terminal import refuse_bad_outputs, say
+from jlr.cli.json_output import fit_json, show_json
+from jlr.cli.outputs import refuse_bad_outputs
+from jlr.cli.terminal import say
 from jlr.files.atomic import replacing
 from jlr.files.reading import read_table
 from jlr.files.table import Hints
@@ -45,7 +47,7 @@ def run(
         with working("Drawing the report"), replacing(report) as stream:
             stream.write(as_page(trained, data.name, notes).encode(errors="replace"))
     if as_json:
-        pages.show_json(pages.fit_json(trained, notes))
+        show_json(fit_json(trained, notes))
     else:
         say("")
         pages.show_pages(pages.fit_pages(trained, _SHOWN_TERMS))

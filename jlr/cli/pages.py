@@ -1,8 +1,6 @@
-"""Results as tables, for the terminal and the report, and as JSON."""
+"""Results as tables, for the terminal and the report."""
 
-import json
-import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from rich.console import Console
@@ -23,24 +21,9 @@ def show_pages(pages: list[Page]) -> None:
     console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
     for position, page in enumerate(pages):
         heading, _, rest = as_text(page).partition("\n")
-        console.print("\n" * bool(position) + heading, style="bold")
+        console.print(f"\n{heading}" if position else heading, style="bold")
         if rest:
             console.print(rest)
-
-
-def show_json(result: dict[str, Any]) -> None:
-    print(json.dumps(_plain(result), indent=2, allow_nan=False))
-
-
-def _plain(value: Any) -> Any:
-    """JSON has no NaN or infinity, so they become null."""
-    if isinstance(value, dict):
-        return {str(name): _plain(item) for name, item in value.items()}
-    if isinstance(value, np.ndarray | np.generic):
-        return _plain(value.tolist())
-    if isinstance(value, list):
-        return list(map(_plain, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def target_line(target: Target) -> str:
@@ -61,31 +44,32 @@ def fit_pages(trained: "Trained", most_terms: int) -> list[Page]:
 
 
 def _overview(trained: "Trained") -> Page:
-    recipe, learnt, data = trained.recipe, trained.learnt, trained.data
-    counts = np.bincount(data.y)
-    sizes = ", ".join(
-        f"{label}: {count:,}"
-        for label, count in zip(data.target.labels[:_SHOWN_CLASSES], counts, strict=False)
-    )
-    encoding = data.encoding
+    data, encoding = trained.data, trained.data.encoding
+    sizes = [
+        f"{label}: {count:,}" for label, count in zip(data.target.labels, np.bincount(data.y), strict=False)
+    ]
+    if len(sizes) > _SHOWN_CLASSES:
+        sizes[_SHOWN_CLASSES:] = ["..."]
+    weighted = f", weighted by {data.weights_name}" if data.weights_name else ""
     lines = [
         target_line(data.target),
-        f"{len(data.y):,} rows ({sizes}{', ...' * (len(counts) > _SHOWN_CLASSES)})"
-        + f", weighted by {data.weights_name}" * bool(data.weights_name),
+        f"{len(data.y):,} rows ({', '.join(sizes)}){weighted}",
         f"Columns: {len(encoding.numeric):,} of numbers and {len(encoding.categories):,} of categories, "
         f"making {len(encoding.terms):,} terms",
     ]
-    if not recipe.infers:
-        penalty = {0: "Ridge", 1: "Lasso"}.get(recipe.l1_ratio, f"Elastic net (l1_ratio {recipe.l1_ratio:g})")  # type: ignore[call-overload]
-        on = "standardised terms" if recipe.standardize else "raw terms"
-        on = (
-            on
-            if learnt.kernel is None
-            else f"the {recipe.kernel} kernel of {on}, with {learnt.landmarks.shape[0]:,} landmarks"
-        )
-        chosen = ", chosen by cross-validation" * (learnt.search is not None)
-        lines.append(f"{penalty} on {on}: sigma {learnt.sigma:.4g}{chosen}")
-    return Page([*lines, f"Status: {learnt.status.name}"], [], [])
+    if not trained.recipe.infers:
+        lines.append(_penalty_line(trained))
+    return Page([*lines, f"Status: {trained.learnt.status.name}"], [], [])
+
+
+def _penalty_line(trained: "Trained") -> str:
+    recipe, learnt = trained.recipe, trained.learnt
+    penalty = {0.0: "Ridge", 1.0: "Lasso"}.get(recipe.l1_ratio, f"Elastic net (l1_ratio {recipe.l1_ratio:g})")
+    on = "standardised terms" if recipe.standardize else "raw terms"
+    if learnt.kernel is not None:
+        on = f"the {recipe.kernel} kernel of {on}, with {learnt.landmarks.shape[0]:,} landmarks"
+    chosen = "" if learnt.search is None else ", chosen by cross-validation"
+    return f"{penalty} on {on}: sigma {learnt.sigma:.4g}{chosen}"
 
 
 def spreads(trained: "Trained") -> np.ndarray:
@@ -100,39 +84,32 @@ def _coefficients(trained: "Trained", most_terms: int) -> Page:
     strength = abs(effects).max(axis=0)
     shown = [j for j in np.argsort(-strength, kind="stable")[:most_terms] if coef[..., j].any()]
     if coef.ndim == 1:
+        rows = [["", "coef", "odds ratio", "coef x SD"], ["Intercept", number(float(intercept)), "", ""]]
         with np.errstate(over="ignore"):
-            rows = [[terms[j], *map(number, (coef[j], np.exp(coef[j]), effects[0, j]))] for j in shown]
-        rows = [
-            ["", "coef", "odds ratio", "coef x SD"],
-            ["Intercept", number(float(intercept)), "", ""],
-            *rows,
-        ]
+            rows += [[terms[j], *map(number, (coef[j], np.exp(coef[j]), effects[0, j]))] for j in shown]
     else:
-        rows = [[terms[j], *map(number, coef[:_SHOWN_CLASSES, j])] for j in shown]
-        rows = [
-            ["", *model.target.labels[:_SHOWN_CLASSES]],
-            ["Intercept", *map(number, intercept[:_SHOWN_CLASSES])],
-            *rows,
-        ]
-    n_zero = int((~np.atleast_2d(coef).any(axis=0)).sum())
-    n_weaker = len(terms) - n_zero - len(shown)
-    notes = [f"{n_zero:,} of the {len(terms):,} terms are exactly zero."] * bool(n_zero)
-    notes += [f"{n_weaker:,} weaker terms are not shown. --json lists them all."] * bool(n_weaker)
-    notes += ["The penalty shrinks these. For standard errors and p-values, use --sigma 0."]
+        classes = slice(_SHOWN_CLASSES)
+        rows = [["", *model.target.labels[classes]], ["Intercept", *map(number, intercept[classes])]]
+        rows += [[terms[j], *map(number, coef[classes, j])] for j in shown]
+    notes = []
+    if n_zero := int((~np.atleast_2d(coef).any(axis=0)).sum()):
+        notes.append(f"{n_zero:,} of the {len(terms):,} terms are exactly zero.")
+    if n_weaker := len(terms) - n_zero - len(shown):
+        notes.append(f"{n_weaker:,} weaker terms are not shown. --json lists them all.")
+    notes.append("The penalty shrinks these. For standard errors and p-values, use --sigma 0.")
     return Page(["Coefficients in the columns' own units, strongest first"], rows, notes)
 
 
 def score_pages(scored: dict[str, Predictions], target: Target) -> list[Page]:
     """Return the metrics of each set of predictions, and the confusion matrix of the last."""
     scores = [predictions.scores() for predictions in scored.values()]
-    rows = [["", *scored]] + [
-        [
-            _METRICS.get(name, name),
-            *("undefined" if np.isnan(own[name]) else f"{own[name]:.4f}" for own in scores),
-        ]
-        for name in scores[0]
-    ]
-    notes = ["ROC AUC, precision, recall and F1 are means over the classes."] * (target.positive is None)
+    rows = [["", *scored]]
+    for name in scores[0]:
+        cells = ["undefined" if np.isnan(own[name]) else f"{own[name]:.4f}" for own in scores]
+        rows.append([_METRICS.get(name, name), *cells])
+    notes = (
+        ["ROC AUC, precision, recall and F1 are means over the classes."] if target.positive is None else []
+    )
     pages = [Page(["Metrics"], rows, notes)]
     if len(target.labels) <= _SHOWN_CLASSES:
         origin, predictions = list(scored.items())[-1]
@@ -143,41 +120,3 @@ def score_pages(scored: dict[str, Predictions], target: Target) -> list[Page]:
         ]
         pages.append(Page([f"Confusion matrix: {origin}"], rows, []))
     return pages
-
-
-def target_json(target: Target) -> dict[str, Any]:
-    return {"target": target.name, "classes": target.classes, "positive": target.positive}
-
-
-def fit_json(trained: "Trained", notes: list[str]) -> dict[str, Any]:
-    model, learnt, data = trained.model, trained.learnt, trained.data
-    result = {
-        "n_rows": len(data.y),
-        "n_dropped": data.n_dropped,
-        **target_json(model.target),
-        "sigma": model.sigma,
-        "l1_ratio": trained.recipe.l1_ratio,
-        "standardize": trained.recipe.standardize,
-        "kernel": trained.recipe.kernel,
-        "status": learnt.status.name,
-        "intercept": model.params.intercept,
-        "coef": dict(zip(model.encoding.terms, model.params.coef.T, strict=True))
-        if model.kernel is None
-        else {},
-        "metrics": {"train": trained.train.scores(), "cv": trained.cv and trained.cv.scores()},
-        "notes": notes,
-    }
-    if summary := learnt.summary:
-        result["table"] = summary.table.reset_index().to_dict("records")
-        statistics = (
-            "separated",
-            "aliased",
-            "loglik",
-            "deviance",
-            "null_deviance",
-            "aic",
-            "bic",
-            "pseudo_r2",
-        )
-        result |= {name: getattr(summary, name) for name in statistics}
-    return result

@@ -13,7 +13,9 @@ import pyarrow.csv
 
 import jlr
 from jlr.cli import pages
-from jlr.cli.terminal import refuse_bad_outputs, say
+from jlr.cli.json_output import show_json, target_json
+from jlr.cli.outputs import refuse_bad_outputs
+from jlr.cli.terminal import say
 from jlr.files.atomic import replacing
 from jlr.files.table import Hints, Table, column_names
 from jlr.host.runtime.progress import working
@@ -92,7 +94,7 @@ def score(model_path: Path, data: Path, hints: Hints, name: str | None, as_json:
     target, n_rows = model.target, len(predictions.y)
     if as_json:
         scores = {"metrics": predictions.scores(), "confusion": predictions.confusion()}
-        pages.show_json({"n_rows": n_rows, **pages.target_json(target), **scores, "notes": notes})
+        show_json({"n_rows": n_rows, **target_json(target), **scores, "notes": notes})
     else:
         heading = Page([pages.target_line(target)], [], [])
         pages.show_pages(

@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from html import escape
 from typing import Any
@@ -73,60 +73,40 @@ def _quality_figures(trained: Trained) -> list[str]:
     shared: dict[str, Any] = {"sample_weight": weight, "labels": trained.model.target.labels}
     if probabilities.shape[1] > _PLOTTED_CLASSES:
         return []
-    return [
-        _figure(f"{caption} {origin}", plot, y, predictions, **shared)
-        for plot, predictions, caption in (
-            (
-                plots.roc,
-                probabilities,
-                "Each threshold finds a share of the class, at a rate of false alarms.",
-            ),
-            (
-                plots.precision_recall,
-                probabilities,
-                "The more of a class is found, the fewer alarms are right.",
-            ),
-            (
-                plots.calibration,
-                probabilities,
-                "On the diagonal, a probability comes true as often as it says.",
-            ),
-            (plots.confusion_matrix, likeliest(probabilities), "Right predictions lie on the diagonal."),
-        )
+    curves = {
+        plots.roc: "Each threshold finds a share of the class, at a rate of false alarms.",
+        plots.precision_recall: "The more of a class is found, the fewer alarms are right.",
+        plots.calibration: "On the diagonal, a probability comes true as often as it says.",
+    }
+    figures = [
+        _figure(f"{caption} {origin}", plot, y, probabilities, **shared) for plot, caption in curves.items()
     ]
+    caption = f"Right predictions lie on the diagonal. {origin}"
+    return [*figures, _figure(caption, plots.confusion_matrix, y, likeliest(probabilities), **shared)]
 
 
-def _model_figures(trained: Trained) -> list[str]:
-    model, (search, summary), figures = trained.model, (trained.learnt.search, trained.learnt.summary), []
+def _model_figures(trained: Trained) -> Iterator[str]:
+    model, search, summary = trained.model, trained.learnt.search, trained.learnt.summary
     if summary is not None:
-        figures.append(_figure("Odds ratios, with 95% intervals.", plots.odds_ratios, summary))
+        yield _figure("Odds ratios, with 95% intervals.", plots.odds_ratios, summary)
     if search is not None:
-        figures.append(
-            _figure(
-                "The held-out score of each penalty.", plots.cv_curve, search, score_name="minus log loss"
-            )
+        yield _figure(
+            "The held-out score of each penalty.", plots.cv_curve, search, score_name="minus log loss"
         )
     if search is not None and model.kernel is None:
         standardised = replace(search, path=replace(search.path, coef=search.path.coef * spreads(trained)))
         caption = "Coefficients of standardised terms, as the penalty shrinks them."
-        figures.append(_figure(caption, plots.coefficient_path, standardised, model.encoding.terms))
+        yield _figure(caption, plots.coefficient_path, standardised, model.encoding.terms)
     if len(model.encoding.numeric) == 2 and not model.encoding.categories:
-        caption, X = (
+        yield _figure(
             "The training rows, and where the model changes its mind.",
+            plots.decision_boundary,
+            lambda X: model.probabilities(Cells(X, [])),
             dense(trained.data.cells.numbers),
+            trained.data.y,
+            names=model.encoding.numeric,
+            labels=model.target.labels,
         )
-        names = {"names": model.encoding.numeric, "labels": model.target.labels}
-        figures.append(
-            _figure(
-                caption,
-                plots.decision_boundary,
-                lambda X: model.probabilities(Cells(X, [])),
-                X,
-                trained.data.y,
-                **names,
-            )
-        )
-    return figures
 
 
 def _figure(caption: str, plot: Callable[..., Axes], *arguments: Any, **keywords: Any) -> str:

@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from jlr.fitting.results import Fit
 from jlr.functions.pure import predict
 from jlr.host.inputs.checks import Checks, family_for
+from jlr.host.inputs.labels import sorted_labels
 from jlr.host.inputs.matrices import as_matrix, as_numbers, is_on_a_gpu, values_on_host
 from jlr.host.inputs.options import Options
 from jlr.host.runtime import reporting
@@ -63,10 +64,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
             raise ValueError(f"X and y have inconsistent numbers of samples: {X.shape[0]} and {len(y)}.")
         self.classes_ = _classes(y)
         codes = y == self.classes_[1] if len(self.classes_) == 2 else np.searchsorted(self.classes_, y)
+        if isinstance(sample_weight, Real):
+            sample_weight = np.full(len(y), sample_weight)
         if sample_weight is not None:
-            sample_weight = (
-                np.full(len(y), sample_weight) if isinstance(sample_weight, Real) else sample_weight
-            )
             sample_weight = Checks(FLOAT64).raw_weights(values_on_host(sample_weight), len(y))
         if self.class_weight is None:
             return Training(X, codes, sample_weight, sample_weight)
@@ -81,27 +81,14 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def _validated(self, X: Any, reset: bool) -> Array:
         """Numbers need no converting by scikit-learn, and jlr finds bad cells without a pass of their own."""
         X = as_numbers("X", X) if is_on_a_gpu(X) else X
-        is_plain = (
-            type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.size > 0 and X.dtype.kind in "biuf"
-        )
-        if is_plain and not hasattr(self, "feature_names_in_"):  # scikit-learn's checks would only cost time
-            if reset:
-                self.n_features_in_ = X.shape[1]
-            if X.shape[1] == getattr(self, "n_features_in_", X.shape[1]):
-                return X
-        is_frame = (
-            hasattr(X, "iloc")
-            and X.ndim == 2
-            and X.size > 0
-            and all(kind.kind in "biuf" for kind in X.dtypes)
-        )
-        is_csr = (
-            getattr(X, "format", None) == "csr" and X.ndim == 2 and min(X.shape) > 0 and X.dtype.kind == "f"
-        )
-        if is_plain or is_frame or is_csr or isinstance(X, jax.Array) or is_jax_sparse(X):
+        if not _holds_numbers(X):
+            return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
+        is_unnamed = not (hasattr(type(X), "columns") or hasattr(self, "feature_names_in_"))
+        if is_unnamed and reset:  # scikit-learn's checks would only cost time
+            self.n_features_in_ = X.shape[1]
+        elif not (is_unnamed and X.shape[1] == getattr(self, "n_features_in_", X.shape[1])):
             validate_data(self, X, reset=reset, skip_check_array=True)
-            return as_matrix(X)
-        return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
+        return as_matrix(X)
 
     def _options(self, data: Training, **others: Any) -> Options:
         return Options(
@@ -196,10 +183,7 @@ def unchanged_on_error(estimator: BaseEstimator) -> Iterator[None]:
 
 
 def _classes(y: np.ndarray) -> np.ndarray:
-    try:
-        classes = np.unique(y)
-    except TypeError:
-        raise ValueError("y has missing labels, or mixes text and numbers.") from None
+    classes = sorted_labels("y", y)
     if classes.dtype.kind == "f" and not np.isfinite(classes).all():
         raise ValueError("y contains NaN or infinity.")
     if classes.dtype.kind in "Oc" or (classes.dtype.kind == "f" and (classes % 1).any()):
@@ -207,3 +191,15 @@ def _classes(y: np.ndarray) -> np.ndarray:
     if len(classes) < 2:
         raise ValueError(f"y has only one class, {classes[0]}, and a fit needs two classes.")
     return classes
+
+
+def _holds_numbers(X: Any) -> bool:
+    """Tell whether X is a matrix of numbers, in a form that jlr takes as it is."""
+    if getattr(X, "ndim", None) != 2 or 0 in X.shape:
+        return False
+    if type(X) in (np.ndarray, np.memmap):
+        return X.dtype.kind in "biuf"
+    if hasattr(type(X), "iloc"):
+        return all(dtype.kind in "biuf" for dtype in X.dtypes)
+    is_csr = getattr(X, "format", None) == "csr" and X.dtype.kind == "f"
+    return is_csr or isinstance(X, jax.Array) or is_jax_sparse(X)

@@ -7,17 +7,20 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import sklearn
 from sklearn.metrics import get_scorer
+from sklearn.utils.validation import check_consistent_length, column_or_1d
 
-from jlr import metrics
 from jlr.estimators.base import ConvergenceWarning, LinearClassifier, Training, unchanged_on_error
 from jlr.estimators.linear import LogisticRegression
 from jlr.estimators.penalties import as_sigmas, l1_ratios_for, only_one
 from jlr.fitting.results import Fit
 from jlr.fitting.selection import SCORERS, choose
+from jlr.host.inputs.checks import Checks
 from jlr.host.inputs.folds import Split, make_splits
+from jlr.host.inputs.matrices import values_on_host
 from jlr.host.inputs.options import Options
 from jlr.host.running.cross_validation import held_out_scores, solve_each_fold, warn_of_undefined
 from jlr.host.running.problem import Problem
+from jlr.host.runtime.precision import FLOAT64
 from jlr.host.runtime.reporting import warn_of
 from jlr.maths.design import unpack
 
@@ -147,11 +150,11 @@ class LogisticRegressionCV(LinearClassifier):
             self.scores_, theta, n_iter, status, gap = (np.stack(part, axis=1) for part in by_fold)
             warn_of_undefined(self.scores_.reshape(len(splits), -1))
             result = self._choose(paths, theta, data.total_weight)
-        self._keep(result, float(result.sigma))
-        self.n_iter_ = n_iter
-        theta = theta.reshape(*n_iter.shape, len(self.coef_), -1).astype(self.coef_.dtype)
-        self.coefs_paths_ = theta if self.fit_intercept else theta[..., :-1]
-        warn_of(status, gap, ConvergenceWarning)
+            self._keep(result, float(result.sigma))
+            self.n_iter_ = n_iter
+            theta = theta.reshape(*n_iter.shape, len(self.coef_), -1).astype(self.coef_.dtype)
+            self.coefs_paths_ = theta if self.fit_intercept else theta[..., :-1]
+            warn_of(status, gap, ConvergenceWarning)
         return self
 
     def _refuse_bad_parameters(self, offset: Any) -> None:
@@ -201,11 +204,8 @@ class LogisticRegressionCV(LinearClassifier):
     def _custom_scores(
         self, X: Any, data: Training, test: np.ndarray, weight: Any, theta: np.ndarray
     ) -> np.ndarray:
-        scorer, model, labels = (
-            get_scorer(self.scoring),
-            LogisticRegression(),
-            self.classes_[data.y[test].astype(int)],
-        )
+        scorer, model = get_scorer(self.scoring), LogisticRegression()
+        labels = self.classes_[data.y[test].astype(int)]
         keywords = {} if weight is None else {"sample_weight": weight[test]}
         model.classes_, scores = self.classes_, []
         for coef, intercept in map(unpack, theta):
@@ -242,11 +242,20 @@ class LogisticRegressionCV(LinearClassifier):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the `scoring` score, except that the default, "neg_log_loss", gives the accuracy."""
-        if self.scoring in (None, "neg_log_loss"):
+        if self.scoring in (None, "neg_log_loss", "accuracy"):
             return super().score(X, y, sample_weight)
-        if self.scoring in ("precision", "recall", "f1"):  # scikit-learn's would want 1 as the positive label
-            return float(
-                getattr(metrics, self.scoring)(np.asarray(y), self.predict(X), sample_weight=sample_weight)
-            )
-        keywords = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return get_scorer(self.scoring)(self, X, y, **keywords)
+        scorer = self._built_in_scorer()
+        if scorer is None:
+            keywords = {} if sample_weight is None else {"sample_weight": sample_weight}
+            return get_scorer(self.scoring)(self, X, y, **keywords)
+        # scikit-learn's scorer of the same name may take another class for positive, or only two classes.
+        probability = np.asarray(self.predict_proba(X)).T
+        y = column_or_1d(values_on_host(y))
+        check_consistent_length(y, probability.T)
+        truth = 1.0 * (y == self.classes_[:, None])
+        if not truth.any(axis=0).all():
+            raise ValueError(f"y has the label {y[truth.any(axis=0).argmin()]!r}, which the model never saw.")
+        weight = Checks(FLOAT64).raw_weights(values_on_host(sample_weight), len(y))
+        if len(self.classes_) == 2:
+            truth, probability = truth[1], probability[1]
+        return float(scorer(truth, probability, weight))

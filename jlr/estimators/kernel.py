@@ -12,13 +12,12 @@ from jlr.estimators.penalties import sigma_for
 from jlr.fitting.results import Fit
 from jlr.functions.fits import fit_quietly
 from jlr.host.inputs.checks import Checks
-from jlr.host.kernels.features import KernelChoice, kernel_logits, kernel_rows
+from jlr.host.kernels.features import KernelChoice, at_full_accuracy, kernel_logits, kernel_rows
 from jlr.host.runtime.precision import FLOAT64, Precision
-from jlr.host.staging.padding import padded
+from jlr.host.staging.padding import with_weightless_rows
 from jlr.maths.arrays import Array
-from jlr.solvers.stopping import default_tol
 
-KERNELS = ("rbf", "poly", "polynomial", "linear")
+KERNELS = ("rbf", "poly", "linear")
 
 
 class KernelLogisticRegression(Classifier):
@@ -120,7 +119,7 @@ class KernelLogisticRegression(Classifier):
                 )
             else:
                 result = self._fit_features(data._replace(X=kernel_rows(data.X)), sigma, offset)
-        return self._keep(result, sigma)
+            return self._keep(result, sigma)
 
     def _fit_features(self, data: Training, sigma: float, offset: Any) -> Fit:
         checks, n_rows = Checks(FLOAT64), len(data.y)
@@ -133,12 +132,8 @@ class KernelLogisticRegression(Classifier):
         features = choice.features(data.X, weight, random, self.fit_intercept, self.dtype)
         self.kernel_, self.landmarks_ = features.kernel, features.landmarks
         self.n_landmarks_ = self.landmarks_.shape[0]
-        y, weight, offset = (
-            None if v is None else padded(v, len(features.X), FLOAT64).T for v in (data.y, weight, offset)
-        )
-        options = self._options(data._replace(weight=weight), offset=offset)
-        if options.tol is None and self.dtype is None:  # float32 features are only a way to save memory
-            options = replace(options, tol=default_tol(FLOAT64))
+        options = self._options(data, offset=None if offset is None else offset.T)
+        y, options = with_weightless_rows(len(features.X), data.y, at_full_accuracy(options))
         result = fit_quietly(features.X, y, sigma, options)
         coef, intercept = features.on_landmarks(result.params)
         return replace(result, coef=coef, intercept=intercept)

@@ -112,7 +112,8 @@ class LogisticRegression(LinearClassifier):
             previous = self._params() if self.warm_start and hasattr(self, "coef_") else None
             data = self._training(X, y, sample_weight)
             sigma = sigma_for(data.total_weight, C=self.C, sigma=self.sigma, alpha=self.alpha)
-            sigma *= self.penalty not in (None, "none")
+            if self.penalty in (None, "none"):
+                sigma = 0.0
             (l1_ratio,) = l1_ratios_for(self.penalty, [self.l1_ratio or 0.0])
             resumes = previous and np.shape(previous.coef) == (*self._family().class_shape, data.X.shape[1])
             options = self._options(
@@ -125,8 +126,7 @@ class LogisticRegression(LinearClassifier):
                 init=previous if resumes else None,
                 history=self.history,
             )
-            result = fit_quietly(data.X, data.y, sigma, options)
-        return self._keep(result, sigma)
+            return self._keep(fit_quietly(data.X, data.y, sigma, options), sigma)
 
     def summary(
         self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, **options: Any
@@ -136,7 +136,7 @@ class LogisticRegression(LinearClassifier):
         Weights are frequencies, unless there are class weights. `options` are `jlr.logit`'s `weight_type`,
         `cov`, `cluster`, `ci` and `level`.
         """
-        from jlr.statistics.of_model import summarise_model  # pandas is slow to import
+        from jlr.statistics.of_model import FittedModel  # pandas is slow to import
 
         check_is_fitted(self)
         if self.sigma_ > 0 or self.bounds is not None:
@@ -152,14 +152,5 @@ class LogisticRegression(LinearClassifier):
         names = self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None
         options = options if self.class_weight is None else {"weight_type": "sampling", **options}
         labels = Labels(str(getattr(y, "name", None) or "y"), self.classes_.tolist())
-        return summarise_model(
-            self._params(),
-            self.fit_intercept,
-            data.X,
-            data.y,
-            data.weight,
-            offset,
-            names,
-            labels,
-            options,
-        )
+        model = FittedModel(self._params(), self.fit_intercept, names, labels)
+        return model.summary(data.X, data.y, data.weight, offset, **options)

@@ -58,7 +58,7 @@ def checked_numbers(table: Table, name: str, found: Numbers | None = None, remed
     if words is not None:
         row = np.argmax(words.codes >= 0)
         text, others = words.texts[words.codes[row]], (words.codes >= 0).sum() - 1
-        more = f" (nor {'is' if others == 1 else 'are'} {counted(others, 'other cell')})" * bool(others)
+        more = f" (nor {'is' if others == 1 else 'are'} {counted(others, 'other cell')})" if others else ""
         raise ValueError(
             f"{table.at(row, name)}: {text!r:.60} is not a number{more}. "
             f"Correct it, or use --missing to name a word that means no value{remedy}."
@@ -96,9 +96,7 @@ def _plain_numbers(table: Table, name: str) -> np.ndarray | None:
 def _spelled_numbers(table: Table, name: str) -> Numbers:
     (codes, texts), source = _distinct(table.columns[name]), table.source
     mark = source.decimal
-    if mark is None or not (
-        source.hints.decimal or any(len(spelling.possible_marks(text)) == 2 for text in texts)
-    ):
+    if mark is None or not (source.hints.decimal or any(map(_fits_either_mark, texts))):
         mark = spelling.decimal_mark(texts) or mark
     missing = spelling.NO_NUMBER | source.missing
     is_missing = [spelling.key(text) in missing for text in texts]
@@ -114,15 +112,17 @@ def _spelled_numbers(table: Table, name: str) -> Numbers:
                     f"{table.at(np.argmax(codes == code), name)}: {text!r} may have a decimal mark or a "
                     "thousands separator, and no other number tells. Pass --decimal . or --decimal ,"
                 )
-    words = {
-        code: position
-        for position, code in enumerate(np.flatnonzero([value is None for value in values]).tolist())
-    }
+    word_codes = [code for code, value in enumerate(values) if value is None]
+    words = {code: position for position, code in enumerate(word_codes)}
     in_words = Levels(codes, texts).recoded([words.get(code, -1) for code in range(len(texts))])
     return Numbers(
         np.array([*values, None], float)[codes],
         Levels(in_words, [spelling.tidy(texts[code]) for code in words]) if words else None,
     )
+
+
+def _fits_either_mark(text: str) -> bool:
+    return len(spelling.possible_marks(text)) == 2
 
 
 def _without_odd_percents(texts: list[str], values: list[float | None]) -> list[float | None]:

@@ -30,14 +30,15 @@ def read_delimited(path: Path, source: Source) -> Iterator[Table]:
     encoding = source.hints.encoding or _encoding(path)
     source.unit = "line"
     try:
-        with io.TextIOWrapper(pa.input_stream(path), encoding) as stream:
-            yield from _batches(stream, encoding, source)
+        stream = io.TextIOWrapper(pa.input_stream(path), encoding)
     except LookupError:
         raise ValueError(f"There is no encoding named {encoding!r}.") from None
+    try:
+        with stream:
+            yield from _batches(stream, encoding, source)
     except UnicodeError:
-        raise ValueError(
-            f"{source.name} is not text in {encoding}. Name its encoding with --encoding."
-        ) from None
+        message = f"{source.name} is not text in {encoding}. Name its encoding with --encoding."
+        raise ValueError(message) from None
 
 
 def _encoding(path: Path) -> str:
@@ -48,9 +49,8 @@ def _encoding(path: Path) -> str:
         sample, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False
     )
     # Other text is valid UTF-8 only by rare chance.
-    return next(
-        (match.encoding for match in sorted(matches, key=lambda match: match.encoding != "utf_8")), "utf_8"
-    )
+    found = [match.encoding for match in matches]
+    return "utf_8" if "utf_8" in found or not found else found[0]
 
 
 def _batches(stream: TextIO, encoding: str, source: Source) -> Iterator[Table]:
@@ -89,9 +89,8 @@ def _block(stream: TextIO, n_characters: int, n_more_lines: int = 1) -> str:
 def _separator(head: str, source: Source) -> str:
     """Return the separator that gives the most even rows, and the most numbers."""
     lines = [line[:_HEAD_CHARACTERS] for line in head.split("\n") if line.strip()][: 4 * _HEAD_LINES]
-    if len(source.hints.names) == 1 and spelling.key(source.hints.names[0]) in (
-        spelling.key(line.strip('"')) for line in lines
-    ):
+    names = source.hints.names
+    if len(names) == 1 and any(spelling.key(names[0]) == spelling.key(line.strip('"')) for line in lines):
         return _ONE_COLUMN
 
     def merit(sep: str) -> float:
@@ -99,11 +98,8 @@ def _separator(head: str, source: Source) -> str:
         width = usual_width(rows) if rows else 1
         even = [row for row in rows if len(row.cells) == width > 1]
         cells = [cell for row in even[-10:] for cell in row.cells[:50]]
-        return (
-            len(even)
-            * (1 + 2 * sum(map(spelling.is_number, cells)) / max(1, len(cells)))
-            * (0.6 if sep == " " else 1)
-        )
+        share_of_numbers = sum(map(spelling.is_number, cells)) / max(1, len(cells))
+        return len(even) * (1 + 2 * share_of_numbers) * (0.6 if sep == " " else 1)
 
     merits = {sep: merit(sep) for sep in _SEPARATORS if sep in head}
     return max(merits, key=merits.__getitem__) if any(merits.values()) else _ONE_COLUMN

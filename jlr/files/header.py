@@ -31,11 +31,8 @@ def first_of_table(rows: list[Row], n_fields: int, source: Source) -> int:
     for position, row in enumerate(rows[:-1]):
         is_numeric = all(spelling.is_number(cell) for cell in row.cells[:_JUDGED_COLUMNS] if cell.strip())
         is_full = 2 * row.n_filled > most and len(row.cells) >= n_fields - 1
-        if (
-            source.hints.header
-            and len(row.cells) == n_fields
-            and spelling.is_number(rows[position + 1].cells[0])
-        ):
+        heads_numbers = len(row.cells) == n_fields and spelling.is_number(rows[position + 1].cells[0])
+        if source.hints.header and heads_numbers:
             return position
         if (is_numeric and row.n_filled > 1) or (is_full and not _heads_a_header(rows[position:])):
             return position
@@ -70,9 +67,8 @@ class _Votes(NamedTuple):
     def of(cls, top: Row, body: list[Row]) -> "_Votes":
         over_numbers = new = repeated = 0
         numbers, width = [], len(top.cells)
-        for position in sorted(
-            {*range(min(width, _JUDGED_COLUMNS // 2)), *range(width)[-_JUDGED_COLUMNS // 2 :]}
-        ):
+        first_and_last = {*range(width)[: _JUDGED_COLUMNS // 2], *range(width)[-_JUDGED_COLUMNS // 2 :]}
+        for position in sorted(first_and_last):
             cell = spelling.key(top.cells[position])
             below = [
                 spelling.key(text)
@@ -103,9 +99,8 @@ def is_header(top: Row, body: list[Row], source: Source) -> bool:
     is_series = len(numbers) > 1 and (min(steps) > 0 or max(steps) < 0)  # years, doses or wavelengths
     counts_columns = len(numbers) > 2 and steps == {1} and numbers[0] == 0  # pandas' default names
     is_usual = any(spelling.key(row.cells[-1]) == spelling.key(top.cells[-1]) for row in body)
-    if over_numbers > len(numbers) + repeated or (
-        (over_numbers + new or counts_columns) and is_series and not is_usual
-    ):
+    names_a_series = (over_numbers + new or counts_columns) and is_series and not is_usual
+    if names_a_series or over_numbers > len(numbers) + repeated:
         return True
     if not over_numbers:
         return False

@@ -37,9 +37,8 @@ class Layout:
         top, body = rows[start], [row for row in rows[start + 1 :] if len(row.cells) == n_fields]
         if len(top.cells) == n_fields - 1 and start_with_row_names(body):
             top = Row(top.line, ["", *top.cells])  # R writes no name above its row names
-        source.has_header = (
-            is_header(top, body, source) if source.hints.header is None else source.hints.header
-        )
+        hinted = source.hints.header
+        source.has_header = is_header(top, body, source) if hinted is None else hinted
         if not source.has_header:  # then a row with few cells filled is data too
             is_data = (
                 len(row.cells) == n_fields and any(map(spelling.is_number, row.cells)) for row in rows[:start]
@@ -90,11 +89,8 @@ class Layout:
             raise self._ragged(self._footnotes[0])
 
     def _ragged(self, row: Row) -> ValueError:
-        cause = (
-            "Is a separator inside a value that has no quotes?"
-            if len(row.cells) > self.n_fields
-            else "Is a cell left out?"
-        )
+        is_long = len(row.cells) > self.n_fields
+        cause = "Is a separator inside a value that has no quotes?" if is_long else "Is a cell left out?"
         return ValueError(
             f"{self.source.at(row.line)}: it has {counted(len(row.cells) - self.first, 'cell')}, "
             f"but the table has {len(self.names)} columns. {cause}"
@@ -112,4 +108,5 @@ def settle_decimal_mark(rows: list[Row], source: Source) -> None:
     cells = islice(chain.from_iterable(row.cells for row in rows), _JUDGED_CELLS)
     source.decimal = source.hints.decimal or spelling.decimal_mark(set(cells))
     source.may_group_by_points &= source.decimal is None
-    source.details += ["decimal commas"] * (source.decimal == ",")
+    if source.decimal == ",":
+        source.details.append("decimal commas")

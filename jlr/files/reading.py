@@ -18,10 +18,11 @@ from jlr.files.layout import Layout
 from jlr.files.table import Hints, Source, Table, column_names
 from jlr.text.phrases import listed
 
-_LIBSVM_LINE = re.compile(rb"^[+-]?[\d.]+([ \t]+(qid|\d+):[\d.eE+-]+)+[ \t]*(#.*)?\r?$", re.MULTILINE)
+_LIBSVM_LINE = re.compile(rb"[+-]?[\d.]+([ \t]+(qid|\d+):[\d.eE+-]+)+[ \t]*(#.*)?$")
 # Comments and rows without features may come first. The loop is possessive, or a mismatch would take forever.
 _LIBSVM_START = re.compile(rb"(?:\s*+(?:#.*|[+-]?[\d.]+[ \t\r]*)\n)*+\s*[+-]?[\d.]+[ \t]+(qid|\d+):[\d.+-]")
 _SEPARATOR_NAMES: dict[str | None, str] = {"tab": "\t", "\\t": "\t", "space": " "}
+_OTHER_DOCUMENTS = (b'{"', b"[{", b"{\n", b"[\n", b"<?xml", b"<html", b"<!", b"%PDF")
 _HEAD_ROWS = 1000
 _BATCH_ROWS = 1 << 16
 
@@ -61,9 +62,7 @@ def _reader_for(path: Path) -> Callable[[Path, Source], Iterator[Table]]:
         return _parquet
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return _npz if b".npy" in start[:300] else _workbook
-    if start.lstrip(b"\xef\xbb\xbf \r\n").startswith(
-        (b'{"', b"[{", b"{\n", b"[\n", b"<?xml", b"<html", b"<!", b"%PDF")
-    ):
+    if start.lstrip(b"\xef\xbb\xbf \r\n").startswith(_OTHER_DOCUMENTS):
         raise ValueError(f"{path} is not a table that jlr reads: CSV, TSV, Excel, Parquet, libsvm or npz.")
     return _libsvm if _LIBSVM_START.match(start) else read_delimited
 
@@ -87,7 +86,7 @@ def _workbook(path: Path, source: Source) -> Iterator[Table]:
         ]
     except CalamineError as error:
         raise ValueError(f"{path} cannot be read as an Excel workbook: {error}") from None
-    others = f" of {len(book.sheet_names)} (see --sheet)" * (len(book.sheet_names) > 1)
+    others = f" of {len(book.sheet_names)} (see --sheet)" if len(book.sheet_names) > 1 else ""
     source.details.append(f"Excel sheet {sheet.name!r}{others}")
     layout, head = Layout.of(rows[:_HEAD_ROWS], source)
     yield layout.table(head + rows[_HEAD_ROWS:])
@@ -119,7 +118,7 @@ def _frame(data: Any, source: Source) -> Iterator[Table]:
 
     frame = data.to_pandas() if hasattr(data, "to_pandas") else pd.DataFrame(data)
     source.has_header = not isinstance(frame.columns, pd.RangeIndex)
-    names = [str(name) * source.has_header for name in frame.columns]
+    names = [str(name) if source.has_header else "" for name in frame.columns]
     columns = [column.astype("string") if column.dtype == object else column for _, column in frame.items()]
     yield _typed_table(source, names, list(map(pa.Array.from_pandas, columns)), 1)
 
@@ -164,9 +163,8 @@ def _libsvm(path: Path, source: Source) -> Iterator[Table]:
     except (ValueError, OverflowError) as error:
         lines = enumerate(content.splitlines(), 1)
         line = next((n for n, text in lines if b":" in text and not _LIBSVM_LINE.match(text.strip())), None)
-        raise ValueError(
-            f"{path}{f', line {line},' * bool(line)} cannot be read as libsvm: {error}"
-        ) from None
+        place = f"{path}, line {line}," if line else path
+        raise ValueError(f"{place} cannot be read as libsvm: {error}") from None
     source.details.append("libsvm")
     yield _matrix_table(source, X, y)
 
@@ -174,11 +172,8 @@ def _libsvm(path: Path, source: Source) -> Iterator[Table]:
 def _matrix_table(source: Source, X: Any, y: np.ndarray | None) -> Table:
     from scipy import sparse
 
-    if (
-        X.ndim != 2
-        or X.dtype.kind not in "biuf"
-        or not (y is None or y.shape in ((X.shape[0],), (X.shape[0], 1)))
-    ):
+    is_matrix = X.ndim == 2 and X.dtype.kind in "biuf"
+    if not (is_matrix and (y is None or y.shape in ((X.shape[0],), (X.shape[0], 1)))):
         shapes = f"{X.dtype} of shape {X.shape}" + ("" if y is None else f", and y has shape {y.shape}")
         raise ValueError(
             f"{source.name}: X must be a matrix of numbers, with one y a row, but it is {shapes}."

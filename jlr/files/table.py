@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,9 +57,8 @@ class Source:
         """Say how the file was read, and what became of every line."""
         lines = [f"Read {counted(n_rows, 'row')} from {self.name}: {', '.join(self.details)}."]
         for skipped, kind in ((self.remarks, "remark"), (self.blanks, "blank row")):
-            lines += [f"Skipped {counted(len(skipped), kind)} ({self.unit} {listed(skipped)})."] * bool(
-                skipped
-            )
+            if skipped:
+                lines.append(f"Skipped {counted(len(skipped), kind)} ({self.unit} {listed(skipped)}).")
         return lines
 
 
@@ -132,8 +132,9 @@ def column_names(header: Sequence[str]) -> list[str]:
     """Give unnamed and repeated columns names of their own."""
     names: dict[str, None] = {}
     for position, name in enumerate(header):
-        name = name or position_name(position)
-        names[
-            next(new for n in range(1, len(header) + 1) if (new := name + f" ({n})" * (n > 1)) not in names)
-        ] = None
+        unique = name = name or position_name(position)
+        repeats = count(2)
+        while unique in names:
+            unique = f"{name} ({next(repeats)})"
+        names[unique] = None
     return list(names)

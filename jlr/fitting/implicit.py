@@ -115,10 +115,8 @@ def _preconditioner(
 ) -> tuple[jax.Array, Callable[[jax.Array], jax.Array] | None, int]:
     """Return the scale of the free parameters, a rough inverse Hessian at that scale, and a step limit."""
     point = objective.at(theta)
-    diagonal = (
-        Centring.of(objective.design, objective.weight * objective.curvature(point)).diagonal
-        + objective.ridge
-    )
+    centring = Centring.of(objective.design, objective.weight * objective.curvature(point))
+    diagonal = centring.diagonal + objective.ridge
     free = (diagonal > 0) if objective.kinks is None else (diagonal > 0) & ~objective.kinks.holds(near)
     scale = jnp.where(free, jax.lax.rsqrt(diagonal), 0)
     if theta.size > _LARGEST_FACTORED:

@@ -60,7 +60,7 @@ class Fit:
 
     def __getitem__(self, lane: Any) -> "Fit":
         n_lanes = len(self)
-        if isinstance(lane, int) and not -n_lanes <= lane < n_lanes:  # JAX would clamp the index
+        if isinstance(lane, int | np.integer) and not -n_lanes <= lane < n_lanes:  # JAX would clamp the index
             raise IndexError(f"Lane {lane} is out of range: this Fit has {n_lanes} lanes.")
         return take_lanes(self, lane)
 

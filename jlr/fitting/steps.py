@@ -56,9 +56,8 @@ def next_step(objective: Objective, lane: Lanes, tol: Array, method: Method) -> 
     round_ = round_._replace(running=running, sharp=sharp > 0)
     model = method.preconditioner.build(objective, anchor, method.preconditioner.prepare(objective), round_)
     newton, decrease = model.newton(point, gradient)
-    is_doubted = jnp.isinf(
-        certified_decrease(Line.through(objective, point, gradient, newton), model.rows, False)
-    )
+    newton_line = Line.through(objective, point, gradient, newton)
+    is_doubted = jnp.isinf(certified_decrease(newton_line, model.rows, is_fresh=False))
 
     direction, memory = method.direction.propose(memory, Iterate(theta, value, gradient, newton), objective)
     line = Line.through(objective, own_point, gradient, direction)

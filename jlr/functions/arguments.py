@@ -20,12 +20,12 @@ from jlr.maths.penalty import ElasticNet, standardizing_variance
 from jlr.objective.plain import Rows
 
 
-class Terms(NamedTuple):
+class LossArguments(NamedTuple):
     params: Params
     data: Rows
     penalty: ElasticNet
 
-    def bucketed(self) -> "Terms":
+    def bucketed(self) -> "LossArguments":
         """Pad NumPy rows with weightless ones, so that nearby row counts share a compiled program."""
         X, *vectors, family = self.data
         if namespace(X) is not np:
@@ -38,7 +38,7 @@ class Terms(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Keywords:
+class LossKeywords:
     """See `jlr.loss`."""
 
     sigma: Any = 0.0
@@ -49,7 +49,9 @@ class Keywords:
     standardize: bool = False
 
     @contextmanager
-    def open(self, params: Any, X: Any, y: Any, dtype: Any = None) -> Iterator[tuple[Terms, Precision]]:
+    def open(
+        self, params: Any, X: Any, y: Any, dtype: Any = None
+    ) -> Iterator[tuple[LossArguments, Precision]]:
         """Check the arguments, inside their precision's scope. NumPy's are computed on in float64."""
         X = as_matrix(X)
         precision = Precision.of(X, (params, y, vars(self)), dtype)
@@ -63,7 +65,7 @@ class Keywords:
             l1_ratio = checks.l1_ratio(self.l1_ratio)
             strength = sigma * checks.penalty_factor(self.penalty_factor, X.shape[1])
             variance = standardizing_variance(X, data.weight) if self.standardize else 1.0
-            terms = Terms(params, data, ElasticNet.of(strength, l1_ratio, variance))
+            arguments = LossArguments(params, data, ElasticNet.of(strength, l1_ratio, variance))
             if precision.jax_out:
-                terms = jax.tree.map(precision.to_jax, terms, is_leaf=is_sparse)
-            yield terms, precision
+                arguments = jax.tree.map(precision.to_jax, arguments, is_leaf=is_sparse)
+            yield arguments, precision

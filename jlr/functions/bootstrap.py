@@ -40,6 +40,7 @@ def bootstrap(
 
     Examples
     --------
+    >>> import numpy as np
     >>> x = np.arange(200.0)
     >>> slopes = bootstrap(x[:, None], x % 10 < x / 20).coef[:, 0]
     >>> np.percentile(slopes, [2.5, 97.5]).round(2)

@@ -61,13 +61,10 @@ def cross_validate(
         splits = make_splits(cv, problem.data.X, problem.data.y, groups, seed)
         grid = problem.sigmas(sigmas)
         whole = problem.solve(grid)
-        folds = [
-            (
-                lanes._replace(theta=None),
-                held_out_scores(problem, split.test, problem.data.weight, lanes.theta, scorer),
-            )
-            for split, lanes in solve_each_fold(problem, splits, grid, whole)
-        ]
+        folds = []
+        for split, lanes in solve_each_fold(problem, splits, grid, whole):
+            scores = held_out_scores(problem, split.test, problem.data.weight, lanes.theta, scorer)
+            folds.append((lanes._replace(theta=None), scores))  # so that only one fold's models are held
         result = conclude(problem, grid, whole, folds)
     return on_callers_mesh(result, X)
 
@@ -75,9 +72,8 @@ def cross_validate(
 def _scorer(scoring: Any, weighted: bool) -> Scorer:
     if hasattr(scoring, "_score_func"):
         raise ValueError("scoring takes a scorer's name, such as 'roc_auc', and not the scorer object.")
-    if callable(scoring) and getattr(scoring, "__module__", "").startswith(
-        ("jlr.metrics", "sklearn.metrics")
-    ):
+    is_a_metric = getattr(scoring, "__module__", "").startswith(("jlr.metrics", "sklearn.metrics"))
+    if callable(scoring) and is_a_metric:
         # As plain functions, some of these want labels, and some would choose the worst model.
         scoring = _METRIC_NAMES.get(scoring.__name__, scoring.__name__.removesuffix("_score"))
     if not callable(scoring):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jlr.fitting.results import Fit
-from jlr.functions.arguments import Keywords
+from jlr.functions.arguments import LossKeywords
 from jlr.functions.pure import autodiff_gradient
 from jlr.host.runtime.precision import callers_float
 from jlr.maths.arrays import Array
@@ -38,8 +38,8 @@ def analytic_gradient(params: Params | Fit, X: ArrayLike, y: ArrayLike, **keywor
 
     It takes the same arguments as `loss`, and uses no autodiff.
     """
-    with Keywords(**keywords).open(params, X, y) as (terms, precision):
-        return jax.tree.map(precision.output, by_hand.analytic_gradient(*terms))
+    with LossKeywords(**keywords).open(params, X, y) as (arguments, precision):
+        return jax.tree.map(precision.output, by_hand.analytic_gradient(*arguments))
 
 
 def check_gradient(params: Params | Fit, X: ArrayLike, y: ArrayLike, **keywords: Any) -> GradientCheck:
@@ -53,11 +53,19 @@ def check_gradient(params: Params | Fit, X: ArrayLike, y: ArrayLike, **keywords:
     True
     """
     result_dtype = callers_float()
-    with jax.enable_x64(True), Keywords(**keywords).open(params, X, y, np.float64) as (terms, precision):
-        autodiff = jax.tree.map(precision.output, autodiff_gradient(*terms.bucketed()))
-        analytic, differences = by_hand.analytic_gradient(*terms), by_hand.finite_difference_gradient(*terms)
-        penalty_size = terms.penalty.l1 + terms.penalty.l2 * abs(terms.params.coef)
-        size = by_hand.column_reach(terms.data.X) + pack(Params(penalty_size, 0 * terms.params.intercept))
+    with (
+        jax.enable_x64(True),
+        LossKeywords(**keywords).open(params, X, y, np.float64) as (arguments, precision),
+    ):
+        autodiff = jax.tree.map(precision.output, autodiff_gradient(*arguments.bucketed()))
+        analytic, differences = (
+            by_hand.analytic_gradient(*arguments),
+            by_hand.finite_difference_gradient(*arguments),
+        )
+        penalty_size = arguments.penalty.l1 + arguments.penalty.l2 * abs(arguments.params.coef)
+        size = by_hand.column_reach(arguments.data.X) + pack(
+            Params(penalty_size, 0 * arguments.params.intercept)
+        )
         errors = [(abs(pack(autodiff) - pack(other)) / size).max() for other in (analytic, differences)]
         ok = (errors[0] <= 1e-10) & (errors[1] <= 1e-6)
         check = jax.tree.map(

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jlr.fitting.results import Fit
-from jlr.functions.arguments import Keywords
+from jlr.functions.arguments import LossKeywords
 from jlr.host.inputs.checks import Checks, family_of
 from jlr.host.inputs.matrices import as_matrix, refuse_non_finite
 from jlr.host.running.predictions import classes_last, predict_in_blocks
@@ -61,9 +61,9 @@ def loss(
     >>> print(f"{loss(Params([0.0], 0.0), [[1], [2]], [0, 1]):.4f}")  # log 2
     0.6931
     """
-    keywords = Keywords(sigma, l1_ratio, sample_weight, offset, penalty_factor, standardize)
-    with keywords.open(params, X, y) as (terms, precision):
-        return precision.output((_compiled_objective if precision.jax_out else objective)(*terms))
+    keywords = LossKeywords(sigma, l1_ratio, sample_weight, offset, penalty_factor, standardize)
+    with keywords.open(params, X, y) as (arguments, precision):
+        return precision.output((_compiled_objective if precision.jax_out else objective)(*arguments))
 
 
 def gradient(params: Params | Fit, X: ArrayLike, y: ArrayLike, **keywords: Any) -> Params:
@@ -74,8 +74,8 @@ def gradient(params: Params | Fit, X: ArrayLike, y: ArrayLike, **keywords: Any) 
     >>> gradient(Params([0.0], 0.0), [[1], [2]], [0, 1]).coef
     array([-0.25])
     """
-    with Keywords(**keywords).open(params, X, y) as (terms, precision):
-        return jax.tree.map(precision.output, autodiff_gradient(*terms.bucketed()))
+    with LossKeywords(**keywords).open(params, X, y) as (arguments, precision):
+        return jax.tree.map(precision.output, autodiff_gradient(*arguments.bucketed()))
 
 
 def predict_proba(params: Params | Fit, X: ArrayLike, *, offset: ArrayLike | None = None) -> Array:
@@ -101,11 +101,8 @@ def predict(link: Callable[[Array], Array], params: Params | Fit, X: Any, offset
     precision = Precision.of(X, (params, offset), None)
     with precision.scope() if precision.jax_out else nullcontext():
         if precision.jax_out and not precision.traced:
-            X, params, offset = (
-                viewed_on_host(X),
-                jax.tree.map(viewed_on_host, params),
-                viewed_on_host(offset),
-            )
+            X, offset = viewed_on_host(X), viewed_on_host(offset)
+            params = jax.tree.map(viewed_on_host, params)
         checks = Checks(precision.dtype)
         model = checks.params("params", params, X.shape[1], family, lanes=True)
         offset = checks.offset(offset, X.shape[0], family)

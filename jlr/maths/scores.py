@@ -73,11 +73,8 @@ def brier(truth: Array, probability: Array, weight: Array) -> Array:
 def roc_auc(truth: Array, score: Array, weight: Array) -> Array:
     """Return the chance that a positive row outscores a negative one, a tie counting half."""
     positive, negative, new_score = _ranked(truth, score, weight)
-    outscored = (
-        _total_below(negative, new_score)
-        + negative.sum(-1, keepdims=True)
-        - _total_above(negative, new_score)
-    ) / 2
+    not_above = negative.sum(axis=-1, keepdims=True) - _total_above(negative, new_score)
+    outscored = (_total_below(negative, new_score) + not_above) / 2
     return ratio((positive * outscored).sum(axis=-1), positive.sum(axis=-1) * negative.sum(axis=-1), np.nan)
 
 

@@ -14,12 +14,17 @@ from jlr.objective.plain import Rows
 DIFFERENCE_STEP = 1e-4  # in logits: truncation and rounding errors are then both near 1e-10
 
 
+def summed_gradient(weighted_misfit: Array, X: Any) -> Array:
+    """Return -sum_i w_i (y_i - h_i) [x_i, 1], shaped like theta."""
+    return -pack(Params(times_rows(weighted_misfit, X), weighted_misfit.sum(axis=-1)))
+
+
 def analytic_gradient(params: Params, data: Rows, penalty: ElasticNet) -> Params:
     """Return -sum_i w_i (y_i - h_i) x_i, plus the penalty's term. For softmax, y_i is one-hot."""
 
     def block_gradient(rows: slice) -> Array:
         weighted = data.weight[rows] * data.family.misfit(data.logits(params, rows), data.y[rows])
-        return -pack(Params(times_rows(weighted, take_rows(data.X, rows)), weighted.sum(axis=-1)))
+        return summed_gradient(weighted, take_rows(data.X, rows))
 
     coef, intercept = unpack(sum_rows(block_gradient, *data, *params, width=4 * params.intercept.size))
     sign = namespace(params.coef).sign(params.coef)
@@ -57,12 +62,8 @@ def finite_difference_gradient(params: Params, data: Rows, penalty: ElasticNet) 
 
     def block_difference(rows: slice) -> Array:
         """Move one logit for each cell of X, and add up the changes by column."""
-        X, logits, y, weight = (
-            take_rows(data.X, rows),
-            data.logits(params, rows),
-            data.y[rows],
-            data.weight[rows],
-        )
+        X, y, weight = take_rows(data.X, rows), data.y[rows], data.weight[rows]
+        logits = data.logits(params, rows)
         if is_sparse(X):
             values, row, column = entries(X)
         else:
@@ -76,7 +77,5 @@ def finite_difference_gradient(params: Params, data: Rows, penalty: ElasticNet) 
     coef, intercept = unpack(totals.reshape(*family.class_shape, -1) / (2 * steps))
     # The penalty's steps are relative, so that they never cross the kink of |coef|.
     steps = DIFFERENCE_STEP * xp.where(params.coef == 0, 1, abs(params.coef))
-    return Params(
-        coef + (penalty.terms(params.coef + steps) - penalty.terms(params.coef - steps)) / (2 * steps),
-        intercept,
-    )
+    rise = penalty.terms(params.coef + steps) - penalty.terms(params.coef - steps)
+    return Params(coef + rise / (2 * steps), intercept)

@@ -21,9 +21,8 @@ class Rows(NamedTuple):
     family: Family
 
     def logits(self, params: Params, rows: slice | Array) -> Array:
-        if (
-            namespace(self.X) is not np
-        ):  # indexing would be slow if it is sparse, and gather it if it is split
+        # Indexing a JAX array would be slow if it is sparse, and gather it if it is split.
+        if namespace(self.X) is not np:
             logits = linear_logits(params, self.X)[..., rows]
         else:
             logits = linear_logits(params, take_rows(self.X, rows))

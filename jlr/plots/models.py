@@ -36,10 +36,8 @@ def coefficient_path(
     if not isinstance(fit, Fit) or np.ndim(fit.sigma) != 1:
         raise ValueError("coefficient_path needs several sigmas: the result of fit_path or cross_validate.")
     order, n_columns = np.argsort(fit.sigma), fit.coef.shape[-1]
-    sigmas, coef = (
-        np.asarray(fit.sigma)[order],
-        np.asarray(fit.coef)[order].reshape(len(order), -1, n_columns),
-    )
+    sigmas = np.asarray(fit.sigma)[order]
+    coef = np.asarray(fit.coef)[order].reshape(len(order), -1, n_columns)
     names = [f"x{column}" for column in range(n_columns)] if names is None else list(names)
     if len(names) != n_columns:
         raise ValueError(f"names has {len(names)} entries, but the model has {n_columns} columns.")
@@ -47,11 +45,8 @@ def coefficient_path(
     chosen = sigmas == path.best_sigma if isinstance(path, CrossValidation) else slice(None)
     largest = np.argsort(-abs(coef[chosen]).max(axis=(0, 1)), kind="stable")[:_DRAWN_LINES]
     rest = coef[..., largest[_NAMED_LINES:]].reshape(len(sigmas), -1).T
-    ax.add_collection(
-        LineCollection(
-            [np.column_stack([sigmas, line]) for line in rest], colors=GREY, linewidths=0.5, alpha=0.5
-        )
-    )
+    unnamed = [np.column_stack([sigmas, line]) for line in rest]
+    ax.add_collection(LineCollection(unnamed, colors=GREY, linewidths=0.5, alpha=0.5))
     entries = [
         (ax.plot(sigmas, coef[..., column], color=f"C{rank + (rank == 7)}")[0], text(names[column], 24))
         for rank, column in enumerate(largest[:_NAMED_LINES])
@@ -99,10 +94,8 @@ def odds_ratios(summary: "Summary", *, ax: Axes | None = None) -> Axes:
         raise ValueError("odds_ratios needs a Summary, from jlr.logit or model.summary.")
     table = summary.table[summary.table.index.get_level_values("term") != "Intercept"]
     table = table[table["p"].rank(method="first", na_option="bottom") <= _FOREST_ROWS]
-    ax, rows = (
-        axes(ax, "odds ratio", xscale="log", ylim=(len(table) - 0.5, -0.5 - table.empty)),
-        np.arange(len(table)),
-    )
+    ax = axes(ax, "odds ratio", xscale="log", ylim=(len(table) - 0.5, -0.5 - table.empty))
+    rows = np.arange(len(table))
     ratio, low, high = (
         table[name].where(np.isfinite(table["coef"])).clip(1e-30, 1e30)
         for name in ("odds_ratio", "or_low", "or_high")

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from jlr import metrics
-from jlr.host.inputs.labels import classes_of
+from jlr.host.inputs.labels import aligned, classes_of
 from jlr.maths import scores
 from jlr.plots.canvas import GREY, axes, fonts, legend, text
 
@@ -97,26 +97,19 @@ def confusion_matrix(
 ) -> Axes:
     """Plot the counts of true (rows) and predicted labels, shaded by their share of the row."""
     counts = np.asarray(metrics.confusion_matrix(y, prediction, sample_weight=sample_weight))
-    names, shares = (
-        _names(labels, len(counts), y, prediction),
-        scores.ratio(counts, counts.sum(axis=1, keepdims=True), 0),
-    )
+    names = _names(labels, len(counts), y, prediction)
+    shares = scores.ratio(counts, counts.sum(axis=1, keepdims=True), 0)
     ax, ticks = axes(ax, "predicted", "true"), np.arange(len(counts))
     ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
     slant: dict[str, Any] = {"rotation": 45, "ha": "right"} if len("".join(names)) > 30 else {}
     ax.set_xticks(ticks, names, fontfamily=fonts(), **slant)
     ax.set_yticks(ticks, names, fontfamily=fonts())
-    for (row, column), count in np.ndenumerate(counts) if len(counts) <= _NUMBERED_CLASSES else ():
-        colour = "white" if shares[row, column] > 0.55 else "black"
-        ax.text(
-            column,
-            row,
-            f"{count:,.{4 if count % 1 else 10}g}",
-            ha="center",
-            va="center",
-            color=colour,
-            size=min(11, 55 / len(counts)),
-        )
+    if len(counts) <= _NUMBERED_CLASSES:
+        size = min(11, 55 / len(counts))
+        for (row, column), count in np.ndenumerate(counts):
+            shown = f"{count:,.{4 if count % 1 else 10}g}"
+            colour = "white" if shares[row, column] > 0.55 else "black"
+            ax.text(column, row, shown, ha="center", va="center", color=colour, size=size)
     return ax
 
 
@@ -131,7 +124,7 @@ def _each_class(
     y: Any, probability: Any, sample_weight: Any, labels: Sequence[Any] | None
 ) -> Iterator[tuple[str, tuple[np.ndarray, np.ndarray, np.ndarray]]]:
     """Yield the name, and the truth, scores and weights, of each class that has rows in it and outside it."""
-    truth, predicted, weight = map(np.asarray, metrics.aligned(y, probability, sample_weight))
+    truth, predicted, weight = map(np.asarray, aligned(y, probability, sample_weight))
     truth, predicted, rows = np.atleast_2d(truth), np.atleast_2d(predicted), weight > 0
     names = _names(labels, max(2, len(truth)), y)
     for position in [-1] if len(names) == 2 else range(len(names)):

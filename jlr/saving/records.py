@@ -59,30 +59,19 @@ class Writer:
             return self._estimator(value)
         if kind in _RECORDS:
             names = getattr(value, "_fields", None) or [field.name for field in dataclasses.fields(value)]
-            return {
-                "type": kind,
-                "fields": self._fields({name: getattr(value, name) for name in names}, place),
-            }
+            fields = {name: getattr(value, name) for name in names}
+            return {"type": kind, "fields": self._fields(fields, place)}
         if isinstance(value, list | tuple | dict):
             items = enumerate(map(list, value.items()) if isinstance(value, dict) else value)
             stored = [self._json(item, f"{place}.{position}") for position, item in items]
-            return (
-                stored
-                if isinstance(value, list)
-                else {"type": "dict" if isinstance(value, dict) else "tuple", "items": stored}
-            )
+            if isinstance(value, list):
+                return stored
+            return {"type": "dict" if isinstance(value, dict) else "tuple", "items": stored}
         if hasattr(value, "tocsr"):
             matrix = value.tocsr()
-            parts = {
-                "data": matrix.data,
-                "indices": matrix.indices,
-                "indptr": matrix.indptr,
-                "shape": list(matrix.shape),
-            }
-            return {
-                "type": "csr_matrix" if "matrix" in kind else "csr_array",
-                "fields": self._fields(parts, place),
-            }
+            parts = {name: getattr(matrix, name) for name in ("data", "indices", "indptr")}
+            fields = self._fields({**parts, "shape": list(matrix.shape)}, place)
+            return {"type": "csr_matrix" if "matrix" in kind else "csr_array", "fields": fields}
         return self._json(_plain(value, place), place)
 
     def _fields(self, values: dict[str, Any], place: str) -> dict[str, Any]:
@@ -92,9 +81,8 @@ class Writer:
         if array.dtype.kind in "biuf":
             self.tensors[place] = np.array(array, array.dtype.newbyteorder("="), order="C")
             return {"type": "tensor", "name": place}
-        items = array.astype(
-            {"S": str, "M": np.int64, "m": np.int64}.get(array.dtype.kind, array.dtype)
-        ).tolist()
+        plain_type = {"S": str, "M": np.int64, "m": np.int64}.get(array.dtype.kind, array.dtype)
+        items = array.astype(plain_type).tolist()
         return {"type": "array", "dtype": array.dtype.str, "items": self._json(items, place)}
 
     def _estimator(self, estimator: Any) -> dict[str, Any]:
@@ -116,9 +104,7 @@ class Writer:
 
 def _plain(value: Any, place: str) -> Any:
     """Return data that means the same as a parameter."""
-    if isinstance(value, np.dtype) or (
-        isinstance(value, type) and (value is float or "float" in value.__name__)
-    ):
+    if isinstance(value, np.dtype) or (isinstance(value, type) and "float" in value.__name__):
         return np.dtype(value).name
     if hasattr(value, "lb"):  # SciPy's Bounds
         return value.lb, value.ub
@@ -146,11 +132,10 @@ class Reader:
             case "tuple" | "dict":
                 return (tuple if kind == "tuple" else dict)(self.value(stored["items"]))
             case "tensor" | "array":
-                array = (
-                    self.tensors[stored["name"]]
-                    if kind == "tensor"
-                    else np.array(self.value(stored["items"]), stored["dtype"])
-                )
+                if kind == "tensor":
+                    array = self.tensors[stored["name"]]
+                else:
+                    array = np.array(self.value(stored["items"]), stored["dtype"])
                 return array[()] if stored["is_scalar"] else array
             case "csr_matrix" | "csr_array":
                 parts = self._fields(stored["fields"])

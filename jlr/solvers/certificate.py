@@ -18,19 +18,31 @@ def certified_decrease(line: Line, rows: RowModel, is_fresh: bool) -> jax.Array:
     The bound grows where the model is stale. It is infinite while rows that are losing their curvature hold
     up much of the model, as an outlier does that dominates the Hessian and hides the other rows.
     """
-    objective, design = line.objective, line.objective.design
+    objective = line.objective
     move = jnp.abs(objective.family.log_odds_move(line.origin.logits, objective.y, line.logit_direction))
     if rows.remeasure is not None:
-        # In doubt if a row is on its way out, or if rows that have gone left most of a column's curvature.
-        is_leaving = (move > 0.2) & (objective.weight * objective.curvature(line.origin) > 0)
-        overrated = design.gram_diagonal(
-            objective.weight * (rows.curvature - 4 * rows.remeasure(line.origin))
-        )
-        in_doubt = design.parts.any(is_leaving.any()) | (overrated > 3 * objective.ridge).any()
-        return jnp.where(in_doubt, jnp.inf, jnp.zeros_like(line.initial_slope))
-    if is_fresh:  # the exact Hessian here: the bound below is then the decrement, unless a row leaves
-        n_leaving = design.total(((move > 0.5) & (objective.weight * rows.curvature > 0)).astype(move.dtype))
-        return jnp.where(n_leaving > 0, jnp.inf, n_leaving)
+        return _doubt_of_rough_model(line, move, rows.curvature, rows.remeasure(line.origin))
+    return _doubt_of_exact_model(line, move, rows) if is_fresh else _duality_gap(line, move, rows)
+
+
+def _doubt_of_rough_model(line: Line, move: jax.Array, assumed: jax.Array, found: jax.Array) -> jax.Array:
+    """Return inf if a row is on its way out, or rows that have gone left most of a column's curvature."""
+    objective, design = line.objective, line.objective.design
+    is_leaving = (move > 0.2) & (objective.weight * objective.curvature(line.origin) > 0)
+    overrated = design.gram_diagonal(objective.weight * (assumed - 4 * found))
+    in_doubt = design.parts.any(is_leaving.any()) | (overrated > 3 * objective.ridge).any()
+    return jnp.where(in_doubt, jnp.inf, jnp.zeros_like(line.initial_slope))
+
+
+def _doubt_of_exact_model(line: Line, move: jax.Array, rows: RowModel) -> jax.Array:
+    """Return inf if a row leaves. Otherwise the duality gap is the decrement, which the caller has."""
+    is_leaving = (move > 0.5) & (line.objective.weight * rows.curvature > 0)
+    n_leaving = line.objective.design.total(is_leaving.astype(move.dtype))
+    return jnp.where(n_leaving > 0, jnp.inf, n_leaving)
+
+
+def _duality_gap(line: Line, move: jax.Array, rows: RowModel) -> jax.Array:
+    objective, design = line.objective, line.objective.design
     assumed = objective.weight * rows.multiplier * rows.curvature
     # Most sampled rows stand in for others like them. One that holds up much of P stands only for itself.
     assumed *= jnp.where(assumed * rows.copies * rows.size * rows.size_to_leverage > 0.3, rows.copies, 1)

@@ -1,6 +1,8 @@
 """One iteration: measure the gap, choose a direction, search along it."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +15,18 @@ from jlr.solvers.hessians.models import HessianModel
 from jlr.solvers.searches import Outlook
 from jlr.solvers.state import History, Method, State
 from jlr.solvers.status import RUNNING, Status
-from jlr.solvers.stopping import Reading, Stopping, promised_gap
+from jlr.solvers.stopping import Reading, Stopping, promised_gap, relative_gap
+
+# By how many rounding errors a step may raise the objective and still be taken.
+_RISE_ON_THE_WAY = 1000
+_RISE_AT_THE_END = 4
+_RISE_ONTO_KINKS = 32
+
+
+class _Move(NamedTuple):
+    point: Point
+    step: jax.Array
+    is_taken: jax.Array
 
 
 def iterate(
@@ -22,42 +35,51 @@ def iterate(
     """A lane that has converged still steps, if its method descends, which leaves it well inside its gap."""
     aim = _aim_preconditioned if method.direction.preconditioned else _aim_plain
     line, reading, state = aim(objective, model, before, stopping, method)
-
-    failure = jnp.where(state.n_iter == 0, Status.INVALID_INPUT, Status.STALLED)
-    state = state.finish(jnp.isnan(reading.estimate), failure)
-    state = state.finish(stopping.is_met(reading.gap, state.ending), Status.CONVERGED)
-    state = state.finish(state.last_look, state.ending)
+    state = _judged(state, reading, stopping)
     steps = state.running
     if method.descends:
         steps |= before.running & ~state.last_look & (state.status == Status.CONVERGED)
+    move = _move_along(line, reading, steps, state, method)
 
-    first_step = jnp.ones_like(reading.gap) if method.direction.is_scaled else line.newton_step()
-    settled = ~steps | (reading.gap <= line.origin.eps)
-    last_rounding = 4
-    if objective.kinks is not None:  # only the whole step lands on the zeros, so the last is not searched
-        settled, last_rounding = settled | ~state.running, 32
-    outlook = Outlook.of(settled, first_step, line.first_kink(), reading.escaping, state.n_iter)
-    step, value = method.search(line, outlook)
-    moves = steps & jnp.isfinite(value)
-    if method.descends:  # a step taken on trust can run into an outlier that the model never saw
-        rounding = jnp.where(state.running, 1000, last_rounding) * line.origin.eps
-        moves &= value <= line.origin.value * (1 + rounding)
-    moved = Point(line.theta(step), line.logits(step), value)
-    point = jax.tree.map(lambda new, old: jnp.where(moves, new, old), moved, line.origin)
-
-    stalls = ~moves
+    stalls = ~move.is_taken
     if method.shortest_step is not None:
         progress = state.progress._replace(gap=jnp.where(before.running, reading.gap, state.progress.gap))
-        stalls |= step <= method.shortest_step
+        stalls |= move.step <= method.shortest_step
     else:
-        progress = state.progress.update(before.running, reading, line.origin, point, step)
+        progress = state.progress.update(before.running, reading, line.origin, move.point, move.step)
         stalls |= method.patience is not None and progress.n_idle >= method.patience
-    n_iter = state.n_iter + moves.astype(jnp.int32)
+    n_iter = state.n_iter + move.is_taken.astype(jnp.int32)
     ending = jnp.select([stalls, n_iter >= stopping.max_iter], [Status.STALLED, Status.MAX_ITER], RUNNING)
-    history = _record(objective, state, point, step, moves)
     return state._replace(
-        point=point, progress=progress, n_iter=n_iter, ending=ending.astype(jnp.int32), history=history
+        point=move.point,
+        progress=progress,
+        n_iter=n_iter,
+        ending=ending.astype(jnp.int32),
+        history=_record(objective, state, move),
     )
+
+
+def _judged(state: State, reading: Reading, stopping: Stopping) -> State:
+    failure = jnp.where(state.n_iter == 0, Status.INVALID_INPUT, Status.STALLED)
+    state = state.finish(jnp.isnan(reading.estimate), failure)
+    state = state.finish(stopping.is_met(reading.gap, state.ending), Status.CONVERGED)
+    return state.finish(state.last_look, state.ending)
+
+
+def _move_along(line: Line, reading: Reading, steps: jax.Array, state: State, method: Method) -> _Move:
+    origin, has_kinks = line.origin, line.objective.kinks is not None
+    first_step = jnp.ones_like(reading.gap) if method.direction.is_scaled else line.newton_step()
+    settled = ~steps | (reading.gap <= origin.eps)
+    if has_kinks:  # only the whole step lands on the zeros, so the last is not searched
+        settled |= ~state.running
+    outlook = Outlook.of(settled, first_step, line.first_kink(), reading.escaping, state.n_iter)
+    step, value = method.search(line, outlook)
+    is_taken = steps & jnp.isfinite(value)
+    if method.descends:  # a step taken on trust can run into an outlier that the model never saw
+        rise = jnp.where(state.running, _RISE_ON_THE_WAY, _RISE_ONTO_KINKS if has_kinks else _RISE_AT_THE_END)
+        is_taken &= value <= origin.value * (1 + rise * origin.eps)
+    moved = Point(line.theta(step), line.logits(step), value)
+    return _Move(jax.tree.map(partial(jnp.where, is_taken), moved, origin), step, is_taken)
 
 
 def _aim_preconditioned(
@@ -112,29 +134,21 @@ def _read_gap(
     value = state.point.value
     small = jnp.where(state.last_look, promised_gap(value.dtype), state.point.eps)
     near = decrease <= jnp.maximum(stopping.goal, small) * value
+    is_fresh = method.round_length == 0 and method.stops_on_gap
     certified = jax.lax.cond(
         method.axes.any(state.running & near),
-        lambda: certified_decrease(
-            newton_line(), model.rows, method.round_length == 0 and method.stops_on_gap
-        ),
+        lambda: certified_decrease(newton_line(), model.rows, is_fresh),
         lambda: decrease,
     )
-    estimate = jnp.where(jnp.isfinite(value + decrease), _relative(decrease, value), jnp.nan)
-    gap = _relative(jnp.where(near, jnp.maximum(decrease, certified), decrease), value)
+    estimate = jnp.where(jnp.isfinite(value + decrease), relative_gap(decrease, value), jnp.nan)
+    gap = relative_gap(jnp.where(near, jnp.maximum(decrease, certified), decrease), value)
     return Reading(estimate, gap, near & jnp.isinf(certified))
 
 
-def _relative(decrease: jax.Array, value: jax.Array) -> jax.Array:
-    """Return (F - F*) / F*, where F* is F less the decrease still to come."""
-    return jnp.where(decrease <= 0, 0, jnp.where(decrease < value, decrease / (value - decrease), jnp.inf))
-
-
-def _record(
-    objective: Objective, state: State, point: Point, step: jax.Array, moves: jax.Array
-) -> History | None:
+def _record(objective: Objective, state: State, move: _Move) -> History | None:
     if state.history is None:
         return None
-    gradient = objective.design.unshifted_gradient(objective.gradient(point))
-    entry = History(point.value, jnp.linalg.norm(gradient), step)
-    slot = jnp.where(moves, state.n_iter, len(state.history.step))
+    gradient = objective.design.unshifted_gradient(objective.gradient(move.point))
+    entry = History(move.point.value, jnp.linalg.norm(gradient), move.step)
+    slot = jnp.where(move.is_taken, state.n_iter, len(state.history.step))
     return jax.tree.map(lambda column, value: column.at[slot].set(value, mode="drop"), state.history, entry)

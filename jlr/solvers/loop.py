@@ -47,14 +47,13 @@ def solve(objective: Objective, theta: jax.Array, stopping: Stopping, method: Me
         n_blocked = axes.largest(jnp.where(state.running, state.progress.n_blocked, 0))
         round_ = Round(n_round, n_blocked, state.running, state.sharp, stopping.goal, axes, method.data_eps)
         model = method.preconditioner.build(objective, state.point, sizes, round_)
-        if method.provisional:
+        if method.provisional:  # float32 cannot tell collinear columns from nearly collinear ones
             _, hidden = model.flattest_direction()
-            return _use_up(
-                objective, model, state.finish(hidden, Status.STALLED), n_round, stopping, method
-            ), n_round + 1
-        return _doubt_if_blind(
-            objective, model, _use_up(objective, model, state, n_round, stopping, method), round_
-        ), n_round + 1
+            state = state.finish(hidden, Status.STALLED)
+        state = _use_up(objective, model, state, n_round, stopping, method)
+        if not method.provisional:
+            state = _doubt_if_blind(objective, model, state, round_)
+        return state, n_round + 1
 
     start = _start(objective, theta, stopping, method)
     state, _ = jax.lax.while_loop(lambda carry: axes.any(carry[0].running), run_round, (start, jnp.int32(0)))

@@ -34,7 +34,6 @@ class Outlook(NamedTuple):
         """`escaping` means that only rows on their way out still move, by 1 logit for each Newton step.
 
         Long steps speed them up, but overshoot all other directions, so they alternate with plain ones.
-
         """
         first_step = jnp.where(settled, jnp.minimum(first_step, _LONGEST_TRUSTED_STEP), first_step)
         flatness = jnp.where(escaping, jnp.where(n_iter % 2 == 0, 1e-6, 0.9), _FLAT_ENOUGH)
@@ -110,9 +109,8 @@ def wolfe(line: Line, outlook: Outlook) -> tuple[jax.Array, jax.Array]:
         decreases = value <= origin.value + _SUFFICIENT_DECREASE * step * initial_slope + rounding
         accepted = outlook.settled | (decreases & (jnp.abs(slope) <= -outlook.flatness * initial_slope))
         if line.objective.kinks is not None:
-            accepted |= (step == outlook.longest_step) & (
-                value <= origin.value + step * initial_slope / 10 + rounding
-            )
+            gains_enough = value <= origin.value + step * initial_slope / 10 + rounding
+            accepted |= (step == outlook.longest_step) & gains_enough
         keep = accepted | (decreases & (slope < 0))
         narrowed = _Wolfe(
             trial=step,

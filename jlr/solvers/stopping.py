@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jlr.maths.arrays import Array
+from jlr.maths.arrays import Array, namespace
 from jlr.objective.point import Point
 from jlr.solvers.status import Status
 
@@ -20,6 +20,12 @@ def promised_gap(dtype: DTypeLike) -> float:
 def default_tol(dtype: DTypeLike) -> float:
     # A sampled Hessian may understate the gap twofold. The step taken after the test adds to this margin.
     return promised_gap(dtype) / 4
+
+
+def relative_gap(decrease: Array, value: Array) -> Array:
+    """Return (F - F*) / F*, where F* is F less the decrease still to come."""
+    xp = namespace(decrease, value)
+    return xp.where(decrease <= 0, 0, xp.where(decrease < value, decrease / (value - decrease), xp.inf))
 
 
 class Stopping(NamedTuple):

@@ -36,9 +36,8 @@ class WarmUp(NamedTuple):
             def step(_: jax.Array, carry: tuple[Point, jax.Array]) -> tuple[Point, jax.Array]:
                 gradient = rough.gradient(carry[0]).ravel()
                 newton = factor.solve(gradient) * (gradient != 0)  # a resample may lack a column altogether
-                return at(carry[0].theta - rough.balance(newton.reshape(theta.shape))), (
-                    gradient * newton
-                ).sum()
+                moved = carry[0].theta - rough.balance(newton.reshape(theta.shape))
+                return at(moved), (gradient * newton).sum()
 
             return jax.lax.fori_loop(0, n_steps, step, (point, zero))
 

@@ -1,4 +1,4 @@
-"""From a sample to its `Summary`."""
+"""From a model frame to its `Summary`."""
 
 import warnings
 from typing import Any
@@ -20,67 +20,64 @@ from jlr.statistics.summary import Predictor, Summary
 
 
 @single_threaded_blas()
-def analyse(sample: ModelFrame, method: InferenceOptions, predictor: Predictor, is_weighted: bool) -> Summary:
-    data, n_contrasts = sample.data, len(sample.labels.classes) - 1
-    if method.firth and n_contrasts > 1:
+def analyse(
+    frame: ModelFrame, options: InferenceOptions, predictor: Predictor | None, is_weighted: bool
+) -> Summary:
+    data, n_contrasts = frame.data, len(frame.labels.classes) - 1
+    if options.firth and n_contrasts > 1:
         raise ValueError(
             f"Firth's method needs two classes, and there are {n_contrasts + 1}. Pass positive=."
         )
-    if method.weight_type == "sampling":  # their scale means nothing
+    if options.weight_type == "sampling":  # their scale means nothing
         data = data._replace(weight=data.weight / data.weight.mean())
     has_shares = bool((data.y % 1).any())
-    repeats_rows = method.weight_type == "frequency" and not has_shares
+    repeats_rows = options.weight_type == "frequency" and not has_shares
     n_obs = data.weight.sum() if repeats_rows else len(data.y)
 
-    coordinates = Coordinates.of(data.X, sample.has_intercept)
+    coordinates = Coordinates.of(data.X, frame.has_intercept)
     data = data._replace(X=coordinates.columns)
-    fit = estimate(data, coordinates.size, method.firth)
+    fit = estimate(data, coordinates.size, options.firth)
     to_terms = np.kron(np.eye(n_contrasts), coordinates.to_terms)
     aliased, signs = np.tile(coordinates.aliased, n_contrasts), fit.infinite_signs(to_terms)
     is_finite = ~aliased & (signs == 0)
-    quantile, profiles = ndtri((1 + method.level) / 2), np.full((len(to_terms), 3), np.nan)
-    if method.interval == "profile":
+    quantile, profiles = ndtri((1 + options.level) / 2), np.full((len(to_terms), 3), np.nan)
+    if options.interval == "profile":
         fit, profiles[is_finite] = profile_all(fit, to_terms[is_finite], quantile)
-    cov = to_terms @ covariance(fit, method.covariance, sample.cluster, n_obs, repeats_rows) @ to_terms.T
+    cov = to_terms @ covariance(fit, options.covariance, frame.cluster, n_obs, repeats_rows) @ to_terms.T
     cov = np.where(is_finite & is_finite[:, None], cov, np.nan)
     coef = to_terms @ fit.best.theta
     shown = np.where(is_finite, coef, np.where(aliased, np.nan, np.copysign(np.inf, signs)))
 
-    index: pd.Index = pd.Index(sample.terms, name="term")
+    index: pd.Index = pd.Index(frame.terms, name="term")
     if n_contrasts > 1:
-        index = pd.MultiIndex.from_product([sample.labels.classes[1:], sample.terms], names=["class", "term"])
+        index = pd.MultiIndex.from_product([frame.labels.classes[1:], frame.terms], names=["class", "term"])
     saturated = data.weight @ (xlogy(data.y, data.y) + xlogy(1 - data.y, 1 - data.y)) if has_shares else 0.0
-    constant = (
-        _log_binomial(data) if has_shares and is_weighted and method.weight_type == "frequency" else 0.0
-    )
-    null_loglik = _null_loglik(data, sample.has_intercept)
-    kept = coordinates.to_terms[~coordinates.aliased]
+    counts_trials = has_shares and is_weighted and options.weight_type == "frequency"
+    constant = _log_binomial(data) if counts_trials else 0.0
+    null_value = null_loglik = _null_loglik(data, frame.has_intercept)
+    penalized_loglik = None
+    if options.firth:
+        kept = coordinates.to_terms[~coordinates.aliased]
+        penalized_loglik = float(fit.best.value + constant - np.linalg.slogdet(kept)[1])
+        null_value = _firth_null(fit, kept, frame.has_intercept)
     summary = Summary(
         table=_table(shown, np.sqrt(np.maximum(cov.diagonal(), 0)), quantile, profiles, index),
         cov=pd.DataFrame(cov, index, index),
         loglik=float(fit.best.loglik + constant),
         null_loglik=float(null_loglik + constant),
-        penalized_loglik=float(fit.best.value + constant - np.linalg.slogdet(kept)[1])
-        if method.firth
-        else None,
+        penalized_loglik=penalized_loglik,
         deviance=float(2 * (saturated - fit.best.loglik)),
         null_deviance=float(2 * (saturated - null_loglik)),
-        lr_statistic=float(
-            2
-            * (
-                fit.best.value
-                - (_firth_null(fit, kept, sample.has_intercept) if method.firth else null_loglik)
-            )
-        ),
-        lr_df=int((~aliased).sum() - n_contrasts * sample.has_intercept),
+        lr_statistic=float(2 * (fit.best.value - null_value)),
+        lr_df=int((~aliased).sum() - n_contrasts * frame.has_intercept),
         n_obs=int(n_obs) if n_obs % 1 == 0 else float(n_obs),
-        n_dropped=sample.n_dropped,
-        separated=_terms_where(signs != 0, sample.terms),
-        aliased=_terms_where(aliased, sample.terms),
-        labels=sample.labels,
-        method=method,
+        n_dropped=frame.n_dropped,
+        separated=_terms_where(signs != 0, frame.terms),
+        aliased=_terms_where(aliased, frame.terms),
+        labels=frame.labels,
+        options=options,
         _predictor=predictor,
-        params=fit.likelihood._replace(data=sample.data).params(_for_predicting(fit, to_terms)),
+        params=fit.likelihood._replace(data=frame.data).params(_for_predicting(fit, to_terms)),
     )
     if summary.separated:
         warnings.warn(summary.separation_note, SeparationWarning, stacklevel=caller_level())
@@ -115,9 +112,8 @@ def _null_loglik(data: Rows, has_intercept: bool) -> float:
 
 def _firth_null(fit: Estimate, to_terms: np.ndarray, has_intercept: bool) -> float:
     """As in R's logistf, the slopes are held at 0 under the whole model's penalty."""
-    return fit.likelihood.maximise(
-        np.zeros(len(to_terms)), np.linalg.inv(to_terms)[:, : int(has_intercept)]
-    ).value
+    free = np.linalg.inv(to_terms)[:, : int(has_intercept)]
+    return fit.likelihood.maximise(np.zeros(len(to_terms)), free).value
 
 
 def _log_binomial(data: Rows) -> float:

@@ -30,9 +30,8 @@ class Estimate(NamedTuple):
         if self.separation is None:
             return np.zeros(len(weights))
         scaled = weights / self.separation.scale
-        is_loose = np.linalg.norm(scaled @ self.separation.flat, axis=1) > 1e-9 * np.linalg.norm(
-            scaled, axis=1
-        )
+        along_flat = np.linalg.norm(scaled @ self.separation.flat, axis=1)
+        is_loose = along_flat > 1e-9 * np.linalg.norm(scaled, axis=1)
         return is_loose * np.where(scaled @ self.separation.direction < 0, -1, 1)
 
 
@@ -50,10 +49,8 @@ def estimate(data: Rows, column_size: np.ndarray, firth: bool) -> Estimate:
     basis = np.diag(np.tile(1 / column_size, n_contrasts))
     if firth:
         # The penalised likelihood can have several maxima: on a skewed column, one near 0 and one beyond.
-        likelihood, plain_path = (
-            Likelihood(data, firth=True),
-            Likelihood(data).climb(np.zeros(len(basis)), basis),
-        )
+        likelihood = Likelihood(data, firth=True)
+        plain_path = Likelihood(data).climb(np.zeros(len(basis)), basis)
         maxima = [likelihood.maximise(point.theta, basis) for point in islice(plain_path, 0, 10, 3)]
         return Estimate(likelihood, max(maxima, key=lambda maximum: maximum.value), basis, None)
 

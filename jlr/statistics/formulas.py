@@ -1,4 +1,4 @@
-"""From a formula and a data frame to a sample."""
+"""From a formula and a data frame to a model frame."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ class FormulaPredictor(NamedTuple):
     offset: str | bool
     """The offset's column, or whether the model had an offset."""
 
-    def __call__(self, data: Any, offset: Any) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, pd.Index]:
+    def terms_for(self, data: Any, offset: Any) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, pd.Index]:
         frame = _as_frame(data)
         if offset is None and self.offset is True:
             raise ValueError("The model has an offset, so predict needs offset= too.")
@@ -73,13 +73,7 @@ def read(
 def _as_frame(data: Any) -> pd.DataFrame:
     if isinstance(data, np.ndarray) and data.dtype.names is None:
         raise TypeError("data must be a data frame or a dict. For arrays, see LogisticRegression.summary.")
-    frame = (
-        data
-        if isinstance(data, pd.DataFrame)
-        else data.to_pandas()
-        if hasattr(data, "to_pandas")
-        else pd.DataFrame(data)
-    )
+    frame = data.to_pandas() if hasattr(type(data), "to_pandas") else pd.DataFrame(data, copy=False)
     if frame.columns.has_duplicates:
         raise ValueError(f"data has two columns named {frame.columns[frame.columns.duplicated()][0]!r}.")
     return frame.rename(columns=str)
@@ -123,9 +117,8 @@ def _complete_rows(is_missing: pd.DataFrame, missing: str) -> np.ndarray:
 
 def _outcome(side: Side, frame: pd.DataFrame, positive: Any) -> tuple[np.ndarray, Labels]:
     target = str(side.spec[0])
-    values = (
-        frame[column_in(target)].infer_objects() if column_in(target) in frame else _evaluated(side, frame)
-    )
+    column = column_in(target)
+    values = frame[column].infer_objects() if column in frame else _evaluated(side, frame)
     classes: list[Any]
     if values.dtype.kind in "iuf" and positive is None and values.between(0, 1).all():
         y, classes = values.to_numpy(float), [0, 1]
@@ -138,10 +131,8 @@ def _outcome(side: Side, frame: pd.DataFrame, positive: Any) -> tuple[np.ndarray
         if positive not in classes:
             raise ValueError(f"positive={positive!r} is not among the values of {target}: {classes[:10]}.")
         others = [label for label in classes if label != positive]
-        y, classes = (
-            1.0 * (y == classes.index(positive)),
-            [others[0] if len(others) == 1 else "the rest", positive],
-        )
+        y = 1.0 * (y == classes.index(positive))
+        classes = [others[0] if len(others) == 1 else "the rest", positive]
     if y.min() == y.max() and y[0] % 1 == 0:
         raise ValueError(f"{target} has only one class in the rows used, and a fit needs two.")
     if len(classes) > _MOST_CLASSES:

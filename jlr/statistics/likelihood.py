@@ -82,10 +82,8 @@ class Likelihood(NamedTuple):
             pull = leverage * (0.5 - family.probability(logits))
             return np.vstack([pull @ X[rows], (X[rows].T * leverage * curvature) @ X[rows]])
 
-        totals, (sign, log_determinant) = (
-            sum_rows(terms, X, width=2 * X.shape[1]),
-            np.linalg.slogdet(plain.information),
-        )
+        totals = sum_rows(terms, X, width=2 * X.shape[1])
+        sign, log_determinant = np.linalg.slogdet(plain.information)
         value = plain.loglik + log_determinant / 2 if sign > 0 else -np.inf
         return plain._replace(value=value, score=plain.score + totals[0], bend=plain.information + totals[1:])
 

@@ -59,12 +59,10 @@ def logit(
     >>> table.loc["exposed", ["odds_ratio", "se"]].round(4).tolist()
     [1.5, 0.4564]
     """
-    method, caller = (
-        InferenceOptions(weight_type, firth, cov, ci, level, cluster is not None),
-        sys._getframe(1),
-    )
+    options = InferenceOptions(weight_type, firth, cov, ci, level, is_clustered=cluster is not None)
+    caller = sys._getframe(1)
     names = ChainMap(caller.f_locals, caller.f_globals)  # a formula may call the caller's functions
-    sample, predictor = formulas.read(
+    frame, predictor = formulas.read(
         formula, data, names, positive, missing, weights=weights, offset=offset, cluster=cluster
     )
-    return analyse(sample, method, predictor, is_weighted=weights is not None)
+    return analyse(frame, options, predictor, is_weighted=weights is not None)

@@ -46,11 +46,8 @@ class Profile:
                 return estimate + side * newton
             if outside - inside <= 1e-10 * inside:
                 return estimate + side * inside
-            distance = (
-                newton
-                if inside < newton < min(outside, 3 * distance)
-                else min((inside + outside) / 2, 3 * distance)
-            )
+            is_bracketed = inside < newton < min(outside, 3 * distance)
+            distance = newton if is_bracketed else min((inside + outside) / 2, 3 * distance)
         return side * np.inf
 
 
@@ -62,13 +59,10 @@ def profile_all(fit: Estimate, weights: np.ndarray, z: float) -> tuple[Estimate,
     results = np.full((len(weights), 3), np.nan)
     for term in with_progress(range(len(weights)), "Profiling"):
         profile = Profile(fit.likelihood, fit.best, fit.basis, weights[term])
-        results[term] = (
-            profile.limit(-z),
-            profile.limit(z),
-            profile.chi_squared_at_zero() if fit.likelihood.firth else np.nan,
-        )
+        results[term, :2] = profile.limit(-z), profile.limit(z)
+        if fit.likelihood.firth:
+            results[term, 2] = profile.chi_squared_at_zero()
         if profile.highest.value > fit.best.value + 1e-6 * (1 + abs(fit.best.value)):
-            return profile_all(
-                fit._replace(best=fit.likelihood.maximise(profile.highest.theta, fit.basis)), weights, z
-            )
+            best = fit.likelihood.maximise(profile.highest.theta, fit.basis)
+            return profile_all(fit._replace(best=best), weights, z)
     return fit, results

@@ -1,7 +1,8 @@
 """`Summary`."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,10 @@ from jlr.maths.design import Params, linear_logits
 from jlr.statistics.model_frame import InferenceOptions, Labels
 from jlr.text.pages import Page, as_html, as_text, number
 
-Predictor: TypeAlias = Any
-"""Maps new data and an offset to the complete rows' terms and offsets, their mask, and the index."""
+
+class Predictor(Protocol):
+    def terms_for(self, data: Any, offset: Any) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, pd.Index]:
+        """Return the complete rows' terms and offsets, their mask, and the index of all rows."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,8 +59,9 @@ class Summary:
     separated: list[str]
     aliased: list[str]
     labels: Labels
-    method: InferenceOptions
-    _predictor: Predictor
+    options: InferenceOptions
+    _predictor: Predictor | None
+    """None in the command line, whose own model predicts."""
     params: Params
     """Finite coefficients of the terms, with which the model predicts."""
 
@@ -91,17 +95,15 @@ class Summary:
 
     @property
     def separation_note(self) -> str:
-        remedy = (
-            "Use firth=True for finite estimates."
-            if self.positive is not None
-            else "A penalty keeps them finite."
-        )
+        is_binary = self.positive is not None
+        remedy = "Use firth=True for finite estimates." if is_binary else "A penalty keeps them finite."
         terms = ", ".join(self.separated)
         return f"Separated, with no finite estimate: {terms}. Other terms show their limits. {remedy}"
 
     def predict(self, data: Any, offset: Any = None) -> pd.Series | pd.DataFrame:
         """Return the positive class's probability, or each class's, with NaN for rows that miss a value."""
-        X, offset, is_complete, index = self._predictor(data, offset)
+        assert self._predictor is not None
+        X, offset, is_complete, index = self._predictor.terms_for(data, offset)
         family, logits = family_of(self.params), linear_logits(self.params, X)
         probability = np.full((len(index), *family.class_shape), np.nan)
         probability[is_complete] = family.probability(logits if offset is None else logits + offset.T).T
@@ -117,29 +119,33 @@ class Summary:
 
     def page(self) -> Page:
         """Return what is printed, as plain text in parts."""
-        method, (target, classes) = self.method, self.labels
-        title = "Firth logistic regression" if method.firth else "Logistic regression"
+        target, classes = self.labels
+        title = "Firth logistic regression" if self.options.firth else "Logistic regression"
         against = f"{target} = {classes[1]} (positive)" if len(classes) == 2 else f"each class of {target}"
         dropped = f" ({self.n_dropped:,} dropped for missing values)" if self.n_dropped else ""
-        errors = "clustered, " * method.is_clustered + {"model": "from the model"}.get(
-            method.covariance, method.covariance
-        )
-        tests = "Profile-likelihood" if method.interval == "profile" else "Wald"
-        tests += " p-values and intervals" if method.firth else " intervals"
-        criteria = f"AIC {self.aic:,.2f}   BIC {self.bic:,.2f}   Pseudo R2 {self.pseudo_r2:.4f}"
-        ratio = f"   Likelihood ratio {self.lr_statistic:,.2f} on {self.lr_df} df, p = {self.lr_p:.3g}"
-        ratio *= method.covariance == "model" and self.lr_df > 0  # it assumes independent rows
-        notes = [
-            f"Log-likelihood {self.loglik:,.3f}   {criteria}",
-            f"Deviance {self.deviance:,.2f}, null {self.null_deviance:,.2f}{ratio}",
-            f"Standard errors: {errors}. {tests}.",
-        ]
-        notes += [self.separation_note] * bool(self.separated)
-        notes += [f"Aliased with earlier terms, and left out: {', '.join(self.aliased)}."] * bool(
-            self.aliased
-        )
         heading = [f"{title} of {against} against {classes[0]}", f"{self.n_obs:,.10g} observations{dropped}"]
-        return Page(heading, _coefficient_rows(self.table, method.level), notes)
+        return Page(heading, _coefficient_rows(self.table, self.options.level), list(self._notes()))
+
+    def _notes(self) -> Iterator[str]:
+        options = self.options
+        criteria = f"AIC {self.aic:,.2f}   BIC {self.bic:,.2f}   Pseudo R2 {self.pseudo_r2:.4f}"
+        yield f"Log-likelihood {self.loglik:,.3f}   {criteria}"
+        deviance = f"Deviance {self.deviance:,.2f}, null {self.null_deviance:,.2f}"
+        if options.covariance == "model" and self.lr_df > 0:  # the test assumes independent rows
+            deviance += (
+                f"   Likelihood ratio {self.lr_statistic:,.2f} on {self.lr_df} df, p = {self.lr_p:.3g}"
+            )
+        yield deviance
+        errors = "from the model" if options.covariance == "model" else options.covariance
+        if options.is_clustered:
+            errors = f"clustered, {errors}"
+        kind = "Profile-likelihood" if options.interval == "profile" else "Wald"
+        covered = "p-values and intervals" if options.firth else "intervals"
+        yield f"Standard errors: {errors}. {kind} {covered}."
+        if self.separated:
+            yield self.separation_note
+        if self.aliased:
+            yield f"Aliased with earlier terms, and left out: {', '.join(self.aliased)}."
 
 
 def _coefficient_rows(table: pd.DataFrame, level: float) -> list[list[str]]:
@@ -147,7 +153,8 @@ def _coefficient_rows(table: pd.DataFrame, level: float) -> list[list[str]]:
     rows, last_class = [["", "coef", "se", "z", "p", *tails, "odds ratio", *tails]], None
     for key, (coef, se, z, p, *intervals) in zip(table.index, table.to_numpy(), strict=True):
         if table.index.nlevels > 1:
-            rows += [[f"class {key[0]}"]] * (key[0] != last_class)
+            if key[0] != last_class:
+                rows.append([f"class {key[0]}"])
             last_class, key = key[0], f"  {key[1]}"
         shown_p = "" if np.isnan(p) else f"{p:.4f}" if p >= 1e-4 else f"{p:.1e}" if p > 0 else "<1e-300"
         shown_z, shown_coef = "" if np.isnan(z) else f"{z:.2f}", number(coef) or "aliased"

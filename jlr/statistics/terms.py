@@ -16,6 +16,7 @@ from formulaic.transforms import TRANSFORMS
 from jlr.statistics.estimation import refuse_too_many
 
 _QUOTED = r"`.*?`|'.*?'|\".*?\""
+_NAME_OR_CALL = r"(?<![\w.])\w+\(?(?![\w(]|=[^=])|(?<![\w.])\w+\("  # but no attribute or keyword
 
 
 def parse(formula: str, columns: list[str]) -> Any:
@@ -60,11 +61,7 @@ class Side(NamedTuple):
         for factor in _factors(formula):
             if _is_code(factor):
                 names.update(map("".join, re.findall(r"`(.*?)`|Q\(['\"](.*?)['\"]\)", factor.expr)))
-                names.update(
-                    re.findall(
-                        r"(?<![\w.])\w+\(?(?![\w(]|=[^=])|(?<![\w.])\w+\(", re.sub(_QUOTED, "", factor.expr)
-                    )
-                )
+                names.update(re.findall(_NAME_OR_CALL, re.sub(_QUOTED, "", factor.expr)))
             elif factor.eval_method.value == "lookup":
                 if factor.expr not in frame:
                     raise ValueError(f"The formula names {factor.expr!r}, which is not a column of data.")
@@ -74,9 +71,8 @@ class Side(NamedTuple):
             if name not in scope or (name in TRANSFORMS and not callable(scope[name])):  # C = 1.0, say
                 continue
             value = scope[name]
-            if isinstance(value, pd.Series | pd.DataFrame | np.ndarray | list) and np.shape(value)[:1] == (
-                len(frame),
-            ):
+            has_rows = isinstance(value, pd.Series | pd.DataFrame | np.ndarray | list)
+            if has_rows and np.shape(value)[:1] == (len(frame),):
                 raise ValueError(
                     f"The formula takes rows from {name!r}, which may not match data's. Make it a column."
                 )

@@ -31,9 +31,9 @@ def prepare(
     n_file_rows = len(table)
     name = table.names[-1] if choices.target is None else choices.target
     name = roles.column_named(table, name, "--target")
-    weights_name = (
-        None if choices.weights is None else roles.column_named(table, choices.weights, "--weights")
-    )
+    weights_name = None
+    if choices.weights is not None:
+        weights_name = roles.column_named(table, choices.weights, "--weights")
     if weights_name == name:
         raise ValueError(f"{name!r} cannot be both the target and the weights. See --target.")
     table, weight = usable_rows(table, name, weights_name, notes)
@@ -44,28 +44,19 @@ def prepare(
     gaps = dict(zip(found.numbers, Cells(numbers, []).gaps().T, strict=False))
     gaps |= {name: levels.codes < 0 for name, levels in categories.items()}
     counts = {name: count for name, gap in gaps.items() if (count := np.count_nonzero(gap))}
-    if counts:
-        where = tally(counts)
-        if for_inference:
-            is_complete = ~np.any([gaps[name] for name in counts], axis=0)
-            if not is_complete.any():
-                raise ValueError(
-                    f"No row is complete. Missing cells are in {where}. Leave columns out with --drop."
-                )
-            notes.append(f"Dropped {counted((~is_complete).sum(), 'incomplete row')} ({where}).")
-            table, weight, numbers = (
-                table.where(is_complete),
-                weight[is_complete],
-                dense(numbers)[is_complete],
+    where = tally(counts)
+    if counts and for_inference:
+        is_complete = ~np.any([gaps[name] for name in counts], axis=0)
+        if not is_complete.any():
+            raise ValueError(
+                f"No row is complete. Missing cells are in {where}. Leave columns out with --drop."
             )
-            categories = {
-                name: levels._replace(codes=levels.codes[is_complete]) for name, levels in categories.items()
-            }
-        else:
-            notes.append(
-                f"Missing cells ({where}): a number takes its column's median, and text is a level of its "
-                "own."
-            )
+        notes.append(f"Dropped {counted((~is_complete).sum(), 'incomplete row')} ({where}).")
+        table, weight, numbers = table.where(is_complete), weight[is_complete], dense(numbers)[is_complete]
+        categories = {name: old._replace(codes=old.codes[is_complete]) for name, old in categories.items()}
+    elif counts:
+        treatment = "a number takes its column's median, and text is a level of its own"
+        notes.append(f"Missing cells ({where}): {treatment}.")
 
     target = Target.of(table, name, choices.positive, notes)
     described = [_category(name, levels, for_inference, notes) for name, levels in categories.items()]
@@ -82,7 +73,8 @@ def usable_rows(table: Table, target: str, weights: str | None, notes: list[str]
     if weights is None:
         return table, np.ones(len(table))
     weight = columns.checked_numbers(table, weights)
-    for row in np.flatnonzero(~(weight >= 0))[:1]:
+    if not (weight >= 0).all():
+        row = np.argmin(weight >= 0)
         raise ValueError(
             f"{table.at(row, weights)}: a weight must not be {'negative' if weight[row] < 0 else 'missing'}."
         )
@@ -93,15 +85,15 @@ def _without(table: Table, is_dropped: np.ndarray, reason: str, notes: list[str]
     if is_dropped.all():
         raise ValueError(f"Every row of {table.source.name} has {reason}. See --target and --weights.")
     if is_dropped.any():
-        lines = listed(table.lines[is_dropped][:3].tolist()) + ", ..." * bool(is_dropped.sum() > 3)
-        notes.append(
-            f"Dropped {counted(is_dropped.sum(), 'row')} with {reason} ({table.source.unit} {lines})."
-        )
+        lines = f"{table.source.unit} {listed(table.lines[is_dropped].tolist(), 3)}"
+        notes.append(f"Dropped {counted(is_dropped.sum(), 'row')} with {reason} ({lines}).")
     return table.where(~is_dropped)
 
 
 def _category(name: str, found: columns.Levels, for_inference: bool, notes: list[str]) -> Category:
-    levels = vocabulary(found, name, notes) + [NO_LEVEL] * bool((found.codes < 0).any())
+    levels = vocabulary(found, name, notes)
+    if (found.codes < 0).any():
+        levels.append(NO_LEVEL)
     has_reference = for_inference or len(levels) <= 2
     commonest = np.bincount(Category(name, levels, has_reference).codes(found)).argmax()
     return Category(name, levels, has_reference, int(commonest))

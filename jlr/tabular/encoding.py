@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import dataclass, replace
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,9 +31,9 @@ class Category:
 
     @property
     def terms(self) -> list[str]:
-        return [
-            f"{self.name}[{'T.' * self.has_reference}{level}]" for level in self.levels[self.has_reference :]
-        ]
+        if self.has_reference:
+            return [f"{self.name}[T.{level}]" for level in self.levels[1:]]
+        return [f"{self.name}[{level}]" for level in self.levels]
 
     @property
     def stand_in(self) -> int:
@@ -80,10 +80,10 @@ class Encoding:
 
     @property
     def terms(self) -> list[str]:
-        products = [
-            ":".join(self.numeric[j] + f"^{power}" * (power > 1) for j, power in Counter(factors).items())
-            for factors in self._products()
-        ]
+        def factor(column: int, power: int) -> str:
+            return self.numeric[column] if power == 1 else f"{self.numeric[column]}^{power}"
+
+        products = [":".join(starmap(factor, Counter(columns).items())) for columns in self._products()]
         return self.numeric + products + [term for category in self.categories for term in category.terms]
 
     def _products(self) -> list[tuple[int, ...]]:
@@ -126,9 +126,8 @@ class Encoding:
             ones.append(width + codes[rows[-1]])
             width += len(category.levels) - category.has_reference
         at, n_indicators = (np.concatenate(rows), np.concatenate(ones)), width - numbers.shape[1]
-        if n_indicators <= 4 * len(self.categories) or (
-            n_indicators <= _DENSE_INDICATORS and n_rows * width <= _DENSE_CELLS
-        ):
+        is_small = n_indicators <= _DENSE_INDICATORS and n_rows * width <= _DENSE_CELLS
+        if is_small or n_indicators <= 4 * len(self.categories):
             X = np.zeros((n_rows, width))
             X[:, : numbers.shape[1]], X[at] = dense(numbers), 1
             return X
@@ -162,10 +161,10 @@ def stacked_numbers(table: Table, numbers: dict[str, np.ndarray | None]) -> Any:
     from scipy import sparse
 
     wanted, stored = np.array([table.sparse_index(name) for name in numbers], int), table.sparse.tocoo()
-    for cell in np.flatnonzero(~np.isfinite(stored.data))[:1]:
-        raise ValueError(
-            f"{table.at(stored.row[cell], f'x{stored.col[cell]}')}: the value is {stored.data[cell]}."
-        )
+    if not np.isfinite(stored.data).all():
+        cell = np.argmin(np.isfinite(stored.data))
+        place = table.at(stored.row[cell], f"x{stored.col[cell]}")
+        raise ValueError(f"{place}: the value is {stored.data[cell]}.")
     # Not by indexing, which takes memory for every possible column: hashed features have billions.
     order, is_wanted = np.argsort(wanted), np.isin(stored.col, wanted)
     at = stored.row[is_wanted], order[np.searchsorted(wanted, stored.col[is_wanted], sorter=order)]

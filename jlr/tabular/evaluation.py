@@ -28,11 +28,9 @@ class Predictions(NamedTuple):
         probability = np.ascontiguousarray(
             self.probabilities.T if family.class_shape else self.probabilities[:, 1]
         )
+        values = {name: float(SCORERS[name](truth, probability, self.weight)) for name in _SCORES}
         return {
-            name.removeprefix("neg_").removesuffix("_score"): abs(
-                float(SCORERS[name](truth, probability, self.weight))
-            )
-            for name in _SCORES
+            name.removeprefix("neg_").removesuffix("_score"): abs(value) for name, value in values.items()
         }
 
     def confusion(self) -> np.ndarray:
@@ -51,7 +49,8 @@ def evaluate(model: TableModel, data: Any, hints: Hints) -> tuple[Predictions, l
             f"{table.source.name} has no column {name!r} of labels to evaluate on. See --target."
         )
     weights = model.weights_name if model.weights_name in table.columns else None
-    notes += [f"The rows are weighted by {weights!r}."] * (weights is not None)
+    if weights is not None:
+        notes.append(f"The rows are weighted by {weights!r}.")
     table, weight = usable_rows(table, name, weights, notes)
     predictions = Predictions(
         model.target.codes(table), model.probabilities(model.cells(table, surprises)), weight

@@ -51,10 +51,12 @@ class Expected(NamedTuple):
         width, new = table.source.matrix_width, own - known
         is_shifted = 0 in new or (0 in known - own and max(known) + 1 in new)
         if is_shifted or (width is not None and (width <= max(known) or (new and table.sparse is None))):
+            found, expected = (
+                f"x{min(names, default=0)} to x{max(names, default=0)}" for names in (own, known)
+            )
             raise ValueError(
-                f"{table.source.name} has the columns x{min(own, default=0)} to x{max(own, default=0)}, "
-                "and the "
-                f"training file had x{min(known)} to x{max(known)}. Both must count from the same number."
+                f"{table.source.name} has the columns {found}, and the training file had {expected}. "
+                "Both must count from the same number."
             )
         if new:
             remarks.add(f"Ignored {counted(len(new), 'column')} that training never saw.")

@@ -23,7 +23,8 @@ from jlr.text.phrases import listed
 class TableModel:
     """The model that `jlr fit` saves, with its preprocessing. Get one from `jlr.load`.
 
-    Its methods take a data frame or the path of a file, and match columns by name.
+    Its methods take a data frame or the path of a file, and match columns by name. Their keywords are
+    the command's options for reading: `encoding`, `sep`, `header`, `decimal`, `sheet` and `missing` (a list).
 
     Attributes
     ----------
@@ -61,15 +62,14 @@ class TableModel:
     def classes_(self) -> np.ndarray:
         return np.array(self.target.classes)
 
-    def predict_proba(self, data: Any) -> np.ndarray:
+    def predict_proba(self, data: Any, **reading: Any) -> np.ndarray:
         """Return the probabilities of `classes_`, of shape (n, k)."""
-        return np.concatenate(
-            [probabilities for _, probabilities in self.batches(data, Hints(), Surprises())]
-        )
+        batches = self.batches(data, Hints(**reading), Surprises())
+        return np.concatenate([probabilities for _, probabilities in batches])
 
-    def predict(self, data: Any) -> np.ndarray:
+    def predict(self, data: Any, **reading: Any) -> np.ndarray:
         """Return labels."""
-        return self.classes_[likeliest(self.predict_proba(data))]
+        return self.classes_[likeliest(self.predict_proba(data, **reading))]
 
     def __repr__(self) -> str:
         return (
@@ -106,11 +106,10 @@ class TableModel:
         gaps = cells.gaps()
         if gaps.any():
             surprises.gaps.update(dict(zip(numbers, gaps.sum(axis=0).tolist(), strict=True)))
-            for row, column in np.argwhere(gaps & np.isnan(encoding.medians))[:1]:
-                raise ValueError(
-                    f"{table.at(row, encoding.numeric[column])}: the cell is empty, and this model cannot "
-                    "fill gaps."
-                )
+            unfilled = np.argwhere(gaps & np.isnan(encoding.medians))
+            if len(unfilled):
+                place = table.at(unfilled[0, 0], encoding.numeric[unfilled[0, 1]])
+                raise ValueError(f"{place}: the cell is empty, and this model cannot fill gaps.")
         for category in encoding.categories:
             found = columns.levels(table, category.name)
             cells.codes.append(category.codes(found))

@@ -65,10 +65,9 @@ def features(
         set(columns_named(table, getattr(choices, option), f"--{option}"))
         for option in ("features", "drop", "categorical")
     )
-    for name in named & set(taken):
-        raise ValueError(
-            f"--features names {name!r}, which is the {'target' if name == taken[0] else 'weights'}."
-        )
+    for name, role in zip(taken, ("target", "weights"), strict=False):
+        if name in named:
+            raise ValueError(f"--features names {name!r}, which is the {role}.")
     found, left_out = Features({}, {}), {}
     for name in table.names:
         if name in taken or name in dropped or (named and name not in named):
@@ -86,9 +85,8 @@ def features(
             found.numbers[name] = cells
     for reason in dict.fromkeys(left_out.values()):
         names = listed(name for name in left_out if left_out[name] == reason)
-        notes.append(
-            f"Left out {names}: {reason}." + " Name a column in --features to use it." * (reason != "empty")
-        )
+        remedy = "" if reason == "empty" else " Name a column in --features to use it."
+        notes.append(f"Left out {names}: {reason}.{remedy}")
     if not (found.numbers or found.categories):
         reasons = "".join(
             f" {name!r} is left out ({reason}): see --features." for name, reason in left_out.items()
@@ -128,12 +126,9 @@ def _reason_to_leave_out(name: str, cells: np.ndarray | columns.Levels, n_file_r
     if np.isnan(cells).all():
         return "empty"
     start = cells[:100]
-    if (
-        len(cells) < 4
-        or (start % 1).any()
-        or len(set(start)) < len(start)
-        or len(np.unique(cells)) < len(cells)
-    ):
+    if len(cells) < 4 or (start % 1).any() or len(set(start)) < len(start):  # most columns fail so early
+        return None
+    if len(np.unique(cells)) < len(cells):
         return None
     is_counter = np.ptp(cells) < n_file_rows or _ID_NAME.fullmatch(name)
     is_index = name == "column1" and (np.diff(cells) > 0).all() and np.ptp(cells) < 2 * n_file_rows

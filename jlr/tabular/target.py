@@ -38,9 +38,9 @@ class Target:
                 f"--positive {positive!r} is not a label of {name!r}, which has {listed(labels)}."
             )
         chosen = labels.pop(position)
-        return cls(
-            name, [labels[0] if len(labels) == 1 else f"not {chosen}", chosen], labels * (len(labels) > 1)
-        )
+        if len(labels) == 1:
+            return cls(name, [labels[0], chosen])
+        return cls(name, [f"not {chosen}", chosen], rest=labels)
 
     @property
     def classes(self) -> list[Any]:
@@ -84,7 +84,6 @@ def _refuse_doubtful(table: Table, name: str, labels: list[str], codes: np.ndarr
         usual = [label for label, count in zip(labels, counts, strict=True) if count > 1]
         raise ValueError(
             f"{table.at(np.argmax(codes == stray), name)}: the label {labels[stray]!r} occurs only once, "
-            "beside "
-            f"{usual[0]!r} and {usual[1]!r}. Correct or remove the row, or name the class to predict with "
-            "--positive."
+            f"beside {usual[0]!r} and {usual[1]!r}. Correct or remove the row, "
+            "or name the class to predict with --positive."
         )

@@ -49,9 +49,8 @@ def as_html(page: Page) -> str:
         return f'<tr><th style="text-align:left;white-space:pre">{escape(row[0])}</th>{cells}</tr>'
 
     heading, notes = ("<br>".join(map(escape, lines)) for lines in (page.heading, page.notes))
-    head, body = (
-        "".join(line(row, tag) for row in rows)
-        for rows, tag in ((page.rows[:1], "th"), (page.rows[1:], "td"))
-    )
-    table = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>" * bool(page.rows)
+    table = ""
+    if page.rows:
+        head, body = line(page.rows[0], "th"), "".join(line(row, "td") for row in page.rows[1:])
+        table = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
     return f'<div class="tex2jax_ignore mathjax_ignore"><p>{heading}</p>{table}<p>{notes}</p></div>'

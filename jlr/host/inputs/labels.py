@@ -1,10 +1,13 @@
-"""Turning labels of any kind into class numbers, for the metrics."""
+"""Turning labels of any kind into class numbers."""
 
 from typing import Any
 
 import numpy as np
 
-from jlr.maths.arrays import Array, is_traced
+from jlr.host.inputs.checks import Checks
+from jlr.host.inputs.matrices import as_numbers
+from jlr.host.runtime.precision import callers_float
+from jlr.maths.arrays import Array, is_traced, namespace
 
 
 def as_labels(name: str, labels: Any) -> Array:
@@ -46,11 +49,15 @@ def classes_of(*arrays: Any) -> list[Any]:
     return _classes(present, arrays[0], None)
 
 
-def _distinct(name: str, array: np.ndarray) -> np.ndarray:
+def sorted_labels(name: str, array: np.ndarray) -> np.ndarray:
     try:
-        labels = np.unique(array)
+        return np.unique(array)
     except TypeError:
         raise ValueError(f"{name} has missing labels, or mixes text and numbers.") from None
+
+
+def _distinct(name: str, array: np.ndarray) -> np.ndarray:
+    labels = sorted_labels(name, array)
     for label in labels.tolist():
         if isinstance(label, float) and not label.is_integer():
             raise ValueError(
@@ -73,3 +80,34 @@ def _classes(present: set[Any], truth: Any, n_classes: int | None) -> list[Any]:
         return sorted(present)
     except TypeError:
         raise ValueError("The labels mix text and numbers.") from None
+
+
+def aligned(y: Any, prediction: Any, sample_weight: Any, **limits: float) -> tuple[Array, Array, Array]:
+    """Return the truth, the predictions and the weights: (n,) for the positive class, or else (k, n)."""
+    checks = Checks(callers_float())
+    predicted, labels = checks.numbers("prediction", prediction, None, **limits), as_labels("y", y)
+    if predicted.shape[:1] != labels.shape or predicted.ndim > 2 or predicted.shape[1:] in ((0,), (1,)):
+        raise ValueError(
+            f"prediction must have shape ({len(labels)},) or ({len(labels)}, classes), not {predicted.shape}."
+        )
+    k = predicted.shape[1] if predicted.ndim == 2 else 2
+    weight = checks.raw_weights(sample_weight, len(labels))
+    is_plain = labels.dtype.kind in "biuf" and not hasattr(getattr(y, "dtype", None), "categories")
+    if is_traced(labels) or (is_plain and _are_class_numbers(labels, k)):
+        codes = as_numbers("y", labels)
+    else:
+        (codes,), n_found = encode({"y": y}, None)
+        if n_found != k:
+            raise ValueError(f"y has {n_found} distinct labels, but prediction is for {k} classes.")
+    xp = namespace(codes)
+    if is_traced(codes):
+        predicted = xp.where((codes.min() >= 0) & (codes.max() <= k - 1), predicted, xp.nan)
+    if predicted.ndim == 1:
+        return codes * 1.0, predicted, weight
+    truth = xp.stack([1.0 - codes, 1.0 * codes]) if k == 2 else 1.0 * (codes == xp.arange(k)[:, None])
+    return truth, predicted.T, weight
+
+
+def _are_class_numbers(labels: np.ndarray, k: int) -> bool:
+    """Tell whether labels are 0 to k - 1, or for two classes any fractions between."""
+    return bool(labels.min() >= 0 and labels.max() <= k - 1 and (k == 2 or (labels % 1 == 0).all()))

@@ -11,6 +11,7 @@ from jlr.maths.arrays import Array, is_traced
 from jlr.maths.matrix import as_jax_sparse, entries, is_jax_sparse, is_sparse
 from jlr.maths.row_blocks import map_row_blocks
 
+_CHECKED_AT_ONCE = 1 << 16  # cells
 _DLPACK_GPUS = (2, 10)  # CUDA and ROCm
 
 
@@ -139,11 +140,11 @@ def refuse_non_finite(X: Any, first_row: int = 0) -> None:
             _refuse_cell(value, first_row + row, column)
     elif X.dtype.kind not in "biu" and not (isinstance(X, jax.Array) and jnp.isfinite(X).all()):
         X = np.asarray(X)
-        if not (
-            np.isfinite(X).all()
-            if X.size < 1 << 16
-            else all(map_row_blocks(lambda rows: np.isfinite(X[rows]).all(), *X.shape))
-        ):
+        if X.size < _CHECKED_AT_ONCE:
+            is_finite = bool(np.isfinite(X).all())
+        else:
+            is_finite = all(map_row_blocks(lambda rows: np.isfinite(X[rows]).all(), *X.shape))
+        if not is_finite:
             row, column = np.unravel_index(np.argmin(np.isfinite(X)), X.shape)
             _refuse_cell(X[row, column], first_row + row, column)
 

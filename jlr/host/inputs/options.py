@@ -44,7 +44,8 @@ class Options:
 
     @classmethod
     def from_keywords(cls, keywords: dict[str, Any]) -> "Options":
-        for name in keywords.keys() - cls.__dataclass_fields__.keys():
+        if unknown := keywords.keys() - cls.__dataclass_fields__.keys():
+            name = min(unknown)
             hint = "Pass the penalties as sigmas." if name == "sigma" else "See help(jlr.fit)."
             raise TypeError(f"There is no option {name!r}. {hint}")
         return cls(**keywords)

@@ -1,5 +1,6 @@
 """A kernel's features and logits, computed a block of rows at a time."""
 
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -7,15 +8,18 @@ import numpy as np
 
 from jlr.host.inputs.checks import Checks
 from jlr.host.inputs.matrices import as_matrix, on_host_if_sparse, refuse_non_finite
+from jlr.host.inputs.options import Options
 from jlr.host.kernels.kernel import Kernel, whitening
 from jlr.host.planning.shape import row_bucket
 from jlr.host.runtime.blas import single_threaded_blas
 from jlr.host.runtime.precision import FLOAT32, FLOAT64
 from jlr.host.staging.columns import Columns
 from jlr.host.staging.padding import aligned_empty
-from jlr.maths.design import Params, linear_logits
+from jlr.maths.design import Params, linear_logits, with_centred_intercepts
 from jlr.maths.matrix import column_variance, is_sparse, times_rows
+from jlr.maths.penalty import unit_if_constant
 from jlr.maths.row_blocks import map_row_blocks
+from jlr.solvers.stopping import default_tol
 
 _EXACT_ROWS = 2000
 _USUAL_LANDMARKS = 1000
@@ -34,9 +38,8 @@ def kernel_rows(X: Any) -> Any:
 
 def _landmark_count(wanted: Any, n_candidates: int, n_rows: int) -> int:
     if wanted == "auto":
-        wanted = min(
-            _EXACT_ROWS if n_candidates <= _EXACT_ROWS else _USUAL_LANDMARKS, max(1, _USUAL_CELLS // n_rows)
-        )
+        usual = _EXACT_ROWS if n_candidates <= _EXACT_ROWS else _USUAL_LANDMARKS
+        wanted = min(usual, max(1, _USUAL_CELLS // n_rows))
     if not (wanted is None or (isinstance(wanted, Integral) and int(wanted) >= 1)):
         raise ValueError(f"n_landmarks must be 'auto', None or a count of at least 1, not {wanted!r}.")
     count, most = min(n_candidates, int(wanted or n_candidates)), min(MAX_LANDMARKS, MAX_CELLS // n_rows)
@@ -72,7 +75,7 @@ class KernelChoice(NamedTuple):
 
     def _kernel(self, X: Any, weight: np.ndarray) -> Kernel:
         checks, mean, variance = Checks(FLOAT64), times_rows(weight, X), column_variance(X, weight)
-        scale = np.where(self.standardize & (variance > 0), variance, 1) ** -0.5
+        scale = unit_if_constant(variance) ** -0.5 if self.standardize else np.ones_like(variance)
         if self.gamma in ("scale", "auto"):
             spread = (variance * scale**2).mean() + (0 if self.standardize else mean.var())
             gamma = 1 / len(mean) / (spread if self.gamma == "scale" and spread > 0 else 1)
@@ -126,8 +129,14 @@ class KernelFeatures(NamedTuple):
         return cls(staged, weights, shift, kernel, landmarks)
 
     def on_landmarks(self, params: Params) -> Params:
-        intercept = params.intercept - params.coef @ self.shift
-        return Params(params.coef @ self.weights.T, intercept - (intercept.mean() if intercept.ndim else 0))
+        weighted = Params(params.coef @ self.weights.T, params.intercept - params.coef @ self.shift)
+        return with_centred_intercepts(weighted, weighted.intercept.shape)
+
+
+def at_full_accuracy(options: Options) -> Options:
+    """Float32 features are only a way to save memory, so they loosen no tolerance."""
+    is_default = options.tol is None and options.dtype is None
+    return replace(options, tol=default_tol(FLOAT64)) if is_default else options
 
 
 def kernel_logits(X: Any, kernel: Kernel, landmarks: Any, params: Params) -> np.ndarray:

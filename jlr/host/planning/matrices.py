@@ -8,7 +8,7 @@ from jlr.host.planning.shape import Shape
 
 MAX_DENSE_PARAMETERS = 4096  # for the solvers that cannot do without a matrix over all of them
 _BLOCK_CELLS = 1 << 26
-_EXACT_LANE_CELLS = 1 << 23
+_EXACT_LANE_CELLS = 1 << 24
 
 
 class Matrix(Enum):

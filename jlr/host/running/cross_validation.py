@@ -63,15 +63,12 @@ def _has_every_class(data: Rows, weight: Array) -> Array:
 def held_out_scores(problem: Problem, test: np.ndarray, weight: Array, theta: Array, scorer: Scorer) -> Array:
     """Score each lane where the fit ran. On a CPU that is done by NumPy, which needs no compiling."""
     data, device = problem.data, problem.precision.device
-    on_jax = (
-        namespace(theta, *data) is not np or (device.platform if device else jax.default_backend()) != "cpu"
-    )
+    platform = device.platform if device else jax.default_backend()
+    on_jax = platform != "cpu" or namespace(theta, *data) is not np
     if on_jax and scorer in SCORERS.values():
         scorer = _compiled(scorer)
-    truth, n_lanes = (
-        data.family.targets(data.y[test]),
-        _SCORED_CELLS // (len(test) * data.family.n_classes) + 1,
-    )
+    truth = data.family.targets(data.y[test])
+    n_lanes = _SCORED_CELLS // (len(test) * data.family.n_classes) + 1
 
     def probabilities(params: Params) -> Array:
         if on_jax:

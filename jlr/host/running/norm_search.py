@@ -54,17 +54,15 @@ class NormSearch:
         theta = problem.start(1)[0, 0]
         l1, l2 = (xp.where(part > 0, part, xp.inf).min() for part in map(xp.asarray, problem.whole.penalty))
         spread = theta[..., :-1].size if self.ord == 1 else 1
-        least = xp.where(l1 < xp.inf, l1 * self.limit, 0) + xp.where(
-            l2 < xp.inf, l2 * self.limit**2 / (2 * spread), 0
-        )
+        least = xp.where(l1 < xp.inf, l1 * self.limit, 0)
+        least += xp.where(l2 < xp.inf, l2 * self.limit**2 / (2 * spread), 0)
         loss = xp.asarray(mean_loss(unpack(theta), problem.data))
         return xp.maximum(self.usual_top, 10 * loss / xp.where(least > 0, least, 1))
 
     def _is_open(self, bracket: Bracket) -> Array:
         is_short = bracket.inside_norm < self.limit * (1 - max(1e-7, 100 * self.eps))
-        has_room = bracket.inside > self.xp.maximum(
-            bracket.outside * (1 + 1e-8 + 8 * self.eps), 1e-25 * self.usual_bottom
-        )
+        floor = self.xp.maximum(bracket.outside * (1 + 1e-8 + 8 * self.eps), 1e-25 * self.usual_bottom)
+        has_room = bracket.inside > floor
         return is_short & has_room & (bracket.n_grids < _MOST_GRIDS)
 
     def _advance(self, bracket: Bracket) -> Bracket:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from jlr.host.running.separation import FAR_MARGIN, is_quasi_separated
+from jlr.host.running.margins import FAR_MARGIN
+from jlr.host.running.separation import is_quasi_separated
 from jlr.host.running.settings import Settings
 from jlr.maths.arrays import Array
 from jlr.maths.design import unpack

@@ -1,8 +1,7 @@
 """Quasi-separation: a direction that widens some rows' margins and leaves all others as they are.
 
-A row has a margin over each class but its own. The solver drives the separated ones far out. So any such
-direction is in the null space of the margins that stayed near, which is usually empty, and a small sample of
-rows usually shows that.
+The solver drives the separated margins far out. So any such direction is in the null space of the margins
+that stayed near, which is usually empty, and a small sample of rows usually shows that.
 """
 
 from typing import NamedTuple
@@ -10,17 +9,15 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jlr.host.running.margins import FAR_MARGIN, NEGLIGIBLE_MOVE, Margins, null_space
 from jlr.host.staging.columns import Columns
-from jlr.maths.arrays import Array
 from jlr.maths.design import Params
-from jlr.maths.matrix import dense, is_sparse, sum_rows, take_rows, times_rows
+from jlr.maths.matrix import is_sparse, sum_rows, take_rows, times_rows
 from jlr.maths.penalty import Bounds
-from jlr.maths.row_blocks import map_row_blocks
 from jlr.objective.plain import Rows
 
-FAR_MARGIN = 12.0
 MAX_FREE_PARAMETERS = 2048
-_ZERO = 1e-7  # relative to a row's norm
+
 _GAIN = 1e-6  # above the linear programme's own tolerance
 
 
@@ -67,7 +64,9 @@ def find_separation(params: Params, data: Rows) -> Separation | None:
     contrasts = params.coef[1:] - params.coef[0] if params.coef.ndim > 1 else params.coef
     direction = found.scale * contrasts.ravel() @ found.basis
     stuck = np.zeros(len(found.moves), bool)
-    if not (found.moves @ direction > _ZERO * np.linalg.norm(direction)).all():  # nearly always they are
+    if not (
+        found.moves @ direction > NEGLIGIBLE_MOVE * np.linalg.norm(direction)
+    ).all():  # nearly always they are
         direction, stuck = np.zeros_like(direction), ~stuck
         while (more := _widening(found.moves[stuck], found.walls)) is not None:
             # So little of it that the margins won earlier stay won.
@@ -79,7 +78,7 @@ def find_separation(params: Params, data: Rows) -> Separation | None:
     margins = np.zeros((data.family.n_classes, len(data.y)), bool)
     margins[tuple(found.places[~stuck].T)] = True
     return Separation(
-        margins, found.basis @ direction, found.basis @ _null_space(found.moves[stuck]), found.scale
+        margins, found.basis @ direction, found.basis @ null_space(found.moves[stuck]), found.scale
     )
 
 
@@ -91,58 +90,26 @@ def _candidates(
         free = _only_in_far_rows(params, data, free)[: MAX_FREE_PARAMETERS // k]
         if not free.size:
             return None
-    X, shift = data.X, Columns.of(data, fit_intercept).shift[free]
-    data = Rows(X, *jax.tree.map(np.asarray, tuple(data[1:])))
-    counted = np.flatnonzero(data.weight > 0)
+    shift = Columns.of(data, fit_intercept).shift[free]
+    data = Rows(data.X, *jax.tree.map(np.asarray, tuple(data[1:])))
     # Only differences between classes matter, so the first stays put, unless it has bounds of its own.
     moving = np.eye(k)[:, int(bounds is None or k == 2) :]
-
-    def margins_of(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return each margin's gradient in the free parameters, whether it is far, and its place."""
-        y = data.y[rows]
-        margins = np.broadcast_to(data.family.margins(np.asarray(data.logits(params, rows)), y), (k, len(y)))
-        rival, row = np.nonzero(np.arange(k)[:, None] != y.round())
-        columns = np.pad(
-            dense(data.X[rows][:, free]) - shift, ((0, 0), (0, int(fit_intercept))), constant_values=1
-        )
-        contrast = moving[y.round().astype(int)[row]] - moving[rival]
-        gradients = (contrast[:, :, None] * columns[row, None]).reshape(len(row), -1)
-        return gradients, margins[rival, row] > FAR_MARGIN, np.column_stack([rival, rows[row]])
-
-    n_sampled = min(len(counted), 1024 + 2 * len(free))
-    gradients, far, _ = margins_of(counted[np.arange(n_sampled) * len(counted) // n_sampled])
-    scale = np.abs(gradients[~far]).max(axis=0, initial=0)
-    null = _null_space(gradients[~far] / np.where(scale > 0, scale, 1))
+    margins, rows = Margins(params, data, free, shift, fit_intercept, moving), np.flatnonzero(data.weight > 0)
+    null, scale = margins.sampled_null_space(rows)
     if not null.size:
         return None
 
-    data = data._replace(X=X if is_sparse(X) else np.asarray(X))
-    # Most often the sample has only missed some rare levels, and just their rows need a look.
-    is_moved: Array = (abs(null) > 1e-12).reshape(moving.shape[1], -1, null.shape[1]).any(axis=(0, 2))
-    if not (is_moved[len(free) :].any() or shift[is_moved[: len(free)]].any()):
-        counted = counted[dense((data.X[:, free[is_moved[: len(free)]]] != 0).sum(axis=1))[counted] > 0]
-    if not counted.size:
+    if not is_sparse(data.X):
+        margins = margins._replace(data=data._replace(X=np.asarray(data.X)))
+    rows = margins.affected(rows, null)
+    if not rows.size:
         return None
-    rows = data.X if len(counted) > len(data.y) / 2 else data.X[counted]
-    ends = [dense(end(axis=0)).ravel()[free] - shift for end in (rows.min, rows.max)]
-    reach = np.append(np.abs(ends).max(axis=0), [1] * fit_intercept)
-    scale = np.where(scale > 0, scale, np.tile(np.where(reach > 0, reach, 1), moving.shape[1]))
-
-    def movable_margins(block: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        gradients, far, places = margins_of(counted[block])
-        gradients /= scale
-        moves = gradients @ null
-        sizes = np.linalg.norm(moves, axis=1)
-        movable = sizes > _ZERO * np.linalg.norm(gradients, axis=1)
-        return moves[movable] / sizes[movable, None], far[movable], places[movable]
-
-    row_cells = (k - 1) * len(scale) + (0 if is_sparse(X) else X.shape[1])
-    blocks = map_row_blocks(movable_margins, len(counted), row_cells)
-    moves, far, places = map(np.concatenate, zip(*blocks, strict=True))
-    allowed = _null_space(moves[~far])
+    scale = np.where(scale > 0, scale, margins.reach(rows))
+    moves, far, places = margins.moves(rows, null, scale)
+    allowed = null_space(moves[~far])
     moves, basis = moves[far] @ allowed, null @ allowed
     sizes = np.linalg.norm(moves, axis=1)
-    movable = sizes > _ZERO
+    movable = sizes > NEGLIGIBLE_MOVE
     walls = basis[:0] if bounds is None else _walls(bounds, free, fit_intercept, basis)
     return _Candidates(basis, scale, moves[movable] / sizes[movable, None], places[far][movable], walls)
 
@@ -167,18 +134,6 @@ def _walls(bounds: Bounds, free: np.ndarray, fit_intercept: bool, basis: np.ndar
         for side in bounds
     )
     return np.concatenate([basis[has_lower], -basis[has_upper]])
-
-
-def _null_space(rows: np.ndarray) -> np.ndarray:
-    """Return an orthonormal basis, one vector per column."""
-    n_columns = rows.shape[1]
-    gram = rows.T @ rows
-    try:  # far cheaper than the decomposition below, and nearly always enough
-        np.linalg.cholesky(gram - 1e-10 * (gram.diagonal().max() or 1) * np.eye(n_columns))
-        return np.empty((n_columns, 0))
-    except np.linalg.LinAlgError:
-        _, singular, basis = np.linalg.svd(np.linalg.qr(np.pad(rows, ((0, n_columns), (0, 0))), mode="r"))
-        return basis[singular <= 1e-10 * singular[0]].T
 
 
 def _widening(moves: np.ndarray, walls: np.ndarray) -> np.ndarray | None:

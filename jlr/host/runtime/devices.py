@@ -50,9 +50,8 @@ def explaining_exhaustion() -> Iterator[None]:
             raise
         raise MemoryError(
             "The device ran out of memory. A fit needs room for one copy of X. Free other arrays, use "
-            "float32, "
-            "split the rows with device=jax.devices(), or pass X to jlr.fit as a NumPy array, a memmap or "
-            f"chunks, which it reads a part at a time. ({str(error).splitlines()[0]})"
+            "float32, split the rows with device=jax.devices(), or pass X to jlr.fit as a NumPy array, "
+            f"a memmap or chunks, which it reads a part at a time. ({str(error).splitlines()[0]})"
         ) from None
 
 

@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from jlr.fitting.results import Fit
 from jlr.maths.arrays import Array, is_traced
 from jlr.solvers.status import Status
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_PACKAGE = f"{Path(__file__).parents[2]}{os.sep}"
 
 
 _MESSAGES = {

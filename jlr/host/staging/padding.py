@@ -1,12 +1,15 @@
 """Padded copies, in buffers that XLA can share."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jlr.host.inputs.options import Options
+from jlr.host.runtime.precision import FLOAT64
 from jlr.maths.arrays import Array
 from jlr.maths.row_blocks import map_row_blocks
 
@@ -75,3 +78,11 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     buffer = np.empty(n_bytes + _ALIGNMENT, np.uint8)
     start = -buffer.ctypes.data % _ALIGNMENT
     return buffer[start : start + n_bytes].view(dtype).reshape(shape)
+
+
+def with_weightless_rows(n_rows: int, y: np.ndarray, options: Options) -> tuple[np.ndarray, Options]:
+    """Pad y, the weights and the offset to the rows of an X that is padded already."""
+    weight = np.ones(len(y)) if options.sample_weight is None else options.sample_weight
+    offset = None if options.offset is None else padded(options.offset.T, n_rows, FLOAT64).T
+    options = replace(options, sample_weight=padded(weight, n_rows, FLOAT64), offset=offset)
+    return padded(y, n_rows, FLOAT64), options

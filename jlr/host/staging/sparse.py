@@ -48,13 +48,8 @@ def _cut_alike(parts: list[Any], n_rows: int, dtype: np.dtype, devices: Any) -> 
         csr_array((values[: X.nnz], columns[: X.nnz], starts), shape=(n_rows, n_columns)).tocsc()
         for X, (values, columns, starts) in zip(parts, rows, strict=True)
     ]
-    return list(
-        map(
-            SparseCells,
-            by_rows,
-            _cut([_padded_parts(X, n_cells, n_columns, dtype) for X in transposed], devices),
-        )
-    )
+    by_columns = _cut([_padded_parts(X, n_cells, n_columns, dtype) for X in transposed], devices)
+    return list(map(SparseCells, by_rows, by_columns))
 
 
 def _padded_parts(X: Any, n_cells: int, n_lines: int, dtype: np.dtype) -> _Compressed:

@@ -15,7 +15,7 @@ from jlr.maths.design import Params, pack, unpack, with_centred_intercepts
 from jlr.objective.plain import Rows
 from jlr.solvers.loop import Solution
 from jlr.solvers.status import RUNNING, Status
-from jlr.solvers.stopping import Stopping, default_tol
+from jlr.solvers.stopping import Stopping, default_tol, relative_gap
 
 _FAR = 0.1  # a gap at which the sample has missed something that matters
 _STEPS = np.append(4.0 ** np.arange(-20, -1), [1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 16])
@@ -70,9 +70,8 @@ class Descent:
             if restarts.any():
                 trial = choose_lanes(restarts, self.sample.optimum(self.sigmas), trial)
             # With kinks nothing learns from a step that overshoots, so the next one is searched.
-            promised = step.decrease * (
-                self.settings.options.has_kinks & (step.decrease > 100 * _ROUNDING * self.value)
-            )
+            is_measurable = step.decrease > 100 * _ROUNDING * self.value
+            promised = np.where(self.settings.options.has_kinks & is_measurable, step.decrease, 0)
             draws = bool(is_far.any() or (is_lost.any() and self.n_samples < _MOST_SAMPLES))
 
     def _try(self, trial: Array, draws: bool) -> Array:
@@ -102,26 +101,24 @@ class Descent:
         )
         step, tol = self.sample.step(self.sigmas, question, self.running), float(self.settings.tol)
         decrease = np.maximum(step.decrease, 0) * _UNDERSTATEMENT
-        gap = np.where(decrease < self.value, decrease / (self.value - decrease), np.inf)
+        gap = relative_gap(decrease, self.value)
         is_near = gap <= max(tol, default_tol(float))
         busy = (self.value < value_before * (1 - _ROUNDING)) | (gap < self.best_gap / 2)
         self.n_idle, self.best_gap = np.where(busy, 0, self.n_idle + 1), np.minimum(gap, self.best_gap)
         is_hidden = is_near & step.is_blind
         self.memory, self.is_doubted = step.memory, bool((self.running & is_near & step.is_doubted).any())
-        self.gap = np.where(
-            self.running, np.where(is_hidden | (is_near & step.is_doubted), np.inf, gap), self.gap
-        )
+        certified = np.where(is_hidden | (is_near & step.is_doubted), np.inf, gap)
+        self.gap = np.where(self.running, certified, self.gap)
         is_stalled = (self.n_idle >= _PATIENCE) | (is_hidden & self.sharp)
         self.sharp = self.sharp | is_hidden
         # A model that classifies every row proves separation, unless an offset does the classifying.
         is_plain = self.settings.options.bounds is None and self.survey.sample.offset is None
+        stopping, stall = Stopping(np.float64(tol), most_steps), np.where(is_stalled, Status.STALLED, RUNNING)
         endings = {
             Status.SEPARATED: is_plain & (self.sigmas == 0) & (self.found.least_margin > 0),
-            Status.CONVERGED: Stopping(np.float64(tol), 0).is_met(
-                self.gap, np.where(is_stalled, Status.STALLED, RUNNING)
-            ),
+            Status.CONVERGED: stopping.is_met(self.gap, stall),
             Status.STALLED: is_stalled,
-            Status.MAX_ITER: self.n_iter > most_steps,
+            Status.MAX_ITER: self.n_iter > stopping.max_iter,
         }
         ending = np.select(list(map(np.asarray, endings.values())), list(endings), RUNNING)
         self.status = np.where(self.running, ending, self.status).astype(np.int32)

@@ -1,15 +1,18 @@
 """What the later passes compute, for several lanes at once. Parameters are in the caller's units."""
 
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jlr.fitting.grid import NullSums
 from jlr.host.streaming.reservoir import Reservoir
 from jlr.host.streaming.source import ChunkSource
 from jlr.host.streaming.survey import Survey
-from jlr.maths.design import Params, linear_logits, pack, unpack
-from jlr.maths.matrix import is_sparse, times_rows
+from jlr.maths.design import Params, linear_logits, unpack
+from jlr.maths.matrix import is_sparse
+from jlr.objective.by_hand import summed_gradient
 from jlr.objective.plain import Rows
 
 _LARGEST_SURPRISE = 16  # in logits
@@ -38,7 +41,7 @@ def measure(
         margins, weighted = family.margins(logits, rows.y), misfit * rows.weight
         found = Measurement(
             losses @ rows.weight,
-            -pack(Params(times_rows(weighted, rows.X), weighted.sum(axis=-1))),
+            summed_gradient(weighted, rows.X),
             margins.min(over_rows, initial=np.inf, where=is_counted),
             margins.max(over_rows, initial=0, where=is_counted & (margins < np.inf)),
         )
@@ -46,10 +49,9 @@ def measure(
             return found, None
         # The odds against a row's label average 1. A row with huge odds refutes what a sample suggested.
         odds = np.exp(np.minimum(losses.max(axis=0), _LARGEST_SURPRISE))
-        importance = (_row_mean(abs(misfit)) + floor * (1 + odds / 16) + 1e-300) * (
-            1 + _row_sizes(rows.X, survey)
-        )
-        return found, reservoir.candidates(rows, first, rows.weight * importance)
+        surprise = _row_mean(abs(misfit)) + floor * (1 + odds / 16) + 1e-300
+        importance = rows.weight * surprise * (1 + _row_sizes(rows.X, survey))
+        return found, reservoir.candidates(rows, first, importance)
 
     total = Measurement(
         np.zeros(len(theta)), np.zeros_like(theta), np.full(len(theta), np.inf), np.zeros(len(theta))
@@ -97,10 +99,8 @@ def losses_along(
 
 
 def null_sums(source: ChunkSource, survey: Survey, intercept: np.ndarray, centred: bool) -> NullSums:
-    total = None
-    for found in source.map(
-        lambda rows, _: NullSums.of(rows._replace(weight=rows.weight / survey.total_weight), intercept, False)
-    ):
-        total = found if total is None else NullSums(*map(np.add, total, found))
-    assert total is not None
+    def of_block(rows: Rows, first: int) -> NullSums:
+        return NullSums.of(rows._replace(weight=rows.weight / survey.total_weight), intercept, centred=False)
+
+    total = reduce(partial(jax.tree.map, np.add), source.map(of_block))
     return total.centred() if centred else total

@@ -38,62 +38,70 @@ class Survey(NamedTuple):
     sample: Rows
 
 
-def survey(source: ChunkSource, n_classes: int | None) -> Survey:
-    """Also sets the source's family."""
-    reservoir, moments = Reservoir(0), None
-    counts, class_weights, n_cells = np.zeros(2), np.zeros(2), 0
-    label_total, offset_total, fraction = 0.0, np.zeros(()), 0.0
+class _Tally:
+    """The labels so far. Until the last chunk it is open how many classes there are."""
 
-    def look(rows: Rows, first: int) -> tuple[Rows, int, Moments | None]:
-        weight = rows.weight.sum()
-        share = rows.weight / (weight or 1)
-        found = Moments(weight, times_rows(share, rows.X), column_variance(rows.X, share))
-        if not np.isfinite(found.mean + found.variance).all():
-            refuse_non_finite(rows.X, first)
-            raise ValueError("X has values whose squares overflow. Rescale its columns.")
-        return rows, first, found if weight else None
+    def __init__(self, n_classes: int | None) -> None:
+        self.n_classes = n_classes
+        self.counts, self.weights = np.zeros(2), np.zeros(2)
+        self.label_total, self.largest_fraction = 0.0, 0.0
 
-    for rows, first, found in source.map(look, width=8):
-        if rows.y.max() >= (n_classes or _MOST_CLASSES):
+    def add(self, rows: Rows, first: int) -> np.ndarray:
+        """Count a block. Return its rows' importance, which is huge for the first few of each class."""
+        if rows.y.max() >= (self.n_classes or _MOST_CLASSES):
             raise ValueError(
                 f"y is {rows.y.max():g} in row {first + rows.y.argmax()}, which is no class number."
             )
         labels = np.ceil(rows.y).astype(int)
-        fraction = max(fraction, (rows.y * (labels != rows.y)).max())
-        counts, class_weights = (
-            np.pad(a, (0, max(0, labels.max() + 1 - len(a)))) for a in (counts, class_weights)
+        counts = np.bincount(labels, minlength=len(self.counts))
+        self.counts, self.weights = (
+            np.pad(a, (0, len(counts) - len(a))) for a in (self.counts, self.weights)
         )
         importance = rows.weight.copy()
-        for label in np.flatnonzero((counts < _SURE_ROWS) & (np.bincount(labels, minlength=len(counts)) > 0)):
+        for label in np.flatnonzero((self.counts < _SURE_ROWS) & (counts > 0)):
             importance[np.flatnonzero((labels == label) & (importance > 0))[:_SURE_ROWS]] *= 1e30
-        counts += np.bincount(labels, minlength=len(counts))
-        class_weights += np.bincount(labels, rows.weight, len(counts))
-        label_total, n_cells = label_total + rows.weight @ rows.y, n_cells + rows.X.size
-        offset_total = offset_total + (0 if rows.offset is None else rows.offset @ rows.weight)
+        self.counts += counts
+        self.weights += np.bincount(labels, rows.weight, len(counts))
+        self.label_total += rows.weight @ rows.y
+        self.largest_fraction = max(self.largest_fraction, (rows.y * (labels != rows.y)).max())
+        return importance
+
+    def shares(self) -> np.ndarray:
+        n_seen = len(self.counts)
+        n_classes = self.n_classes or (2 if n_seen == 2 else count_classes(self.counts, n_seen - 1))
+        if n_classes == 2:
+            return np.array([self.weights.sum() - self.label_total, self.label_total]) / self.weights.sum()
+        if self.largest_fraction:
+            raise ValueError(f"y contains {self.largest_fraction:g}, which is no class number.")
+        return np.pad(self.weights, (0, n_classes - n_seen)) / self.weights.sum()
+
+
+def survey(source: ChunkSource, n_classes: int | None) -> Survey:
+    """The family of its sample is the one that later passes need."""
+    tally, reservoir, moments = _Tally(n_classes), Reservoir(0), None
+    n_rows, n_cells, offset_total = 0, 0, np.zeros(())
+    for rows, first, found in source.map(_with_moments, width=8):
+        importance = tally.add(rows, first)
+        n_rows, n_cells = n_rows + len(rows.y), n_cells + rows.X.size
+        if rows.offset is not None:
+            offset_total = offset_total + rows.offset @ rows.weight
         moments = moments.merged(found) if moments and found else moments or found
-        reservoir.size = sample_size(n_cells / counts.sum(), rows.X.shape[1] * (len(counts) - 1))
+        reservoir.size = sample_size(n_cells / n_rows, rows.X.shape[1] * (len(tally.counts) - 1))
         reservoir.add(reservoir.candidates(rows, first, importance))
 
     if moments is None:
         raise ValueError("sample_weight is zero for every row.")
-    n_classes = n_classes or (2 if len(counts) == 2 else count_classes(counts, len(counts) - 1))
-    if n_classes > 2 and fraction:
-        raise ValueError(f"y contains {fraction:g}, which is no class number.")
-    source.family, (weight, mean, variance) = family_for(n_classes), moments
-    totals = (
-        [weight - label_total, label_total]
-        if n_classes == 2
-        else np.pad(class_weights, (0, n_classes - len(counts)))
-    )
+    shares, (weight, mean, variance) = tally.shares(), moments
     variance = np.where(variance > (1e-13 * mean) ** 2, variance, 0)  # the blocks' means differ by rounding
-    sample = reservoir.sample()._replace(family=source.family)
-    return Survey(
-        int(counts.sum()),
-        weight,
-        mean,
-        variance,
-        np.array(totals) / weight,
-        offset_total / weight,
-        reservoir.size,
-        sample,
-    )
+    sample = reservoir.sample()._replace(family=family_for(len(shares)))
+    return Survey(n_rows, weight, mean, variance, shares, offset_total / weight, reservoir.size, sample)
+
+
+def _with_moments(rows: Rows, first: int) -> tuple[Rows, int, Moments | None]:
+    weight = rows.weight.sum()
+    share = rows.weight / (weight or 1)
+    found = Moments(weight, times_rows(share, rows.X), column_variance(rows.X, share))
+    if not np.isfinite(found.mean + found.variance).all():
+        refuse_non_finite(rows.X, first)
+        raise ValueError("X has values whose squares overflow. Rescale its columns.")
+    return rows, first, found if weight else None

@@ -44,11 +44,9 @@ class BlocksModel(NamedTuple):
         return direction.reshape(*self.objective.family.class_shape, -1), direction.any()
 
     def _solve(self, factor: Factor | RowFactor, vector: jax.Array) -> jax.Array:
-        return (
-            factor.solve(vector)
-            if isinstance(factor, Factor)
-            else factor.solve(vector, self.objective.design)
-        )
+        if isinstance(factor, RowFactor):
+            return factor.solve(vector, self.objective.design)
+        return factor.solve(vector)
 
     def _each(self, function: Any, vectors: jax.Array) -> jax.Array:
         def of_block(block: tuple[Any, jax.Array, jax.Array]) -> jax.Array:

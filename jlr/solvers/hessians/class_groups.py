@@ -28,35 +28,27 @@ class Groups(NamedTuple):
         h = _probabilities(objective, point)
         k = len(h)
         alone = jnp.eye(k, dtype=h.dtype)
-        confusion = axes.largest(objective.design.parts.sum(matmul(h * objective.weight.ravel(), h.T))) * (
-            1 - alone
-        )
+        overlap = objective.design.parts.sum(matmul(h * objective.weight.ravel(), h.T))
+        confusion = axes.largest(overlap) * (1 - alone)
         class_cuts = confusion.sum(axis=1)
 
         def join(state: Any, _: None) -> tuple[Any, tuple[jax.Array, jax.Array]]:
-            members, confusion, modelled = (
-                state  # modelled: a group's curvature, as the blocks so far have it
-            )
+            # `modelled` is each group's curvature, as the blocks so far have it.
+            members, confusion, modelled = state
             cuts, exists = confusion.sum(axis=1), members.any(axis=1)
             closeness = jnp.where(confusion > 0, confusion / cuts, 0)
-            a, b = jnp.divmod(
-                jnp.argmax(jnp.where(exists & exists[:, None] & (alone == 0), closeness, -1)), k
-            )
+            is_a_pair = exists & exists[:, None] & (alone == 0)
+            a, b = jnp.divmod(jnp.argmax(jnp.where(is_a_pair, closeness, -1)), k)
 
             def merged(rows: jax.Array) -> jax.Array:
                 return rows.at[a].add(rows[b]).at[b].set(0)
 
-            members, modelled, confusion = (
-                merged(members),
-                merged(modelled),
-                merged(merged(confusion).T) * (1 - alone),
-            )
+            members, modelled = merged(members), merged(modelled)
+            confusion = merged(merged(confusion).T) * (1 - alone)
             cut, of_the_rest = confusion[a].sum(), (class_cuts * (1 - members[a])).sum()
             needed = cut < _WEAK_CUT * jnp.minimum(modelled[a], of_the_rest)
-            return (members, confusion, modelled.at[a].set(jnp.where(needed, cut, modelled[a]))), (
-                members[a],
-                needed,
-            )
+            modelled = modelled.at[a].set(jnp.where(needed, cut, modelled[a]))
+            return (members, confusion, modelled), (members[a], needed)
 
         _, (members, needed) = jax.lax.scan(join, (alone, confusion, class_cuts), length=k - 3)
         return cls(jnp.concatenate([alone, members]), jnp.concatenate([jnp.ones(k, bool), needed]))

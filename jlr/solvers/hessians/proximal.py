@@ -36,9 +36,8 @@ def _quadratic(
     # Coordinates without curvature get the step that would bring a straight objective to zero.
     straight = (jnp.abs(gradient.ravel()) + kinks.l1) ** 2 / point.value
     added = jnp.where(diagonal > 0, round_.jitter * diagonal, straight)
-    return Quadratic(
-        gradient.ravel(), lambda step: times(step) + added * step, diagonal + added, kinks
-    ), added
+    problem = Quadratic(gradient.ravel(), lambda step: times(step) + added * step, diagonal + added, kinks)
+    return problem, added
 
 
 class ProximalMatrixModel(NamedTuple):
@@ -119,9 +118,8 @@ class ProximalProductsModel(NamedTuple):
         def times(flat: jax.Array) -> jax.Array:
             step = centring.plain_step(flat.reshape(gradient.shape))
             move = objective.family.log_odds_move(origin.logits, objective.y, design.apply(step))
-            return centring.centred_gradient(
-                design.apply_transpose(row_weight * move) + objective.ridge * step
-            ).ravel()
+            change = design.apply_transpose(row_weight * move) + objective.ridge * step
+            return centring.centred_gradient(change).ravel()
 
         diagonal = (centring.diagonal + objective.ridge).ravel()
         problem, _ = _quadratic(

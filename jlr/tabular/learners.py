@@ -1,0 +1,116 @@
+"""The three kinds of model that `jlr fit` makes: penalised, with a kernel, and with a table of inference."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from jlr.fitting.results import CrossValidation
+from jlr.host.inputs.checks import family_for
+from jlr.host.inputs.folds import Split
+from jlr.host.inputs.options import Options
+from jlr.host.runtime.reporting import with_warnings
+from jlr.maths.design import Params, linear_logits
+from jlr.maths.matrix import dense
+from jlr.objective.plain import Rows
+from jlr.solvers.status import Status
+from jlr.statistics.model_frame import InferenceOptions, Labels, ModelFrame
+from jlr.tabular.dataset import Dataset
+from jlr.tabular.model import class_probabilities
+from jlr.tabular.recipe import Recipe
+from jlr.tabular.tuning import Matrices, open_problem, tune
+
+if TYPE_CHECKING:
+    from jlr.statistics.summary import Summary
+
+
+def sigma_count(n_rows: int) -> int:
+    """With many rows the held-out score is flat around its best, so scikit-learn's ten are enough."""
+    return 16 if n_rows <= 50_000 else 10
+
+
+class Learnt(NamedTuple):
+    params: Params
+    sigma: float
+    status: Status
+    held_out: np.ndarray | None = None
+    search: CrossValidation | None = None
+    """If sigma was chosen."""
+    summary: "Summary | None" = None
+    kernel: Any = None
+    landmarks: Any = None
+
+
+def penalised(data: Dataset, recipe: Recipe, splits: list[Split], options: Options) -> Learnt:
+    sigmas = [recipe.sigma] if recipe.sigma else sigma_count(len(data.y))
+    return _solved(_matrices(data), data.y, sigmas, splits, replace(options, standardize=recipe.standardize))
+
+
+def with_kernel(data: Dataset, recipe: Recipe, splits: list[Split], options: Options) -> Learnt:
+    from jlr.host.kernels.features import KernelChoice, at_full_accuracy  # SciPy's LAPACK is slow to import
+
+    choice = KernelChoice(recipe.kernel, degree=recipe.degree or 3, standardize=recipe.standardize)
+    terms = _matrices(data)
+    features = choice.features(terms.whole, data.weight)
+    matrices = Matrices(
+        features.X, lambda weight: choice.features(terms.of_fold(weight), weight).X, share_columns=False
+    )
+    # The features' own scales say nothing of the kernel's, so the usual grid does not suit them.
+    sigmas = [recipe.sigma] if recipe.sigma else np.geomspace(1, 1e-7, sigma_count(len(data.y)))
+    learnt = _solved(matrices, data.y, sigmas, splits, at_full_accuracy(options))
+    return learnt._replace(
+        params=features.on_landmarks(learnt.params), kernel=features.kernel, landmarks=features.landmarks
+    )
+
+
+def with_inference(data: Dataset, recipe: Recipe, splits: list[Split], options: Options) -> Learnt:
+    from jlr.statistics.analysis import analyse  # pandas is slow to import
+    from jlr.statistics.estimation import refuse_too_many
+
+    terms, family = ["Intercept", *data.encoding.terms], family_for(len(data.target.labels))
+    refuse_too_many(len(terms) * (family.n_classes - 1))
+    X, labels = dense(data.encoding.matrix(data.cells)), Labels(data.target.name, data.target.classes)
+
+    def summary_of(rows: Any, wanted: InferenceOptions) -> tuple["Summary", Params]:
+        columns = np.column_stack([np.ones(len(X))[rows], X[rows]])
+        chosen = Rows(columns, data.y[rows].astype(float), data.weight[rows], None, family)
+        frame = ModelFrame(chosen, terms, True, labels, cluster=None, n_dropped=data.n_dropped)
+        summary = analyse(frame, wanted, None, is_weighted=data.weights_name is not None)
+        return summary, Params(summary.params.coef[..., 1:], summary.params.coef[..., 0])
+
+    summary, params = summary_of(slice(None), InferenceOptions(firth=recipe.firth))
+    held_out = None
+    if splits and recipe.firth:
+        held_out = np.empty((len(X), family.n_classes))
+        for split in splits:
+            _, own = summary_of(split.train_counts(len(X)) > 0, InferenceOptions(firth=True, ci="wald"))
+            held_out[split.test] = class_probabilities(linear_logits(own, X[split.test]))
+    elif splits:
+        options = replace(options, solver="auto", line_search="auto")
+        held_out = tune(Matrices(X, lambda weight: X), data.y, [0.0], splits, options).held_out
+    status = Status.SEPARATED if summary.separated else Status.CONVERGED
+    return Learnt(params, 0.0, status, held_out, summary=summary)
+
+
+def _matrices(data: Dataset) -> Matrices:
+    """Only gaps differ between folds. A level that a fold never saw is a column of zeros to it anyway."""
+    encoding, cells = data.encoding, data.cells
+    X = encoding.matrix(cells)
+    if not cells.gaps().any():
+        return Matrices(X, lambda weight: X)
+    return Matrices(X, lambda weight: encoding.with_medians(cells, weight, only_for_gaps=True).matrix(cells))
+
+
+def _solved(matrices: Matrices, y: np.ndarray, sigmas: Any, splits: list[Split], options: Options) -> Learnt:
+    held_out = search = None
+    if splits:
+        search, held_out = tune(matrices, y, sigmas, splits, options)
+        fit = search.best
+    else:
+        with open_problem(matrices.whole, y, options) as problem:
+            fit = with_warnings(problem.fit(problem.sigmas(sigmas))[0])
+    params = Params(*(np.asarray(part, float) for part in fit.params))
+    had_a_choice = search is not None and len(search.sigmas) > 1
+    return Learnt(
+        params, float(fit.sigma), Status(int(fit.status)), held_out, search if had_a_choice else None
+    )

@@ -32,9 +32,8 @@ def main() -> None:
     work = arguments.work or [*WORKLOADS, *MEASUREMENTS]
     for unknown in set(work) - {*WORKLOADS, *MEASUREMENTS}:
         parser.error(f"there is no workload {unknown!r}")
-    os.environ.setdefault(
-        "XLA_PYTHON_CLIENT_PREALLOCATE", "false"
-    )  # this process shares a GPU with its workers
+    # This process shares a GPU with its workers.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
     wanted = ["jlr", *arguments.peers.split(",")]
     names = [name for name in CONTESTANTS if any(text in name for text in wanted)]

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import statistics
 import time
 import warnings
 from collections.abc import Callable
@@ -18,10 +17,12 @@ import numpy as np
 import jlr
 from bench.baselines import BASELINES, in_lanes, objective
 from bench.report import markdown, seconds_text
+from bench.timing import median_seconds, seconds_of
 
 _REQUIRED_GAP = {"float32": 1e-5, "float64": 1e-6}
 _LOOPED_LANES = 8
 _LONGEST_BASELINE_SECONDS = 8
+_MEASURED = ("jlr", "under jit", "compiling", "looped", "on the CPU", "fastest baseline", "ratio")
 
 
 class Work(NamedTuple):
@@ -57,9 +58,8 @@ def make(work: Work, dtype: str) -> tuple[jax.Array, jax.Array, jax.Array]:
         )
         X = noise + factors @ (loadings / n_factors**0.5)
         logits = X @ coef
-        return X, (jax.random.uniform(keys[4], rows) < jax.nn.sigmoid(2 * logits / logits.std())).astype(
-            dtype
-        )
+        y = jax.random.uniform(keys[4], rows) < jax.nn.sigmoid(2 * logits / logits.std())
+        return X, y.astype(dtype)
 
     is_path = work.n_lanes > 1 and len(work.shape) == 2
     sigmas = np.geomspace(1, 1e-5, work.n_lanes) if is_path else np.full(work.n_lanes, 1 / rows[-1])
@@ -73,21 +73,18 @@ def fit(X: jax.Array, y: jax.Array, sigmas: jax.Array) -> jax.Array:
 
 def timed(call: Callable) -> tuple[float, float]:
     """Return the seconds of the first call, and the median of the later ones."""
-    times = []
-    while len(times) < 2 or (len(times) < 8 and sum(times[1:]) < 1):
-        start = time.perf_counter()
+
+    def finished() -> None:
         jax.block_until_ready(call())
-        times.append(time.perf_counter() - start)
-    return times[0], statistics.median(times[1:])
+
+    return seconds_of(finished), median_seconds(finished, 7, budget=1)
 
 
 def bandwidth(X: jax.Array) -> str:
     copy, product = jax.jit(lambda X: X + 1), jax.jit(jlr.predict_proba)
     model = jlr.Params(X[0], X[0, 0])
-    ceiling, achieved = (
-        2 * X.nbytes / timed(lambda: copy(X))[1],
-        X.nbytes / timed(lambda: product(model, X))[1],
-    )
+    ceiling = 2 * X.nbytes / timed(lambda: copy(X))[1]
+    achieved = X.nbytes / timed(lambda: product(model, X))[1]
     return (
         f"A pass over X reads {achieved / 1e9:,.0f} GB/s, which is {achieved / ceiling:.0%} of the "
         f"{ceiling / 1e9:,.0f} GB/s that a copy moves (target 70%)."
@@ -113,27 +110,26 @@ def fastest_baseline(data: tuple, deadline: float) -> tuple[str, float | None]:
     return min(found.items(), key=lambda item: item[1], default=("none finished", None))
 
 
-def row(work: Work, data: tuple, deadline: float) -> list[str]:
+def row(work: Work, data: tuple, deadline: float) -> dict[str, str]:
+    """Return those of `_MEASURED` that apply, and that there is time for."""
     X, y, sigmas = data
     first, warm = timed(lambda: fit(*data))
     jitted = jax.jit(fit)
-    cells = [seconds_text(time) for time in (warm, timed(lambda: jitted(*data))[1], max(first - warm, 0))] + [
-        ""
-    ] * 4
+    times = {"jlr": warm, "under jit": timed(lambda: jitted(*data))[1], "compiling": max(first - warm, 0)}
+    cells = {name: seconds_text(seconds) for name, seconds in times.items()}
     if work.n_lanes > 1:  # a few lanes stand for all
         lanes = np.linspace(0, work.n_lanes - 1, _LOOPED_LANES).astype(int)
         problems = [((X[lane], y[lane]) if X.ndim == 3 else (X, y), sigmas[lane]) for lane in lanes]
         _, seconds = timed(lambda: [jlr.fit(*rows, sigma=sigma) for rows, sigma in problems])
-        cells[3] = f"~{seconds_text(seconds * work.n_lanes / len(lanes))}"
+        cells["looped"] = f"~{seconds_text(seconds * work.n_lanes / len(lanes))}"
     if jax.default_backend() != "cpu" and time.monotonic() < deadline:
         on_host = jax.device_put(data, jax.devices("cpu")[0])
         with jax.default_device(jax.devices("cpu")[0]):
-            cells[4] = seconds_text(timed(lambda: fit(*on_host))[1])
+            cells["on the CPU"] = seconds_text(timed(lambda: fit(*on_host))[1])
     if time.monotonic() < deadline:
         name, seconds = fastest_baseline(data, deadline)
-        cells[5:] = (
-            [name, ""] if seconds is None else [f"{name}, {seconds_text(seconds)}", f"{seconds / warm:.3g}x"]
-        )
+        cells["fastest baseline"] = name if seconds is None else f"{name}, {seconds_text(seconds)}"
+        cells["ratio"] = "" if seconds is None else f"{seconds / warm:.3g}x"
     return cells
 
 
@@ -148,39 +144,23 @@ def main() -> None:
     warnings.simplefilter("ignore")
 
     end, lines = time.monotonic() + arguments.seconds, []
-    rows = [
-        [
-            "work",
-            "dtype",
-            "jlr",
-            "under jit",
-            "compiling",
-            "looped",
-            "on the CPU",
-            "fastest baseline",
-            "ratio",
-            "H100 target",
-        ]
-    ]
+    rows = [["work", "dtype", *_MEASURED, "H100 target"]]
     cases = [
         (WORK[name].scaled(scale), dtype) for dtype in arguments.dtypes for name in arguments.work or WORK
     ]
     for number, (work, dtype) in enumerate(cases):
         title, left = f"{work.name}, {' x '.join(f'{size:,}' for size in work.shape)}", end - time.monotonic()
-        cells = ["out of time"] + [""] * 6
+        cells = {"jlr": "out of time"}
         if left > 0:
             with jax.enable_x64(dtype == "float64"):
                 data = make(work, dtype)
                 lines += [bandwidth(data[0])] if number == 0 and len(work.shape) == 2 else []
                 cells = row(work, data, time.monotonic() + left / (len(cases) - number))
                 del data
-        rows.append([title, dtype, *cells, f"{work.target_ms} ms, 5x" * (dtype == "float32" and scale == 1)])
-    print(
-        markdown(rows),
-        *lines,
-        f"{device.device_kind}, JAX {jax.__version__}, {os.cpu_count()} CPU cores",
-        sep="\n",
-    )
+        target = f"{work.target_ms} ms, 5x" if dtype == "float32" and scale == 1 else ""
+        rows.append([title, dtype, *(cells.get(name, "") for name in _MEASURED), target])
+    machine = f"{device.device_kind}, JAX {jax.__version__}, {os.cpu_count()} CPU cores"
+    print(markdown(rows), *lines, machine, sep="\n")
 
 
 if __name__ == "__main__":

@@ -74,12 +74,8 @@ def scikit_learn(X: jax.Array, y: jax.Array, sigmas: jax.Array, n_iter: int) -> 
 
     if X.ndim == 3:
         raise ImportError("it has no batched fit")
-    X, y, model, models = (
-        torch.from_dlpack(X),
-        torch.from_dlpack(y),
-        LogisticRegression(tol=0, max_iter=n_iter, warm_start=True),
-        [],
-    )
+    X, y = map(torch.from_dlpack, (X, y))
+    model, models = LogisticRegression(tol=0, max_iter=n_iter, warm_start=True), []
     with sklearn.config_context(array_api_dispatch=True):
         for sigma in sigmas.tolist():
             model.set_params(C=1 / (sigma * len(y))).fit(X, y)

@@ -2,16 +2,15 @@
 
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 
 from bench.job import REQUIRED_GAP
+from bench.timing import median_seconds
 from bench.workloads import real
 
 _SCRIPTS = Path(__file__).with_name("scripts")
@@ -30,15 +29,8 @@ def measure(scale: float, device: str | None) -> dict[str, float | None]:
         folder = Path(temporary)
         frame.to_csv(folder / "flights.csv", index=False)
         frame.iloc[np.arange(int(1e6 * scale)) % len(y)].to_csv(folder / "new.csv", index=False)
-        jlr_fit = [
-            "-m",
-            "jlr",
-            "fit",
-            "flights.csv",
-            "--out",
-            "model.jlr",
-            *(["--device", device] if device else []),
-        ]
+        jlr_fit = ["-m", "jlr", "fit", "flights.csv", "--out", "model.jlr"]
+        jlr_fit += ["--device", device] if device else []
         first, own = _seconds(folder, jlr_fit, 1), _seconds(folder, jlr_fit, 5)
         script = [_SCRIPTS / "fit.py", "flights.csv", "model.joblib"]
         at_defaults = _seconds(folder, [*script, "{}"], 3)
@@ -73,36 +65,29 @@ def _fastest_accurate_script(folder: Path, script: list, X: np.ndarray, y: np.nd
     sigmas = jlr.fit_path(X, y, sigma_count(len(y))).sigma
     Cs = 1 / (sigmas * len(folds[0]))
     best = [jlr.fit_path(X[rows], y[rows], 1 / (Cs * len(rows)), tol=1e-12) for rows in folds]
+
+    def largest_gap() -> float:
+        paths, gaps = joblib.load(folder / "model.joblib")[-1].coefs_paths_, []
+        for rows, path, models in zip(folds, best, paths, strict=True):
+            for lane, model in zip(path, models[0, :, 0], strict=True):
+                loss = jlr.loss(jlr.Params(model[:-1], model[-1]), X[rows], y[rows], sigma=lane.sigma)
+                gaps.append(loss / lane.objective - 1)
+        return max(gaps)
+
     for solver in ("newton-cholesky", "lbfgs"):
         for tol in _TOLERANCES:
-            command = [
-                *script,
-                json.dumps({"Cs": Cs.tolist(), "solver": solver, "tol": tol, "max_iter": 10_000}),
-            ]
+            settings = {"Cs": Cs.tolist(), "solver": solver, "tol": tol, "max_iter": 10_000}
+            command = [*script, json.dumps(settings)]
             if _seconds(folder, command, 1) > 1.2 * min(times.values(), default=np.inf):
                 break
-            gaps = [
-                jlr.loss(jlr.Params(model[:-1], model[-1]), X[rows], y[rows], sigma=lane.sigma)
-                / lane.objective
-                - 1
-                for rows, path, models in zip(
-                    folds, best, joblib.load(folder / "model.joblib")[-1].coefs_paths_, strict=True
-                )
-                for lane, model in zip(path, models[0, :, 0], strict=True)
-            ]
-            if max(gaps) <= REQUIRED_GAP:
+            if largest_gap() <= REQUIRED_GAP:
                 times[solver] = _seconds(folder, command, 3)
                 break
     return min(times.items(), key=lambda item: item[1])
 
 
 def _seconds(folder: Path, arguments: list, repeats: int) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        _run(folder, arguments)
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return median_seconds(lambda: _run(folder, arguments), repeats)
 
 
 def _run(folder: Path, arguments: list) -> bytes:

@@ -27,7 +27,7 @@ class Contestant:
     tasks: tuple[str, ...] = ("fit", "path", "cv")
     can: tuple[str, ...] = ("l1", "sparse", "softmax")
     has_tol: bool = True
-    makes_folds: bool = False
+    takes_batches: bool = False
     """Whether it takes folds or many problems by itself. Otherwise it is run on each in turn."""
     python: str | None = sys.executable
 
@@ -190,10 +190,13 @@ def glmnet(job: Job, tol: float) -> tuple[np.ndarray, float]:
 
 def adelie(job: Job, tol: float) -> np.ndarray:
     import adelie as ad
+    from scipy.sparse import csc_matrix
 
     is_softmax, n_threads = job.n_classes > 2, os.cpu_count()
     state = ad.grpnet(
-        ad.matrix.sparse(job.X.tocsc(), n_threads=n_threads) if job.is_sparse else np.asfortranarray(job.X),
+        ad.matrix.sparse(csc_matrix(job.X), n_threads=n_threads)
+        if job.is_sparse
+        else np.asfortranarray(job.X),
         ad.glm.multinomial(np.eye(job.n_classes)[job.y.astype(int)])
         if is_softmax
         else ad.glm.binomial(job.y),
@@ -265,7 +268,7 @@ _SCIKIT_LEARN_CAN = {
 
 CONTESTANTS = {
     "jlr": Contestant(
-        jlr_function, (*_EVERY_FIT, *_LOOPS, "kernel", "table", "textbook"), has_tol=False, makes_folds=True
+        jlr_function, (*_EVERY_FIT, *_LOOPS, "kernel", "table", "textbook"), has_tol=False, takes_batches=True
     ),
     "jlr estimator": Contestant(jlr_estimator, ("fit", "predict", "process"), has_tol=False),
     **{
@@ -276,7 +279,7 @@ CONTESTANTS = {
     },
     **{
         f"LogisticRegressionCV {solver}": Contestant(
-            partial(scikit_learn_cv, solver), ("cv",), makes_folds=True
+            partial(scikit_learn_cv, solver), ("cv",), takes_batches=True
         )
         for solver in ("newton-cholesky", "lbfgs")
     },

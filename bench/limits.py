@@ -1,14 +1,13 @@
 """jlr's memory, and how its time grows with the rows."""
 
 import re
-import statistics
-import timeit
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from bench.timing import median_seconds
 from bench.workloads import synthetic
 
 _PROC = Path("/proc/self")
@@ -23,18 +22,15 @@ def measure(scale: float, device: str | None) -> dict[str, float | None]:
     def path(n_sigmas: int) -> Callable:
         return partial(jlr.fit_path, *small, np.geomspace(1, 1e-5, n_sigmas), device=device)
 
+    fit_small(), fit_large()
+    growth = median_seconds(fit_large, 7) / median_seconds(fit_small, 7)
+    copies = _peak(fit_large, large[0].nbytes)
     return {
-        "time for 1,000,000 rows over time for 100,000 (limit 12)": _seconds(fit_large) / _seconds(fit_small),
-        "peak memory of a fit, in copies of its 1,000,000 x 100 X (limit 1)": _peak(
-            fit_large, large[0].nbytes
-        ),
+        "time for 1,000,000 rows over time for 100,000 (limit 12)": growth,
+        "peak memory of a fit, in copies of its 1,000,000 x 100 X (limit 1)": copies,
         "peak memory of 32 sigmas on 100,000 x 100, in MB": _peak(path(32), 1e6),
         "peak memory of 1,024 sigmas on the same, in MB": _peak(path(1024), 1e6),
     }
-
-
-def _seconds(call: Callable) -> float:
-    return statistics.median(timeit.repeat(call, number=1, repeat=8)[1:])
 
 
 def _peak(call: Callable, unit: float) -> float | None:

@@ -32,11 +32,8 @@ def race(
         settings = {name: getattr(workload, name) for name in ("l1_ratio", "task", "line_search")}
         settings["device"] = device
         job = Job(X, y, workload.sigmas(X, y), folder=Path(temporary), **settings)
-        for name, array in {
-            "y": y,
-            "sigmas": job.sigmas,
-            **_best_objectives(job, workload.favourite),
-        }.items():
+        arrays = {"y": y, "sigmas": job.sigmas, **_best_objectives(job, workload.favourite)}
+        for name, array in arrays.items():
             np.save(job.folder / f"{name}.npy", array)
         if job.is_sparse:
             sparse.save_npz(job.folder / "X.npz", X, compressed=False)
@@ -101,11 +98,8 @@ def _run_worker(name: str, folder: Path, deadline: float) -> dict:
                 raise
             output, errors = worker.communicate()
             last = _last_report(output)
-            return (
-                last
-                if last.get("outcome") == "ok"
-                else {**last, "outcome": "timed out", "deadline": deadline}
-            )
+            is_timed = last.get("outcome") == "ok"
+            return last if is_timed else {**last, "outcome": "timed out", "deadline": deadline}
     if worker.returncode == -signal.SIGALRM:
         return {**_last_report(output), "outcome": "timed out"}
     if worker.returncode:

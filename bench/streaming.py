@@ -2,18 +2,17 @@
 
 import json
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
 import threading
-import timeit
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from scipy.special import expit
 
+from bench.timing import median_seconds
 from bench.workloads import synthetic
 
 _ROWS, _COLUMNS, _CHUNK_ROWS = 5_000_000, 100, 250_000
@@ -23,12 +22,10 @@ def measure(scale: float, device: str | None) -> dict[str, float | None]:
     n_rows = max(1000, int(_ROWS * scale))
     with tempfile.TemporaryDirectory() as folder:
         _write(Path(folder), n_rows)
-        on_disk, in_memory = (
-            json.loads(
-                subprocess.check_output([sys.executable, "-m", "bench.streaming", folder, mode, device or ""])
-            )
-            for mode in ("memmap", "memory")
-        )
+        command = [sys.executable, "-m", "bench.streaming", folder]
+        outputs = [subprocess.check_output([*command, mode, device or ""]) for mode in ("memmap", "memory")]
+    on_disk, in_memory = map(json.loads, outputs)
+    excess = on_disk["objective"] / in_memory["objective"] - 1
     size = f"{n_rows * _COLUMNS * 8 / 1e9:.3g} GB"
     return {
         f"seconds for {size} as a memmap": on_disk["seconds"],
@@ -36,9 +33,7 @@ def measure(scale: float, device: str | None) -> dict[str, float | None]:
         "the memmap's time over that in memory (limit 2)": on_disk["seconds"] / in_memory["seconds"],
         "its passes over the file (limit 10)": on_disk["passes"],
         "its process's peak private memory, in MB (limit 1,000)": on_disk["private"],
-        "its objective over that in memory, less 1 (limit 1e-6)": on_disk["objective"]
-        / in_memory["objective"]
-        - 1,
+        "its objective over that in memory, less 1 (limit 1e-6)": excess,
     }
 
 
@@ -51,10 +46,8 @@ def _write(folder: Path, n_rows: int) -> None:
     X, y = np.lib.format.open_memmap(folder / "X.npy", "w+", float, (n_rows, _COLUMNS)), np.empty(n_rows)
     for start in range(0, n_rows, _CHUNK_ROWS):
         chunk = (first + spread * (rng.random(first.shape, np.float32) - 0.5))[: n_rows - start]
-        X[start : start + len(chunk)], y[start : start + len(chunk)] = (
-            chunk,
-            rng.random(len(chunk)) < expit((chunk - mean) @ coef),
-        )
+        rows = slice(start, start + len(chunk))
+        X[rows], y[rows] = chunk, rng.random(len(chunk)) < expit((chunk - mean) @ coef)
     X.flush()
     np.save(folder / "y.npy", y)
 
@@ -68,16 +61,13 @@ def _fit(folder: Path, mode: str, device: str | None) -> dict:
     def watch() -> None:  # the file's own pages are the system's cache, which RssAnon leaves out
         with suppress(OSError):
             while not done.wait(0.005):
-                peaks.append(
-                    int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1000
-                )
+                status = Path("/proc/self/status").read_text()
+                peaks.append(int(re.search(r"RssAnon:\s*(\d+)", status)[1]) / 1000)
 
     def counted_chunks():
         passes.append(None)
-        return (
-            (X[start : start + _CHUNK_ROWS], y[start : start + _CHUNK_ROWS])
-            for start in range(0, len(y), _CHUNK_ROWS)
-        )
+        chunks = (slice(start, start + _CHUNK_ROWS) for start in range(0, len(y), _CHUNK_ROWS))
+        return ((X[rows], y[rows]) for rows in chunks)
 
     options = {"sigma": 1 / len(y), "device": device}
     threading.Thread(target=watch).start()
@@ -87,7 +77,7 @@ def _fit(folder: Path, mode: str, device: str | None) -> dict:
         done.set()
     if mode == "memmap":
         jlr.fit(counted_chunks, **options)
-    seconds = statistics.median(timeit.repeat(lambda: jlr.fit(X, y, **options), number=1, repeat=5))
+    seconds = median_seconds(lambda: jlr.fit(X, y, **options), 5)
     return {
         "seconds": seconds,
         "objective": objective,

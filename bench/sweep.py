@@ -1,8 +1,6 @@
 """Shapes and kinds of input that no target names: jlr beside scikit-learn's best solver."""
 
 import argparse
-import statistics
-import time
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -16,8 +14,9 @@ from sklearn.linear_model import LogisticRegression
 import jlr
 from bench.job import REQUIRED_GAP
 from bench.report import markdown, seconds_text
+from bench.timing import median_seconds, seconds_of, side_by_side
 from bench.worker import TOLERANCES
-from bench.workloads import synthetic
+from bench.workloads import one_hot, synthetic
 
 
 class Case(NamedTuple):
@@ -27,6 +26,10 @@ class Case(NamedTuple):
     C: float = 1.0
     l1_ratio: float = 0.0
     kind: str = ""
+
+    @property
+    def penalty(self) -> dict[str, float]:
+        return {"C": self.C, "l1_ratio": self.l1_ratio}
 
     def __str__(self) -> str:
         details = (
@@ -53,81 +56,86 @@ KINDS: dict[str, Callable[[np.ndarray], Any]] = {
 }
 
 CASES = [
-    *(
-        Case(*shape)
-        for shape in ((30, 1), (30, 10), (300, 30), (1000, 20), (3000, 100), (10_000, 10), (100_000, 1))
-    ),
-    *(Case(*shape) for shape in ((5_000_000, 10), (100, 1000), (1000, 1000), (5000, 3000), (200, 100_000))),
-    *(
-        Case(*shape)
-        for shape in ((150, 4, 3), (2000, 64, 10), (100_000, 20, 5), (20_000, 50, 200), (500, 5000, 5))
-    ),
+    Case(30, 1),
+    Case(30, 10),
+    Case(300, 30),
+    Case(1000, 20),
+    Case(3000, 100),
+    Case(10_000, 10),
+    Case(100_000, 1),
+    Case(5_000_000, 10),
+    Case(100, 1000),
+    Case(1000, 1000),
+    Case(5000, 3000),
+    Case(200, 100_000),
+    Case(150, 4, n_classes=3),
+    Case(2000, 64, n_classes=10),
+    Case(100_000, 20, n_classes=5),
+    Case(20_000, 50, n_classes=200),
+    Case(500, 5000, n_classes=5),
     *(Case(20_000, 100, C=C) for C in (1e-6, 1e6)),
     *(Case(*shape, C=0.1, l1_ratio=1) for shape in ((300, 30), (20_000, 100), (200, 5000))),
     *(Case(100_000, 50, kind=kind) for kind in KINDS if kind),
     Case(1000, 20, kind="mixed frame"),
     Case(2000, 5000, kind="sparse"),
+    *(Case(20_000, 300, l1_ratio=l1_ratio, kind="dense one-hot") for l1_ratio in (0, 1)),
 ]
 
 
 def make(case: Case) -> tuple[Any, np.ndarray]:
+    if case.kind == "dense one-hot":
+        X, y = one_hot(case.n_rows, (case.n_columns - 100, 70, 20, 10))(1)
+        return X.toarray(), y.astype(int)
     X, y = synthetic(case.n_rows, case.n_columns, case.n_classes, seed=1, most_factors=100)(1)
     return KINDS[case.kind](X[: case.n_rows]), y[: case.n_rows].astype(int)
 
 
-def timed(call: Callable) -> float:
-    times: list[float] = []
-    while sum(times) < 0.5 and len(times) < 101:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+def objective(model: Any, case: Case, X: Any, y: np.ndarray) -> float:
+    coef, intercept = (np.asarray(part, float) for part in (model.coef_, model.intercept_))
+    params = jlr.Params(coef[0], intercept[0]) if case.n_classes == 2 else jlr.Params(coef, intercept)
+    return jlr.loss(params, X.astype(float), y, sigma=1 / (case.C * len(y)), l1_ratio=case.l1_ratio)
+
+
+def solvers_for(case: Case) -> list[str]:
+    if case.l1_ratio:
+        return ["liblinear"]
+    is_narrow, is_binary = case.n_columns * case.n_classes <= 2000, case.n_classes == 2
+    return ["newton-cholesky"] * is_narrow + ["lbfgs", "newton-cg"] + ["liblinear"] * is_binary
+
+
+def fastest_peer(case: Case, X: Any, y: np.ndarray, allowed: float) -> LogisticRegression:
+    """Return the fastest solver, fitted at the loosest tolerance that reaches the allowed objective."""
+    fastest, limit = None, np.inf
+    for solver in solvers_for(case):
+        for tol in TOLERANCES:
+            # liblinear penalises the intercept, unless its column is made huge.
+            peer = LogisticRegression(
+                **case.penalty, solver=solver, tol=tol, max_iter=2000, intercept_scaling=1e3
+            )
+            fit = partial(peer.fit, X, y)
+            if seconds_of(fit) > 1.5 * limit + 0.005:
+                break
+            if objective(peer, case, X, y) <= allowed:
+                if (seconds := median_seconds(fit, 101, 0.3)) < limit:
+                    fastest, limit = peer, seconds
+                break
+    return fastest
 
 
 def row(case: Case) -> list[str]:
     X, y = make(case)
-    penalty = {"C": case.C, "l1_ratio": case.l1_ratio}
-    own = jlr.LogisticRegression(**penalty).fit(X, y)
-
-    def objective(model: Any) -> float:
-        params = jlr.Params(
-            *(
-                np.asarray(part[0] if case.n_classes == 2 else part, float)
-                for part in (model.coef_, model.intercept_)
-            )
-        )
-        return jlr.loss(params, X.astype(float), y, sigma=own.sigma_, l1_ratio=case.l1_ratio)
-
-    best = objective(jlr.LogisticRegression(**penalty, tol=1e-10, dtype=float).fit(X, y))
+    own = jlr.LogisticRegression(**case.penalty).fit(X, y)
+    best = objective(jlr.LogisticRegression(**case.penalty, tol=1e-10, dtype=float).fit(X, y), case, X, y)
     allowed = best * (1 + REQUIRED_GAP * (10 if case.kind == "float32" else 1))
-    assert objective(own) <= allowed
-    seconds = timed(partial(own.fit, X, y))
-    function = timed(partial(jlr.fit, X, y, sigma=own.sigma_, l1_ratio=case.l1_ratio))
+    assert objective(own, case, X, y) <= allowed
+    peer = fastest_peer(case, X, y, allowed)
 
-    solvers = (
-        ["liblinear"] if case.l1_ratio else ["lbfgs", "newton-cg"] + ["liblinear"] * (case.n_classes == 2)
-    )
-    solvers = ["newton-cholesky"] * (case.n_columns * case.n_classes <= 2000 and not case.l1_ratio) + solvers
-    name, limit = "none", np.inf
-    for solver in solvers:
-        for tol in TOLERANCES:
-            # liblinear penalises the intercept, unless its column is made huge.
-            peer = LogisticRegression(**penalty, solver=solver, tol=tol, max_iter=2000, intercept_scaling=1e3)
-            start = time.perf_counter()
-            peer.fit(X, y)
-            if time.perf_counter() - start > 1.5 * limit + 0.005:
-                break
-            if objective(peer) <= allowed:
-                name, limit = min(
-                    (name, limit), (solver, timed(partial(peer.fit, X, y))), key=lambda pair: pair[1]
-                )
-                break
-    predicting = timed(partial(peer.predict_proba, X)) / timed(partial(own.predict_proba, X))
-    ratios = (
-        f"{ratio:.2g}x" + " SLOWER" * bool(ratio < 1)
-        for ratio in (limit / function, limit / seconds, predicting)
-    )
-    return [str(case), seconds_text(function), f"{name}, {seconds_text(limit)}", *ratios]
+    fit = partial(jlr.fit, X, y, sigma=own.sigma_, l1_ratio=case.l1_ratio)
+    function, estimator, theirs = side_by_side(fit, partial(own.fit, X, y), partial(peer.fit, X, y))
+    predicting, their_predicting = side_by_side(partial(own.predict_proba, X), partial(peer.predict_proba, X))
+    ratios = theirs / function, theirs / estimator, their_predicting / predicting
+    verdicts = (f"{ratio:.2g}x" + " SLOWER" * (ratio < 0.995) for ratio in ratios)
+    return [str(case), seconds_text(function), f"{peer.solver}, {seconds_text(theirs)}", *verdicts]
 
 
 def main() -> None:

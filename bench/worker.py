@@ -14,6 +14,7 @@ import numpy as np
 
 from bench.contestants import CONTESTANTS
 from bench.job import N_FOLDS, REQUIRED_GAP, Job
+from bench.timing import seconds_of
 
 TOLERANCES = [10 ** (-step / 2) for step in range(2, 25)]  # loosest first, in half decades
 START_UP_SECONDS = 8  # a first call may import and compile
@@ -34,13 +35,13 @@ def load(folder: Path) -> tuple[Job, dict]:
 def timed(name: str, job: Job, tol: float | None, limit: float = np.inf) -> tuple[np.ndarray, float]:
     """Return the models and the seconds. A loop over folds gives up once it is past the limit."""
     contestant = CONTESTANTS[name]
-    if job.task == "cv" and not contestant.makes_folds:
+    if job.task == "cv" and not contestant.takes_batches:
         # Neither slicing the folds nor scoring them nor a refit is counted, which favours the peer.
         runs: list[tuple[np.ndarray, float]] = []
         while len(runs) < N_FOLDS and sum(seconds for _, seconds in runs) <= limit:
             runs.append(timed(name, job.training_part(len(runs)), tol))
         return np.stack([models for models, _ in runs]), sum(seconds for _, seconds in runs)
-    if job.task in ("many", "bootstrap") and not contestant.makes_folds:
+    if job.task in ("many", "bootstrap") and not contestant.takes_batches:
         start = time.perf_counter()
         whole = contestant.run(replace(job, task="fit"), tol)[0] if job.task == "bootstrap" else None
         models = np.concatenate([contestant.run(problem, tol) for problem in job.problems(whole)])
@@ -51,9 +52,8 @@ def timed(name: str, job: Job, tol: float | None, limit: float = np.inf) -> tupl
 
 
 def timed_process(name: str, job: Job, tol: float | None) -> float:
-    start = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "bench.worker", job.folder, name, json.dumps(tol)], check=True)
-    return time.perf_counter() - start
+    command = [sys.executable, "-m", "bench.worker", job.folder, name, json.dumps(tol)]
+    return seconds_of(lambda: subprocess.run(command, check=True))
 
 
 def gap(job: Job, models: np.ndarray) -> float:
@@ -78,13 +78,8 @@ def race(name: str, folder: Path) -> None:
         signal.alarm(int(min(1.5 * limit + 5, 900)))  # ends this process, even inside a library's own loop
         models, seconds = timed(name, job, tol, limit)
         signal.alarm(0)
-        say(
-            outcome="slower",
-            tol=tol,
-            gap=gap(job, models),
-            first=report.get("first", seconds),
-            at_least=seconds,
-        )
+        first = report.get("first", seconds)
+        say(outcome="slower", tol=tol, gap=gap(job, models), first=first, at_least=seconds)
         if report["gap"] <= REQUIRED_GAP:
             break
         if seconds > limit:

@@ -72,6 +72,22 @@ def synthetic(
     return make
 
 
+def one_hot(n_rows: int, levels: tuple[int, ...]) -> Maker:
+    """Sparse indicators of categories, whose levels are as uneven as words are."""
+
+    def make(scale: float) -> Data:
+        rng, n, parts = np.random.default_rng(0), max(100, int(n_rows * scale)), []
+        for n_levels in levels:
+            shares = 1 / np.arange(1, n_levels + 1)
+            codes = rng.choice(n_levels, n, p=shares / shares.sum())
+            parts.append(sparse.eye_array(n_levels, format="csr")[codes])
+        X = sparse.hstack(parts, format="csr")
+        logits = X @ rng.normal(size=X.shape[1])
+        return X, (rng.random(n) < expit(logits - logits.mean())).astype(float)
+
+    return make
+
+
 def stacked(n_problems: int, n_rows: int, n_columns: int) -> Maker:
     def make(scale: float) -> Data:
         problems = [
@@ -120,6 +136,7 @@ def _unpenalised(title: str, make: Maker, target: float, task: str) -> Workload:
 
 
 _NEWTON_CG = "scikit-learn newton-cg"
+_ONE_HOT = one_hot(30_000, (1000, 300, 200, 20, 10))
 
 WORKLOADS = {
     "tall": Workload("500,000 x 100", synthetic(500_000, 100), 5),
@@ -151,18 +168,24 @@ WORKLOADS = {
         "whole process, 500,000 x 100, raw", synthetic(500_000, 100, raw=True), 1, "process"
     ),
     "process-iris": Workload("whole process, iris", iris, 0.5, "process"),
-    # Paths of other shapes, on which no peer should be faster.
+    # Other shapes, on which no peer should be faster.
     "grid-small": Workload("32 sigmas, 300 x 10", synthetic(300, 10), 1, "path", grid),
     "grid-wide": Workload(
         "32 sigmas, leukemia", real("leukemia", standardised), 1, "path", grid, favourite=_NEWTON_CG
     ),
     "grid-sparse": Workload("32 sigmas, imdb", real("imdb", tf_idf), 1, "path", grid, favourite=_NEWTON_CG),
+    "grid-one-hot": Workload(
+        "32 sigmas, 30,000 x 1,530 one-hot", _ONE_HOT, 1, "path", grid, favourite=_NEWTON_CG
+    ),
     "grid-softmax": Workload("32 sigmas, 5,000 x 50, 5 classes", synthetic(5000, 50, 5), 1, "path", grid),
     "l1-small": _lasso("L1 path, 500 x 20", synthetic(500, 20), 1),
     "l1-cv": _lasso("L1 path, 2,000 x 50, 5 folds", synthetic(2000, 50), 1, "cv"),
     "l1-square": _lasso("elastic net path, 2,000 x 500", synthetic(2000, 500), 1, l1_ratio=0.5),
     "l1-a9a": _lasso("L1 path, a9a", real("a9a"), 1),
     "l1-softmax": _lasso("L1 path, 2,000 x 50, 5 classes", synthetic(2000, 50, 5), 1),
+    "l1-one-hot": _lasso("L1 path, 30,000 x 1,530 one-hot", _ONE_HOT, 1),
+    "one-hot": Workload("30,000 x 1,530 one-hot", _ONE_HOT, 1, favourite=_NEWTON_CG),
+    "l1-one-hot-fit": Workload("L1, 30,000 x 1,530 one-hot", _ONE_HOT, 1, l1_ratio=1.0, favourite="glmnet"),
     "l1-sparse": _lasso("L1 path, imdb", real("imdb", tf_idf), 1),
     "l1-sparse-fit": Workload("L1, imdb", real("imdb", tf_idf), 1, l1_ratio=1.0, favourite="glmnet"),
 }

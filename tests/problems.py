@@ -110,3 +110,10 @@ def clustered(n, d, k, seed=0, distance=3.0):
     y = np.arange(n) % k
     centres = (distance * rng.normal(size=(k, d))[np.arange(k) // 2] + rng.normal(size=(k, d))) / np.sqrt(d)
     return centres[y] + rng.normal(size=(n, d)) + rng.normal(size=(n, 1)), y
+
+
+def one_hot(n, levels=(150, 40, 10), seed=0):
+    """Indicators of categories with uneven levels, as `pandas.get_dummies` makes them."""
+    rng = np.random.default_rng(seed)
+    X = np.hstack([np.eye(k, dtype=bool)[(k * rng.random(n) ** 2).astype(int)] for k in levels])
+    return X, (rng.random(n) < expit(X @ rng.normal(size=X.shape[1]))).astype(float)

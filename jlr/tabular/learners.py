@@ -9,6 +9,7 @@ from jlr.fitting.results import CrossValidation
 from jlr.host.inputs.checks import family_for
 from jlr.host.inputs.folds import Split
 from jlr.host.inputs.options import Options
+from jlr.host.runtime.precision import FLOAT64
 from jlr.host.runtime.reporting import with_warnings
 from jlr.maths.design import Params, linear_logits
 from jlr.maths.matrix import dense
@@ -22,6 +23,8 @@ from jlr.tabular.tuning import Matrices, open_problem, tune
 
 if TYPE_CHECKING:
     from jlr.statistics.summary import Summary
+
+_FLOAT64_CELLS = 1 << 24
 
 
 def sigma_count(n_rows: int) -> int:
@@ -43,7 +46,11 @@ class Learnt(NamedTuple):
 
 def penalised(data: Dataset, recipe: Recipe, splits: list[Split], options: Options) -> Learnt:
     sigmas = [recipe.sigma] if recipe.sigma else sigma_count(len(data.y))
-    return _solved(_matrices(data), data.y, sigmas, splits, replace(options, standardize=recipe.standardize))
+    matrices, options = _matrices(data), replace(options, standardize=recipe.standardize)
+    # Indicators are collinear, which stalls float32 under a weak penalty, at the cost of a second program.
+    if data.encoding.categories and matrices.whole.size <= _FLOAT64_CELLS:
+        options = replace(options, dtype=FLOAT64)
+    return _solved(matrices, data.y, sigmas, splits, options)
 
 
 def with_kernel(data: Dataset, recipe: Recipe, splits: list[Split], options: Options) -> Learnt:

@@ -11,6 +11,7 @@ from jlr.solvers.hessians.sampling import BATCH_ROWS
 
 _LANE_BYTES = 256 << 20
 _SHARING_LANES = 40  # problems that make the outer products of a shared X worth computing
+_GATHERED_LANES = 16  # a sparse product fetches a cell's lanes at once, and other counts vectorise badly
 _CHUNK_ROWS = 3 << 14  # over the problems of a chunk: enough to hide overheads, and few enough for the cache
 
 
@@ -21,6 +22,8 @@ def sigmas_per_call(shape: Shape, request: Request, n_sigmas: int) -> int:
         most = 25 if request.has_kinks else 256
     elif _is_one_call(shape, request, n_sigmas):
         most = n_sigmas
+    elif shape.n_stored is not None and min(n_sigmas, _lanes_that_fit(shape, request)) >= _GATHERED_LANES:
+        return _GATHERED_LANES
     else:  # beyond 16 lanes a pass over X is no longer the cost, and later chunks gain from warm starts
         most = 16 if n_sigmas <= 64 else 25
     return _even_share(n_sigmas, min(most, _lanes_that_fit(shape, request)))

@@ -7,6 +7,7 @@ from jlr.host.planning.request import Request
 from jlr.host.planning.shape import Shape
 
 MAX_DENSE_PARAMETERS = 4096  # for the solvers that cannot do without a matrix over all of them
+_SAVED_ITERATIONS = 10  # of conjugate gradients, for each Hessian that a fit makes
 _BLOCK_CELLS = 1 << 26
 _EXACT_LANE_CELLS = 1 << 24
 
@@ -28,15 +29,25 @@ def stored_matrix(shape: Shape, request: Request) -> Matrix:
                 f"{MAX_DENSE_PARAMETERS:,}, and this model has {shape.n_parameters:,}. Use solver='auto'."
             )
         return Matrix.WHOLE
+    if request.is_well_posed and _has_cheap_passes(shape):
+        return Matrix.NONE
     if request.has_kinks:  # on few rows, two passes over X cost no more than a product with the matrix
         return Matrix.WHOLE if shape.n_parameters <= min(2048, max(64, shape.all_rows / 2)) else Matrix.NONE
     if shape.n_columns > min(2048, max(512, 2 * shape.all_rows)):  # factoring then costs more than it saves
         return Matrix.NONE
-    if request.is_ridged and shape.n_columns >= 150 and shape.all_rows <= 5 * shape.n_columns:
+    if request.is_one_firm_ridge and shape.n_columns >= 150 and shape.all_rows <= 5 * shape.n_columns:
         return Matrix.NONE
     if shape.n_logits == 1 or shape.n_parameters <= 300:
         return Matrix.WHOLE
     return Matrix.CLASS_BLOCKS if shape.n_parameters * shape.n_columns <= _BLOCK_CELLS else Matrix.NONE
+
+
+def _has_cheap_passes(shape: Shape) -> bool:
+    """Tell whether X is so sparse that a matrix costs more than the passes that it saves."""
+    if shape.n_stored is None or shape.is_small:
+        return False
+    saved = _SAVED_ITERATIONS * shape.iteration_cost(1) / shape.n_logits
+    return saved < shape.model_cost(shape.n_columns, min(shape.n_rows, 6 * shape.n_columns), 1)
 
 
 def thorough_matrix(shape: Shape, request: Request) -> Matrix | None:

@@ -13,8 +13,10 @@ class Request(NamedTuple):
     has_kinks: bool = False
     allows_shortcuts: bool = True
     history_length: int = 0
-    is_ridged: bool = False
-    """Whether a ridge on every column keeps conjugate gradients fast, and their gap certain."""
+    is_well_posed: bool = False
+    """Whether every lane penalises every column, and conjugate gradients can tell their own gap."""
+    is_one_firm_ridge: bool = False
+    """Whether there is one lane, with a ridge strong enough to keep them fast on dense data too."""
 
     @classmethod
     def of(cls, options: Options) -> "Request":

@@ -16,8 +16,8 @@ from jlr.host.inputs.matrices import refuse_non_finite
 from jlr.host.inputs.options import Options
 from jlr.host.planning.request import Request
 from jlr.host.planning.shape import Shape
-from jlr.host.running.runner import Runner, refuse_cells
-from jlr.host.running.screening import Screening, first_size
+from jlr.host.running.route import Route
+from jlr.host.running.runner import refuse_cells
 from jlr.host.running.separated_lanes import mark_separation
 from jlr.host.running.settings import Folds, Settings
 from jlr.host.running.starts import given_start, mean_offset, null_intercept, null_start
@@ -34,7 +34,6 @@ from jlr.solvers.loop import Solution
 from jlr.solvers.status import Status
 from jlr.solvers.stopping import default_tol
 
-_FIRM_RIDGE = 0.05  # as 1 / C
 _THREADED_COLUMNS = 60  # with more, OpenBLAS uses threads to factor the Hessian
 _CHECKED_UP_FRONT = 1 << 18  # cells. In a larger X the solver meets a bad cell, which saves a pass.
 
@@ -57,12 +56,12 @@ class Problem:
             refuse_non_finite(X)
         if device is not None:
             data = jax.tree.map(lambda a: jax.device_put(a, device) if isinstance(a, jax.Array) else a, data)
-        self.data: Rows = data
-        self.shape = Shape.of(data, precision)
         tol = default_tol(precision.dtype) if options.tol is None else options.tol
         self.settings = Settings(
             options, Request.of(options), precision, bounds, checks.numbers("tol", tol, (), least=0)
         )
+        self.data: Rows = data
+        self.shape = Shape.of(data, precision)
 
     @classmethod
     @contextmanager
@@ -73,8 +72,8 @@ class Problem:
                 yield cls(X, y, options, precision)
 
     @cached_property
-    def _runner(self) -> Runner:
-        return Runner(self.data, self.settings, self.shape)
+    def _route(self) -> Route:
+        return Route(self.data, self.settings, self.shape, self.penalty_factor)
 
     def sigmas(self, sigmas: Any) -> Array:
         """Return the checked grid, or the default one for a count."""
@@ -117,34 +116,17 @@ class Problem:
 
     def solve_folds(self, folds: Folds, sigmas: Array, start: Array) -> Solution:
         """Return lanes (f, s) for one chunk of folds, from a start of shape (f, 1 or s, ..., d + 1)."""
-        if self.precision.traced or self.precision.spans_processes:  # the steps below look at all rows
-            return self._runner.solve(folds, sigmas, start)
-        solution = (self._screened if self._is_screened(sigmas) else self._runner.solve)(folds, sigmas, start)
+        solution = self._route.solve(folds, sigmas, start)
+        if self.precision.traced or self.precision.spans_processes:  # separation is looked for in all rows
+            return solution
         return self.with_separation_marked(solution, folds.weight, sigmas)
 
     def with_separation_marked(self, solution: Solution, weight: Array, sigmas: Array) -> Solution:
         return mark_separation(solution, self.data, weight, sigmas, self.penalty_factor, self.settings)
 
-    def _is_screened(self, sigmas: Array) -> bool:
-        n_columns = self.shape.n_columns
-        is_wide = n_columns > 2 * first_size(self.shape)
-        return self.options.has_l1 and is_wide and self.settings.takes_shortcuts and bool(sigmas.min() > 0)
-
-    def _screened(self, folds: Folds, sigmas: Array, start: Array) -> Solution:
-        parts = []
-        for weight, l1, l2, theta in zip(folds.weight, *folds.penalty, start, strict=True):
-            data = self.data._replace(weight=weight)
-            screening = Screening(data, ElasticNet(l1, l2), self.settings)
-            parts.append(screening.solve(np.asarray(sigmas), np.asarray(theta)))
-        return jax.tree.map(lambda *leaves: np.stack(leaves) if len(leaves) > 1 else leaves[0][None], *parts)
-
     def fit_one(self, sigma: Any) -> Fit:
         """Return a single model, without an axis of lanes."""
         sigmas = self.checks.sigma(viewed_on_host(sigma))[None]
-        if namespace(sigmas, self.penalty_factor) is np and self.settings.takes_shortcuts:
-            least_ridge = sigmas[0] * self.penalty_factor.min() * len(self.data.y)
-            request = self.settings.request._replace(is_ridged=bool(least_ridge >= _FIRM_RIDGE))
-            self.settings = self.settings._replace(request=request)
         solution = self.solve_folds(self.whole, sigmas, self.start(1))
         return self.report(take_lanes(solution, (0, 0)), sigmas[0])
 

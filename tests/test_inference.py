@@ -67,7 +67,7 @@ def test_published_tables(name, data_folder):
     table = summary.table
     ours = {
         **table[["coef", "se", "z"]],
-        "p": chi2.sf(table["z"] ** 2, 1) if summary.method.firth else table["p"],
+        "p": chi2.sf(table["z"] ** 2, 1) if summary.options.firth else table["p"],
         "profile_ci95": table[["ci_low", "ci_high"]],
         "profile_chisq_logistf": chi2.isf(table["p"], 1),
         "lr_test_logistf": summary.lr_statistic,

@@ -88,7 +88,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             self.n_features_in_ = X.shape[1]
         elif not (is_unnamed and X.shape[1] == getattr(self, "n_features_in_", X.shape[1])):
             validate_data(self, X, reset=reset, skip_check_array=True)
-        return as_matrix(X)
+        return X if isinstance(X, np.memmap) else as_matrix(X)  # its type tells that it may be streamed
 
     def _options(self, data: Training, **others: Any) -> Options:
         return Options(

@@ -32,7 +32,7 @@ BAD_DATA = [
     ({"X": X[:, :0]}, "X is empty"),
     ({"X": X[:, 0]}, "reshape"),
     ({"X": X.astype(complex)}, "real numbers"),
-    ({"X": pd.DataFrame(X).assign(city="Oslo")}, "numbers.*Oslo"),
+    ({"X": pd.DataFrame(X).assign(city="Oslo")}, "column 'city'.*get_dummies"),
     ({"X": pd.DataFrame(X).assign(day=pd.Timestamp("2020-01-01"))}, "dates"),
     ({"y": y[1:]}, r"y must have shape \(400,\)"),
     ({"y": y[:, None]}, r"its shape is \(400, 1\)"),
@@ -143,3 +143,8 @@ def test_bad_predictions():
         jlr.predict_proba(PARAMS, X[:, :5])
     with pytest.raises(ValueError, match="NaN at row 3"):
         jlr.predict_proba(PARAMS, with_cell(X, (3, 2), np.nan))
+
+
+def test_an_estimator_names_a_column_of_text():
+    with pytest.raises(ValueError, match="column 'city'"):
+        jlr.LogisticRegression().fit(pd.DataFrame({"age": X[:, 0], "city": "Oslo"}), y)

@@ -265,6 +265,7 @@ def test_chinese_names_align_and_markup_stays_text():
     ("formula", "options", "message"),
     [
         ("y ~ I(a^2)", {}, r"XOR. Write \*\*"),
+        ("y ~ factor(g)", {}, r"C\(x\) here"),
         ("y ~ height", {}, "'height', which is not a column"),
         ("y ~ log(a)", {}, r"log\(a\).*null values"),
         ("y ~ pd.cut(a, [-1, 0, 1])", {}, "cut.*null values"),
@@ -313,3 +314,8 @@ def test_the_estimators_summary(target):
         summary.predict(columns.rename(columns={"b": "B"}))
     with pytest.raises(ValueError, match=r"C=np.inf.*bootstrap"):
         jlr.LogisticRegression().fit(columns, y).summary(columns, y)
+
+
+def test_swapped_arguments_are_named():
+    with pytest.raises(TypeError, match="formula first"):
+        jlr.logit(DATA, "y ~ a")

@@ -59,6 +59,14 @@ def test_the_last_label_is_positive():
     assert metrics.roc_auc(levels, [0.1, 0.8, 0.9]) == 1
 
 
+@pytest.mark.parametrize("prediction", [[0.9, 0.2, 0.1], [[0.1, 0.9], [0.8, 0.2], [0.9, 0.1]]])
+def test_probabilities_in_an_estimators_order_are_noticed(prediction):
+    levels = pd.Categorical(["low", "high", "high"], categories=["low", "high"])
+    with pytest.warns(UserWarning, match="np.asarray"):
+        metrics.log_loss(levels, prediction)
+    assert_allclose(metrics.log_loss(np.asarray(levels), prediction), -np.log([0.9, 0.8, 0.9]).mean())
+
+
 def test_zero_and_one_are_two_classes_even_if_one_is_absent():
     assert metrics.confusion_matrix([0, 0], [False, False]).tolist() == [[2, 0], [0, 0]]
     assert metrics.precision([0, 0], [0, 0]) == 0

@@ -1,5 +1,7 @@
 """Indicators of many levels are fitted as a sparse X without a matrix, however they are passed."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -7,6 +9,7 @@ from scipy import sparse
 from scipy.special import expit
 
 import jlr
+from jlr.host.planning.methods import choose_method
 from tests import problems, reference
 
 X, y = problems.one_hot(6000, (200, 60, 10))
@@ -42,3 +45,16 @@ def test_a_lasso_finds_what_lies_between_two_timestamps():
     # The two coefficients cancel, so the duration is penalised twice.
     plain = jlr.fit(np.column_stack([X, start, duration / 2]), labels, **terms)
     assert_allclose(fit.objective, plain.objective, rtol=1e-6)
+
+
+def test_a_fit_that_stalls_without_a_matrix_goes_on_with_one(monkeypatch):
+    """Rare levels under a ridge of 1e-10 do that, but only in a few lanes of hundreds."""
+
+    def impatient(shape, request, n_sigmas, thorough):
+        method = choose_method(shape, request, n_sigmas, thorough)
+        return method if thorough else replace(method, patience=0)
+
+    monkeypatch.setattr("jlr.host.running.program.choose_method", impatient)
+    fit = jlr.fit(sparse.csr_array(X), y, sigma=1e-5, dtype=float)
+    assert fit.converged
+    assert reference.violation(fit, X, y, sigma=1e-5) < 1e-3

@@ -211,6 +211,17 @@ def test_options_settle_what_is_ambiguous(read):
     ]
 
 
+def test_numbers_that_stand_for_something_else(read):
+    rng = np.random.default_rng(0)
+    frame = FRAME.assign(
+        ZipCode=rng.choice(["01111", "90210", "10001"], 300), years=rng.integers(30, size=300)
+    )
+    data, notes = read(frame.to_csv(index=False), target="years")
+    assert "ZipCode" not in data.encoding.numeric
+    assert "postcodes" in notes
+    assert "30 values of 'years'" in notes
+
+
 def test_roles_of_columns(read):
     rng = np.random.default_rng(0)
     frame = FRAME.assign(

@@ -18,7 +18,7 @@ from jlr.fitting.results import Fit
 from jlr.functions.pure import predict
 from jlr.host.inputs.checks import Checks, family_for
 from jlr.host.inputs.labels import sorted_labels
-from jlr.host.inputs.matrices import as_matrix, as_numbers, is_on_a_gpu, values_on_host
+from jlr.host.inputs.matrices import as_matrix, as_numbers, is_on_a_gpu, refuse_text_columns, values_on_host
 from jlr.host.inputs.options import Options
 from jlr.host.runtime import reporting
 from jlr.host.runtime.precision import FLOAT64
@@ -82,6 +82,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """Numbers need no converting by scikit-learn, and jlr finds bad cells without a pass of their own."""
         X = as_numbers("X", X) if is_on_a_gpu(X) else X
         if not _holds_numbers(X):
+            refuse_text_columns("X", X)
             return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
         is_unnamed = not (hasattr(type(X), "columns") or hasattr(self, "feature_names_in_"))
         if is_unnamed and reset:  # scikit-learn's checks would only cost time

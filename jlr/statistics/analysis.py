@@ -77,7 +77,7 @@ def analyse(
         labels=frame.labels,
         options=options,
         _predictor=predictor,
-        params=fit.likelihood._replace(data=frame.data).params(_for_predicting(fit, to_terms)),
+        finite_coef=fit.likelihood._replace(data=frame.data).params(_for_predicting(fit, to_terms)),
     )
     if summary.separated:
         warnings.warn(summary.separation_note, SeparationWarning, stacklevel=caller_level())

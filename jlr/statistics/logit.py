@@ -59,6 +59,8 @@ def logit(
     >>> table.loc["exposed", ["odds_ratio", "se"]].round(4).tolist()
     [1.5, 0.4564]
     """
+    if isinstance(data, str):
+        raise TypeError("logit takes the formula first, and then the data as a data frame or a dict.")
     options = InferenceOptions(weight_type, firth, cov, ci, level, is_clustered=cluster is not None)
     caller = sys._getframe(1)
     names = ChainMap(caller.f_locals, caller.f_globals)  # a formula may call the caller's functions

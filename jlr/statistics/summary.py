@@ -62,8 +62,8 @@ class Summary:
     options: InferenceOptions
     _predictor: Predictor | None
     """None in the command line, whose own model predicts."""
-    params: Params
-    """Finite coefficients of the terms, with which the model predicts."""
+    finite_coef: Params
+    """Of the terms, the intercept's included. The model predicts with them, also where it is separated."""
 
     @property
     def classes(self) -> list[Any]:
@@ -104,7 +104,7 @@ class Summary:
         """Return the positive class's probability, or each class's, with NaN for rows that miss a value."""
         assert self._predictor is not None
         X, offset, is_complete, index = self._predictor.terms_for(data, offset)
-        family, logits = family_of(self.params), linear_logits(self.params, X)
+        family, logits = family_of(self.finite_coef), linear_logits(self.finite_coef, X)
         probability = np.full((len(index), *family.class_shape), np.nan)
         probability[is_complete] = family.probability(logits if offset is None else logits + offset.T).T
         if family.class_shape:

@@ -109,7 +109,8 @@ class Side(NamedTuple):
             levels = re.search(r"\{.*\}", str(warning))
             raise ValueError(f"The model never saw these levels: {levels and levels[0]}.") from None
         except (FormulaicError, ValueError) as error:
-            raise ValueError(f"The formula cannot be evaluated: {error}") from None
+            hint = " R's factor(x) is C(x) here." if "name 'factor'" in str(error) else ""
+            raise ValueError(f"The formula cannot be evaluated: {error}{hint}") from None
         cells = np.require(matrix, float, ["W", "E"])
         if not np.isfinite(cells.sum()) and not np.isfinite(cells).all():
             row, column = np.argwhere(~np.isfinite(cells))[0]

@@ -83,7 +83,8 @@ def with_inference(data: Dataset, recipe: Recipe, splits: list[Split], options: 
         chosen = Rows(columns, data.y[rows].astype(float), data.weight[rows], None, family)
         frame = ModelFrame(chosen, terms, True, labels, cluster=None, n_dropped=data.n_dropped)
         summary = analyse(frame, wanted, None, is_weighted=data.weights_name is not None)
-        return summary, Params(summary.params.coef[..., 1:], summary.params.coef[..., 0])
+        coef = summary.finite_coef.coef
+        return summary, Params(coef[..., 1:], coef[..., 0])
 
     summary, params = summary_of(slice(None), InferenceOptions(firth=recipe.firth))
     held_out = None

@@ -14,6 +14,7 @@ _ID_NAME = re.compile(
     r"(.*[\W_])?(id|no|nr|index|row)\.?|.*(?-i:[a-z]I[Dd])|unnamed: 0|__index_level_0__|.*[编序]号|#",
     re.IGNORECASE,
 )
+_POSTCODE_NAME = re.compile(r"(.*[\W_])?(zip([\W_]?code)?|post(al)?[\W_]?code|plz)|.*邮编", re.IGNORECASE)
 _FEW_WORDS = 3
 _FEW_NUMBERS = 12
 
@@ -100,6 +101,9 @@ def features(
 def _typed(table: Table, name: str, notes: list[str]) -> np.ndarray | columns.Levels:
     """A few words among many numbers are faults. Only many words, or few numbers, make categories."""
     values, words = numbers = columns.numbers(table, name)
+    if words is None and _POSTCODE_NAME.fullmatch(name) and not (np.nan_to_num(values) % 1).any():
+        notes.append(f"Read {name!r} as categories, because its name says that its numbers are postcodes.")
+        return columns.levels(table, name)
     if words is None:
         return columns.checked_numbers(table, name, numbers)
     n_words, n_numbers = words.counts().sum(), (~np.isnan(values)).sum()

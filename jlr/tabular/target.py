@@ -11,6 +11,7 @@ from jlr.tabular.vocabulary import UNSEEN, is_plain_number, positions, vocabular
 from jlr.text.phrases import listed
 
 MOST_CLASSES = 1000
+_FEW_NUMBERED_CLASSES = 20
 _ROWS_TO_SPOT_A_TYPO = 30
 
 
@@ -31,6 +32,11 @@ class Target:
             raise ValueError(f"The target {name!r} has {held}, and a fit needs two classes. See --target.")
         if positive is None:
             _refuse_doubtful(table, name, labels, positions(found, labels))
+            if len(labels) > _FEW_NUMBERED_CLASSES and all(map(is_plain_number, labels)):
+                notes.append(
+                    f"Each of the {len(labels)} values of {name!r} is fitted as a class of its own, "
+                    "in no order. If it is a quantity, choose another --target."
+                )
             return cls(name, labels)
         (position,) = positions(columns.Levels(np.zeros(1, int), [spelling.level(positive, ".")]), labels)
         if position < 0:

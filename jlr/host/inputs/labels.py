@@ -1,5 +1,6 @@
 """Turning labels of any kind into class numbers."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from jlr.host.inputs.checks import Checks
 from jlr.host.inputs.matrices import as_numbers
 from jlr.host.runtime.precision import callers_float
+from jlr.host.runtime.reporting import caller_level
 from jlr.maths.arrays import Array, is_traced, namespace
 
 
@@ -99,6 +101,8 @@ def aligned(y: Any, prediction: Any, sample_weight: Any, **limits: float) -> tup
         (codes,), n_found = encode({"y": y}, None)
         if n_found != k:
             raise ValueError(f"y has {n_found} distinct labels, but prediction is for {k} classes.")
+        if hasattr(getattr(y, "dtype", None), "categories") and not is_traced(predicted):
+            _doubt_the_order(classes_of(y), codes, np.asarray(predicted))
     xp = namespace(codes)
     if is_traced(codes):
         predicted = xp.where((codes.min() >= 0) & (codes.max() <= k - 1), predicted, xp.nan)
@@ -106,6 +110,20 @@ def aligned(y: Any, prediction: Any, sample_weight: Any, **limits: float) -> tup
         return codes * 1.0, predicted, weight
     truth = xp.stack([1.0 - codes, 1.0 * codes]) if k == 2 else 1.0 * (codes == xp.arange(k)[:, None])
     return truth, predicted.T, weight
+
+
+def _doubt_the_order(classes: list[Any], codes: np.ndarray, predicted: np.ndarray) -> None:
+    """Estimators sort their classes, as scikit-learn's must, and their probabilities carry no names."""
+    if len({type(label) for label in classes}) > 1:
+        return
+    scores = np.column_stack([-predicted, predicted]) if predicted.ndim == 1 else predicted
+    scores, rows = scores - scores.mean(axis=0), np.arange(len(codes))
+    if scores[rows, np.argsort(np.argsort(classes))[codes]].sum() > scores[rows, codes].sum():
+        warnings.warn(
+            f"y is a categorical, so prediction is taken to follow its order, {classes}. It fits the sorted "
+            "order better, which is that of an estimator's classes_. If it is one's, pass np.asarray(y).",
+            stacklevel=caller_level(),
+        )
 
 
 def _are_class_numbers(labels: np.ndarray, k: int) -> bool:

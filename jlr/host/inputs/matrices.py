@@ -29,8 +29,22 @@ def as_numbers(name: str, value: Any) -> Array:
     try:
         array = value if isinstance(value, jax.Array) else _as_numpy(value)
     except (TypeError, ValueError) as error:
+        refuse_text_columns(name, value)
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
     return _real(name, array)
+
+
+def refuse_text_columns(name: str, value: Any) -> None:
+    """Name the first column of a pandas frame that holds text other than numbers."""
+    for label, column in value.items() if hasattr(value, "iloc") and value.ndim == 2 else ():
+        try:
+            if column.dtype.kind == "O":
+                column.dropna().astype(float)
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"{name} must hold numbers, but its column {label!r} does not. "
+                "Turn categories into indicators first, as pandas.get_dummies does."
+            ) from None
 
 
 def is_on_a_gpu(value: Any) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from jlr.host.inputs.matrices import refuse_non_finite
 from jlr.host.planning.chunks import sigmas_per_call
+from jlr.host.planning.matrices import Matrix, stored_matrix
 from jlr.host.planning.methods import head_start
 from jlr.host.planning.shape import Shape
 from jlr.host.running.program import Program
@@ -76,9 +77,12 @@ class Runner:
         return solution._replace(n_iter=attempt.n_iter + solution.n_iter)
 
     def _thoroughly(self, solution: Solution, folds: Folds, sigmas: Array) -> Solution:
-        """Go on with the lanes that used up their head start, one at a time, since each takes more memory."""
+        """Go on with the lanes that crawled, one at a time, since each takes more memory."""
+        crawled = solution.status == Status.MAX_ITER
+        if stored_matrix(self.shape, self.settings.request) != Matrix.WHOLE:
+            crawled |= solution.status == Status.STALLED  # a rough model may fail to certify even the optimum
         left = self.settings.options.iteration_limit - solution.n_iter
-        for fold, sigma in np.argwhere((solution.status == Status.MAX_ITER) & (left > 0)):
+        for fold, sigma in np.argwhere(crawled & (left > 0)):
             if self.settings.may_switch:
                 self.program = self.program.in_float64()
             lane = np.s_[fold : fold + 1, sigma : sigma + 1]

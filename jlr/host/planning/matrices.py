@@ -10,6 +10,7 @@ MAX_DENSE_PARAMETERS = 4096  # for the solvers that cannot do without a matrix o
 _SAVED_ITERATIONS = 10  # of conjugate gradients, for each Hessian that a fit makes
 _BLOCK_CELLS = 1 << 26
 _EXACT_LANE_CELLS = 1 << 24
+_LIGHT_LOGITS = 1 << 17
 
 
 class Matrix(Enum):
@@ -75,4 +76,5 @@ def is_exact(shape: Shape, request: Request, n_sigmas: int = 1) -> bool:
 @lru_cache
 def is_light(shape: Shape, request: Request) -> bool:
     """Tell whether a fit is so little work that float32 would save less than checking it costs."""
-    return shape.is_small and shape.n_rows <= 8192 and stored_matrix(shape, request) != Matrix.NONE
+    is_short = shape.n_rows <= 8192 and shape.n_rows * request.n_sigmas <= _LIGHT_LOGITS
+    return shape.is_small and is_short and stored_matrix(shape, request) != Matrix.NONE

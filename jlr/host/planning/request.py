@@ -13,6 +13,8 @@ class Request(NamedTuple):
     has_kinks: bool = False
     allows_shortcuts: bool = True
     history_length: int = 0
+    n_sigmas: int = 1
+    """Of the whole grid."""
     is_well_posed: bool = False
     """Whether every lane penalises every column, and conjugate gradients can tell their own gap."""
     is_one_firm_ridge: bool = False

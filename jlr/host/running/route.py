@@ -45,6 +45,7 @@ class Route:
         request = self.settings.request
         if not self.settings.takes_shortcuts:
             return request
+        request = request._replace(n_sigmas=len(sigmas))
         least = float(sigmas.min() * self.penalty_factor.min())
         if request.has_kinks:
             return request._replace(is_well_posed=least > 0 and not self._may_have_twins)

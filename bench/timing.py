@@ -19,7 +19,12 @@ def median_seconds(call: Callable, repeats: int, budget: float = float("inf")) -
     return statistics.median(times)
 
 
-def side_by_side(*calls: Callable, n_turns: int = 5) -> list[float]:
+def side_by_side(*calls: Callable, n_turns: int = 3) -> list[float]:
     """Return each call's median. They take turns, so that a busy spell of the machine slows all alike."""
-    turns = [[median_seconds(call, 21, 0.1) for call in calls] for _ in range(n_turns)]
+
+    def turn(call: Callable) -> float:
+        time.sleep(0.15)  # the last call's BLAS threads spin for a while, on the cores that this one needs
+        return median_seconds(call, 21, 0.1)
+
+    turns = [list(map(turn, calls)) for _ in range(n_turns)]
     return [statistics.median(times) for times in zip(*turns, strict=True)]

@@ -29,5 +29,5 @@ def test_benchmark_runs_and_holds_everyone_to_the_gap(tmp_path):
 
 def test_the_accelerator_benchmark_runs_on_a_cpu():
     printed = bench("bench.accelerator", "fit", "--scale", "1e-4", "--dtypes", "float32")
-    assert re.search(r"L2 fit, 5,120 x 256 \| float32 \| [\d.]+ m?s .*\dx \|", printed)
+    assert re.search(r"L2 fit, 5,120 x 256 \| float32 \| [\d.]+ m?s .*\dx +\|", printed)
     assert "GB/s" in printed

@@ -15,7 +15,7 @@ from tests import problems, reference
 X, y = problems.one_hot(6000, (200, 60, 10))
 
 
-@pytest.mark.parametrize("convert", [np.asarray, np.asfortranarray, sparse.csr_array])
+@pytest.mark.parametrize("convert", [np.asarray, np.asfortranarray, np.float16, sparse.csr_array])
 def test_a_ridge_reaches_the_optimum(convert):
     fit = jlr.fit(convert(X), y, sigma=1e-5)
     assert fit.converged

@@ -155,6 +155,6 @@ def test_a_class_missing_from_a_fold():
         search = jlr.cross_validate(X, y, 3)
     assert np.isfinite(search.scores).all()
     with pytest.warns(UserWarning, match="class is missing"):
-        model = jlr.LogisticRegressionCV().fit(X, y)
+        model = jlr.LogisticRegressionCV(Cs=3).fit(X, y)
     assert np.isfinite(model.scores_).all()
     assert_allclose(model.predict_proba(X[:1]), [[0.5, 0.4, 0.1]])

@@ -56,12 +56,12 @@ class Problem:
             refuse_non_finite(X)
         if device is not None:
             data = jax.tree.map(lambda a: jax.device_put(a, device) if isinstance(a, jax.Array) else a, data)
+        self.data: Rows = data
+        self.shape = Shape.of(data, precision)
         tol = default_tol(precision.dtype) if options.tol is None else options.tol
         self.settings = Settings(
             options, Request.of(options), precision, bounds, checks.numbers("tol", tol, (), least=0)
         )
-        self.data: Rows = data
-        self.shape = Shape.of(data, precision)
 
     @classmethod
     @contextmanager

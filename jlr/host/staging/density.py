@@ -33,7 +33,7 @@ def sparse_if_mostly_zeros(X: Any) -> Any:
         return X
     rows, columns = np.divmod(np.concatenate(thin), X.shape[1])
     starts = np.searchsorted(rows, np.arange(len(X) + 1))
-    return csr_array((X[rows, columns].astype(np.result_type(X, 1.0)), columns, starts), X.shape)
+    return csr_array((X[rows, columns].astype(float), columns, starts), X.shape)
 
 
 def has_twin_columns(X: Any) -> bool:
@@ -46,9 +46,8 @@ def has_twin_columns(X: Any) -> bool:
     if is_common.sum() >= sample.shape[0]:
         return True
     cells = sample[:, is_common].toarray().astype(float)
-    measured = cells[
-        :, ((cells != 0) & (cells != cells.max(axis=0))).any(axis=0) & (np.ptp(cells, axis=0) > 0)
-    ]
+    has_other_values = ((cells != 0) & (cells != cells.max(axis=0))).any(axis=0)
+    measured = cells[:, has_other_values]
     if measured.shape[1] < 2:
         return False
     with np.errstate(all="ignore"):

@@ -134,7 +134,7 @@ def row(case: Case) -> list[str]:
     function, estimator, theirs = side_by_side(fit, partial(own.fit, X, y), partial(peer.fit, X, y))
     predicting, their_predicting = side_by_side(partial(own.predict_proba, X), partial(peer.predict_proba, X))
     ratios = theirs / function, theirs / estimator, their_predicting / predicting
-    verdicts = (f"{ratio:.2g}x" + " SLOWER" * (ratio < 0.995) for ratio in ratios)
+    verdicts = (f"{ratio:.2g}x" + " SLOWER" * (ratio < 1) for ratio in ratios)
     return [str(case), seconds_text(function), f"{peer.solver}, {seconds_text(theirs)}", *verdicts]
 
 

@@ -112,7 +112,7 @@ def clustered(n, d, k, seed=0, distance=3.0):
     return centres[y] + rng.normal(size=(n, d)) + rng.normal(size=(n, 1)), y
 
 
-def one_hot(n, levels=(150, 40, 10), seed=0):
+def one_hot(n, levels, seed=0):
     """Indicators of categories with uneven levels, as `pandas.get_dummies` makes them."""
     rng = np.random.default_rng(seed)
     X = np.hstack([np.eye(k, dtype=bool)[(k * rng.random(n) ** 2).astype(int)] for k in levels])

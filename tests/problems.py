@@ -1,6 +1,9 @@
 """Seeded data: well-behaved, and in the awkward shapes that raw data takes."""
 
+from functools import partial
+
 import numpy as np
+from scipy import sparse
 from scipy.special import expit
 
 
@@ -117,3 +120,26 @@ def one_hot(n, levels, seed=0):
     rng = np.random.default_rng(seed)
     X = np.hstack([np.eye(k, dtype=bool)[(k * rng.random(n) ** 2).astype(int)] for k in levels])
     return X, (rng.random(n) < expit(X @ rng.normal(size=X.shape[1]))).astype(float)
+
+
+def with_twins(others, rng, k=2, filled=1.0, n_twins=2, closeness=1e-5):
+    """Put times of a day's events before other columns. Only the gaps between those times tell of y."""
+    n = others.shape[0]
+    has = (rng.random(n) < filled)[:, None]
+    gaps = rng.exponential(size=(n, n_twins - 1)) * has
+    times = (1.7e9 + 3e7 * rng.random((n, 1))) * has + np.pad(
+        1e7 * closeness * gaps, ((0, 0), (1, 0))
+    ).cumsum(1)
+    signal = np.column_stack([gaps - has, others @ rng.normal(size=others.shape[1])])
+    signal[:, -1] /= 2 * signal[:, -1].std()
+    y = (
+        signal @ rng.normal(1, 1, size=(n_twins, k)) * np.arange(k) / (k - 1) + rng.gumbel(size=(n, k))
+    ).argmax(1)
+    join = np.column_stack if isinstance(others, np.ndarray) else partial(sparse.hstack, format="csr")
+    return join([times, others]), y
+
+
+def levels(n, n_levels, rng):
+    """Sparse indicators of one category, whose last levels are rare."""
+    codes = (n_levels * rng.random(n) ** 1.5).astype(int)
+    return sparse.csr_array((np.ones(n), (np.arange(n), codes)), shape=(n, n_levels))

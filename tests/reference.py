@@ -1,6 +1,7 @@
 """Independent answers, in plain NumPy and SciPy: nothing here imports jlr."""
 
 import numpy as np
+from scipy import optimize, sparse
 from scipy.special import expit, log_expit, log_softmax, softmax
 
 
@@ -88,3 +89,47 @@ def gap(fit, X, y, **problem):
     """Return a fit's true relative gap, (F - F*) / F*."""
     terms = {name: value for name, value in problem.items() if name != "fit_intercept"}
     return objective(fit.coef, fit.intercept, X, y, **terms) / minimum(X, y, **problem) - 1
+
+
+def gain_between_twins(fit, X, y, n_twins, sigma=0.0, l1_ratio=0.0, sample_weight=None, penalty_factor=1.0):
+    """Return the share of its objective by which SciPy's L-BFGS-B improves on a fit, in sparse or dense X.
+
+    The first columns are nearly equal. SciPy is given their differences as further columns, so that it
+    needs no skill to see them. Each coefficient is the difference of two positive parts, to make L1 smooth.
+    """
+    X, coef = sparse.csr_array(X, dtype=float), np.atleast_2d(np.asarray(fit.coef, float))
+    (n, d), k = X.shape, len(coef)
+    weight = np.full(n, 1 / n) if sample_weight is None else sample_weight / np.sum(sample_weight)
+    differences = sparse.eye_array(d, n_twins - 1, k=-1) - sparse.eye_array(d, n_twins - 1)
+    to_coef = sparse.hstack([sparse.eye_array(d), differences], format="csr")
+    columns, strength = X @ to_coef, np.broadcast_to(sigma * penalty_factor, d)
+    mean = weight @ columns
+    spread = np.sqrt(abs(weight @ columns**2 - mean**2) + (1 - l1_ratio) * strength @ to_coef**2) + 1e-100
+
+    # The twins' large and opposite coefficients start on their differences, where they lose no digits.
+    start = np.pad(coef, ((0, 0), (0, n_twins - 1)))
+    for j in range(n_twins - 1):
+        moved = np.clip(start[:, j + 1], np.minimum(-start[:, j], 0), np.maximum(-start[:, j], 0))
+        start[:, [j, j + 1, d + j]] += moved[:, None] * [1, -1, 1]
+    l1 = l1_ratio * strength @ abs(to_coef) / spread
+    truth = np.eye(max(k, 2))[np.asarray(y, int)]
+
+    def value_and_gradient(flat):
+        plus, minus = flat[k:].reshape(2, k, -1)
+        own = (plus - minus) / spread
+        coef = own @ to_coef.T
+        logits = np.pad(columns @ own.T + (flat[:k] - own @ mean), ((0, 0), (int(k == 1), 0)))
+        log_h = log_softmax(logits, axis=1)
+        error = (weight[:, None] * (np.exp(log_h) - truth))[:, -k:].T
+        slope = error @ columns - np.outer(error.sum(1), mean) + (1 - l1_ratio) * (strength * coef) @ to_coef
+        penalty = (l1 * (plus + minus)).sum() + (1 - l1_ratio) * (strength * coef**2).sum() / 2
+        gradient = np.r_[error.sum(1), (l1 + slope / spread).ravel(), (l1 - slope / spread).ravel()]
+        return penalty - weight @ (truth * log_h).sum(1), gradient
+
+    flat = np.r_[fit.intercept + start @ mean, np.maximum([start * spread, -start * spread], 0).ravel()]
+    lower = np.r_[np.full(k, -np.inf), np.zeros(len(flat) - k)]
+    options = {"maxiter": 150, "ftol": 1e-15, "gtol": 1e-12}
+    best = optimize.minimize(
+        value_and_gradient, flat, jac=True, method="L-BFGS-B", bounds=optimize.Bounds(lower), options=options
+    )
+    return value_and_gradient(flat)[0] / best.fun - 1

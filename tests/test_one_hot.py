@@ -50,9 +50,9 @@ def test_a_lasso_finds_what_lies_between_two_timestamps():
 def test_a_fit_that_stalls_without_a_matrix_goes_on_with_one(monkeypatch):
     """Rare levels under a ridge of 1e-10 do that, but only in a few lanes of hundreds."""
 
-    def impatient(shape, request, n_sigmas, thorough):
-        method = choose_method(shape, request, n_sigmas, thorough)
-        return method if thorough else replace(method, patience=0)
+    def impatient(shape, request, n_sigmas):
+        method = choose_method(shape, request, n_sigmas)
+        return method if request.is_thorough else replace(method, patience=0)
 
     monkeypatch.setattr("jlr.host.running.program.choose_method", impatient)
     fit = jlr.fit(sparse.csr_array(X), y, sigma=1e-5, dtype=float)

@@ -38,6 +38,10 @@ class DenseCells(NamedTuple):
     def take(self, rows: jax.Array | None) -> jax.Array:
         return self.X if rows is None else self.X.at[rows].get(mode="promise_in_bounds")
 
+    def filled(self) -> "DenseCells":
+        """Return ones in place of the cells that are not zero."""
+        return DenseCells((self.X != 0).astype(self.X.dtype))
+
     def column_mean_squares(self) -> jax.Array:
         return (self.X * self.X).mean(axis=0)
 
@@ -66,6 +70,9 @@ class SmallCells(NamedTuple):
 
     def take(self, rows: jax.Array | None) -> jax.Array:
         return DenseCells(self.columns.T).take(rows)
+
+    def filled(self) -> "SmallCells":
+        return SmallCells((self.columns != 0).astype(self.columns.dtype))
 
     def gram(self, weight: jax.Array, ones: jax.Array) -> jax.Array:
         """The last column is added afterwards, which saves a copy of the others."""

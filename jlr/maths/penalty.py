@@ -51,6 +51,11 @@ class Kinks(NamedTuple):
     upper: jax.Array
     zero: jax.Array | float = 0.0
 
+    @classmethod
+    def none(cls, theta: jax.Array) -> "Kinks":
+        infinity = jnp.full_like(theta, jnp.inf)
+        return cls(jnp.zeros(theta.shape[-1], theta.dtype), -infinity, infinity)
+
     def seen_from(self, origin: jax.Array) -> "Kinks":
         """Return the same function of a step from the origin, in which small steps keep their digits."""
         return Kinks(self.l1, self.lower - origin, self.upper - origin, self.zero - origin)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jlr.objective.line import Line
 from jlr.objective.point import Objective, Point
 from jlr.solvers.hessians.models import HessianModel, Round, RowModel
+from jlr.solvers.stopping import default_tol
 
 
 def certified_decrease(line: Line, rows: RowModel, is_fresh: bool) -> jax.Array:
@@ -60,13 +61,17 @@ def _duality_gap(line: Line, move: jax.Array, rows: RowModel) -> jax.Array:
 def is_blind(objective: Objective, point: Point, model: HessianModel, round_: Round) -> jax.Array:
     """Tell whether columns are so nearly collinear that the model cannot see what their difference offers.
 
-    Exactly collinear columns offer nothing. X itself tells the two apart, with twice the Hessian's digits.
+    Exactly collinear columns offer nothing to the loss, and X itself tells the two apart, with twice the
+    Hessian's digits. They may still offer a smaller ridge term.
     """
     direction, hidden = model.flattest_direction()
 
     def is_real() -> jax.Array:
         move = objective.design.apply(direction)
         curvature = objective.mean(objective.residual_change(point, move) * move)
-        return hidden & (curvature > max(15 * point.eps, 3 * round_.data_eps, 1e-12) ** 2)
+        ridge_slope = (objective.ridge * point.theta * direction).sum()
+        ridge_gain = ridge_slope**2 / (4 * objective.ridge_penalty(direction))
+        matters = ridge_gain > default_tol(ridge_gain.dtype) * point.value / 10
+        return hidden & ((curvature > round_.resolution**2) | matters)
 
     return jax.lax.cond(round_.axes.any(hidden), is_real, lambda: hidden)

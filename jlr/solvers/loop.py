@@ -31,7 +31,7 @@ class Solution(NamedTuple):
 
 def solve(objective: Objective, theta: jax.Array, stopping: Stopping, method: Method) -> Solution:
     """Minimise one lane's objective from theta. It must run under the vmap axes that `method` names."""
-    axes, sizes = method.axes, method.preconditioner.prepare(objective)
+    axes, prepared = method.axes, method.preconditioner.prepare(objective, method.axes)
     parts, counted = objective.design.parts, objective.weight > 0
     # Below this, no single row can be misclassified, so separation is worth a look.
     separable_below = math.log(2) * -parts.max(-jnp.where(counted, objective.weight, 1).min())
@@ -45,8 +45,9 @@ def solve(objective: Objective, theta: jax.Array, stopping: Stopping, method: Me
         state = _look_for_separation(objective, state, separable_below, method)
 
         n_blocked = axes.largest(jnp.where(state.running, state.progress.n_blocked, 0))
-        round_ = Round(n_round, n_blocked, state.running, state.sharp, stopping.goal, axes, method.data_eps)
-        model = method.preconditioner.build(objective, state.point, sizes, round_)
+        precision = method.data_eps, method.provisional
+        round_ = Round(n_round, n_blocked, state.running, state.sharp, stopping.goal, axes, *precision)
+        model = method.preconditioner.build(objective, state.point, prepared, round_)
         if method.provisional:  # float32 cannot tell collinear columns from nearly collinear ones
             _, hidden = model.flattest_direction()
             state = state.finish(hidden, Status.STALLED)

@@ -11,6 +11,9 @@ from jlr.maths.arrays import Array, namespace
 from jlr.objective.point import Point
 from jlr.solvers.status import Status
 
+SAFETY_FACTOR = 4
+"""Between the default tol and the promised gap. A sampled Hessian may understate the gap twofold."""
+
 
 def promised_gap(dtype: DTypeLike) -> float:
     """Return the true gap that `converged` guarantees by default."""
@@ -18,8 +21,7 @@ def promised_gap(dtype: DTypeLike) -> float:
 
 
 def default_tol(dtype: DTypeLike) -> float:
-    # A sampled Hessian may understate the gap twofold. The step taken after the test adds to this margin.
-    return promised_gap(dtype) / 4
+    return promised_gap(dtype) / SAFETY_FACTOR
 
 
 def relative_gap(decrease: Array, value: Array) -> Array:

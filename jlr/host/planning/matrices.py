@@ -3,14 +3,21 @@
 from enum import Enum, auto
 from functools import lru_cache
 
+import numpy as np
+
 from jlr.host.planning.request import Request
 from jlr.host.planning.shape import Shape
+from jlr.maths.penalty import ElasticNet
 
 MAX_DENSE_PARAMETERS = 4096  # for the solvers that cannot do without a matrix over all of them
 _SAVED_ITERATIONS = 10  # of conjugate gradients, for each Hessian that a fit makes
 _BLOCK_CELLS = 1 << 26
 _EXACT_LANE_CELLS = 1 << 24
 _LIGHT_LOGITS = 1 << 17
+_LEAST_BLOCK, USUAL_BLOCK, LARGEST_BLOCK = 4, 16, 64  # columns
+_BLOCK_PARAMETERS = 256
+# Over a column's spread, squared for the ridge. Below these, float32 cannot prove that the gap is small.
+_WEAK_RIDGE, _WEAK_L1 = 1e-8, 2e-7
 
 
 class Matrix(Enum):
@@ -23,6 +30,10 @@ class Matrix(Enum):
 
 
 def stored_matrix(shape: Shape, request: Request) -> Matrix:
+    if request.block_size:
+        return Matrix.NONE
+    if request.is_thorough and (matrix := thorough_matrix(shape, request)):
+        return matrix
     if request.solver in ("newton", "bfgs"):
         if shape.n_parameters > MAX_DENSE_PARAMETERS:
             raise ValueError(
@@ -59,6 +70,24 @@ def thorough_matrix(shape: Shape, request: Request) -> Matrix | None:
     if request.has_kinks or shape.n_stored is not None or shape.n_parts > 1 or n_cells > _BLOCK_CELLS:
         return Matrix.WHOLE if shape.n_parameters <= 512 else None
     return Matrix.ROW_SPACE
+
+
+def block_size(shape: Shape, spread: np.ndarray, penalty: ElasticNet) -> int:
+    """Return how many columns need a matrix of their own, given each one's spread and weakest penalty.
+
+    Without a matrix, the penalty is all that bounds the gap, and a raw timestamp's bounds next to nothing.
+    """
+    is_weak = (penalty.l2 <= _WEAK_RIDGE * spread**2) & (penalty.l1 <= _WEAK_L1 * spread)
+    n_weak = int(np.count_nonzero(is_weak & (spread > 0)))
+    if 0 < n_weak <= LARGEST_BLOCK:
+        return affordable_block(shape, max(_LEAST_BLOCK, 1 << (n_weak - 1).bit_length()))
+    # A block of some among many weak columns pays only where nothing else bounds the gap.
+    return affordable_block(shape, USUAL_BLOCK) if (penalty.l1 + penalty.l2 == 0).any() else 0
+
+
+def affordable_block(shape: Shape, wanted: int) -> int:
+    most = min(_BLOCK_PARAMETERS // shape.n_logits, _BLOCK_CELLS // shape.n_rows)
+    return min(wanted, shape.n_columns, max(_LEAST_BLOCK, most))
 
 
 def matrix_width(shape: Shape, matrix: Matrix) -> int:

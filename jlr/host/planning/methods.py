@@ -4,7 +4,15 @@ import math
 from dataclasses import replace
 from functools import lru_cache
 
-from jlr.host.planning.matrices import Matrix, is_exact, matrix_width, stored_matrix, thorough_matrix
+from jlr.host.planning.matrices import (
+    LARGEST_BLOCK,
+    Matrix,
+    affordable_block,
+    is_exact,
+    matrix_width,
+    stored_matrix,
+    thorough_matrix,
+)
 from jlr.host.planning.request import Request
 from jlr.host.planning.shape import Shape, gram_row_cost
 from jlr.solvers import directions, searches
@@ -13,7 +21,8 @@ from jlr.solvers.hessians.cholesky import Cholesky
 from jlr.solvers.hessians.diagonal import Diagonal
 from jlr.solvers.hessians.gram import Gram
 from jlr.solvers.hessians.models import Preconditioner
-from jlr.solvers.hessians.proximal import ProximalMatrix, ProximalProducts
+from jlr.solvers.hessians.products import Products
+from jlr.solvers.hessians.proximal import ProximalMatrix
 from jlr.solvers.hessians.sampling import BATCH_ROWS
 from jlr.solvers.state import Method
 from jlr.solvers.warm_up import WarmUp
@@ -27,11 +36,26 @@ def choose_warm_up(shape: Shape, request: Request, is_near: bool) -> WarmUp | No
 
 
 @lru_cache
-def head_start(shape: Shape, request: Request, n_sigmas: int) -> int | None:
-    """Return how many iterations the usual method gets before a thorough one takes over, if there is one."""
+def fallbacks(shape: Shape, request: Request) -> tuple[Request, ...]:
+    """Return the fuller models of the Hessian that a lane goes on with, in turn, if it crawls or stalls."""
+    with_matrix = request._replace(block_size=0, is_thorough=True)
+    is_dense = shape.n_stored is None
+    with_block = request._replace(block_size=affordable_block(shape, LARGEST_BLOCK * (4 if is_dense else 1)))
+    # Products with a sparse X are cheap. A matrix over all columns is not, and has half the block's digits.
+    is_matrix_first = is_dense or stored_matrix(shape, request) != Matrix.NONE
+    in_turn = (with_matrix, with_block) if is_matrix_first else (with_block, with_matrix)
+    has_matrix = thorough_matrix(shape, request) is not None
+    return tuple(each for each in in_turn if each != request and (each.block_size or has_matrix))
+
+
+@lru_cache
+def head_start(shape: Shape, request: Request, n_sigmas: int) -> int:
+    """Return how many iterations a method gets before the next fallback takes over."""
     usual, thorough = stored_matrix(shape, request), thorough_matrix(shape, request)
-    if thorough is None or usual == Matrix.WHOLE:
-        return None if thorough is None else 100
+    if usual == Matrix.WHOLE or request.block_size or request.is_thorough:
+        return 100
+    if thorough is None:  # the fallback's iterations cost many passes each
+        return 100 if request.has_kinks else 800
     width = matrix_width(shape, thorough)
     n_terms = shape.n_parameters if thorough == Matrix.ROW_SPACE else min(shape.n_rows, 6 * width)
     worth = 10 * n_sigmas * shape.model_cost(width, n_terms, 1) / shape.iteration_cost(n_sigmas)
@@ -39,11 +63,10 @@ def head_start(shape: Shape, request: Request, n_sigmas: int) -> int | None:
 
 
 @lru_cache
-def choose_method(shape: Shape, request: Request, n_sigmas: int, thorough: bool) -> Method:
+def choose_method(shape: Shape, request: Request, n_sigmas: int) -> Method:
     """Return the method for a chunk of `n_sigmas` sigmas."""
-    matrix = (thorough and thorough_matrix(shape, request)) or stored_matrix(shape, request)
-    preconditioner, round_length = _hessian_model(shape, request, n_sigmas, matrix)
-    if thorough:
+    preconditioner, round_length = _hessian_model(shape, request, n_sigmas, stored_matrix(shape, request))
+    if request.is_thorough:
         round_length = min(round_length, 5)
     direction = _direction(request, preconditioner, round_length)
     if request.solver != "auto":
@@ -96,7 +119,11 @@ def _hessian_model(
     if matrix == Matrix.ROW_SPACE:
         return Blocks(None), 5
     if matrix == Matrix.NONE:
-        return (ProximalProducts(), 0) if request.has_kinks else (Diagonal(), 100)
+        return (
+            (Products(request.block_size), 0)
+            if request.has_kinks or request.block_size
+            else (Diagonal(), 100)
+        )
     kind = Blocks if matrix == Matrix.CLASS_BLOCKS else ProximalMatrix if request.has_kinks else Cholesky
     if matrix == Matrix.WHOLE and is_exact(shape, request, n_sigmas):
         return kind(Gram()), 0

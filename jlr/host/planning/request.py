@@ -16,9 +16,13 @@ class Request(NamedTuple):
     n_sigmas: int = 1
     """Of the whole grid."""
     is_well_posed: bool = False
-    """Whether every lane penalises every column, and conjugate gradients can tell their own gap."""
+    """Whether every lane penalises every column."""
     is_one_firm_ridge: bool = False
-    """Whether there is one lane, with a ridge strong enough to keep them fast on dense data too."""
+    """Whether there is one lane, whose ridge keeps conjugate gradients fast on dense data too."""
+    block_size: int = 0
+    """How many weakly penalised columns get a matrix of their own, in a fit that has none over all."""
+    is_thorough: bool = False
+    """Whether the usual model of the Hessian has failed, so that the fullest affordable one is due."""
 
     @classmethod
     def of(cls, options: Options) -> "Request":

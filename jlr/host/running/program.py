@@ -9,8 +9,16 @@ import numpy as np
 
 from jlr.fitting.lanes import Lanes, LaneTask, minimise
 from jlr.host.planning.compiling import ONE_BATCH_AT_A_TIME, Plan, compile_effort
-from jlr.host.planning.matrices import is_light
+from jlr.host.planning.matrices import (
+    USUAL_BLOCK,
+    Matrix,
+    affordable_block,
+    block_size,
+    is_light,
+    stored_matrix,
+)
 from jlr.host.planning.methods import choose_method, choose_warm_up
+from jlr.host.planning.request import Request
 from jlr.host.planning.shape import Shape
 from jlr.host.running.settings import Folds, Settings
 from jlr.host.runtime.precision import FLOAT32, FLOAT64
@@ -18,6 +26,8 @@ from jlr.host.staging.columns import Columns
 from jlr.host.staging.layout import StagedMatrix
 from jlr.maths.arrays import Array, namespace
 from jlr.maths.design import Params, pack, unpack, with_centred_intercepts
+from jlr.maths.matrix import column_variance
+from jlr.maths.penalty import ElasticNet
 from jlr.objective.plain import Rows
 from jlr.solvers.loop import Solution
 from jlr.solvers.state import Method
@@ -57,12 +67,30 @@ class Program(NamedTuple):
             return self
         return self._replace(matrix=replace(self.matrix, dtype=FLOAT64), provisional=False)
 
-    def run(
-        self, folds: Folds, sigmas: Array, start: Array, limit: Array, thorough: bool = False
-    ) -> Solution:
+    def for_request(self, request: Request) -> "Program":
+        """Return the program with a fuller model of the Hessian, which is worth float64's digits."""
+        program = self.in_float64() if self.settings.may_switch else self
+        return program._replace(settings=self.settings._replace(request=request))
+
+    def for_penalties(self, folds: Folds, sigmas: Array) -> "Program":
+        """Return the program with a block for the columns whose penalty is too weak to do without one."""
+        shape, (options, request, precision, *_) = self.matrix.shape, self.settings
+        if not options.is_auto or stored_matrix(shape, request) != Matrix.NONE:
+            return self
+        if precision.traced:  # there is no looking at the columns, and no second attempt
+            size = affordable_block(shape, USUAL_BLOCK)
+        else:
+            weakest = ElasticNet(*(np.min(sigmas) * np.asarray(part).min(axis=0) for part in folds.penalty))
+            size = block_size(shape, self.matrix.columns.reach, weakest)
+            if size:  # a few rows overrate rare columns, so the suspicion is worth a pass
+                spread = np.sqrt(np.asarray(column_variance(self.data.X, self.data.weight)))
+                size = block_size(shape, spread, weakest)
+        return self.for_request(request._replace(block_size=size)) if size > request.block_size else self
+
+    def run(self, folds: Folds, sigmas: Array, start: Array, limit: Array) -> Solution:
         """Return lanes (f, s). They and their `start` are in the caller's units."""
         shape, request = self.matrix.shape, self.settings.request
-        method = choose_method(shape, request, len(sigmas), thorough)
+        method = choose_method(shape, request, len(sigmas))
         if self.provisional:
             method = replace(method, provisional=True)
         elif shape.n_problems > 1 and self.settings.may_switch:

@@ -1,7 +1,5 @@
 """The way to a solution that depends on values and not just shapes: those of the penalties, and X's zeros."""
 
-from functools import cached_property
-
 import jax
 import numpy as np
 
@@ -10,9 +8,8 @@ from jlr.host.planning.shape import Shape
 from jlr.host.running.runner import Runner
 from jlr.host.running.screening import Screening, first_size
 from jlr.host.running.settings import Folds, Settings
-from jlr.host.staging.density import has_twin_columns, sparse_if_mostly_zeros
+from jlr.host.staging.density import sparse_if_mostly_zeros
 from jlr.maths.arrays import Array
-from jlr.maths.matrix import is_sparse
 from jlr.maths.penalty import ElasticNet
 from jlr.objective.plain import Rows
 from jlr.solvers.loop import Solution
@@ -48,16 +45,11 @@ class Route:
         request = request._replace(n_sigmas=len(sigmas))
         least = float(sigmas.min() * self.penalty_factor.min())
         if request.has_kinks:
-            return request._replace(is_well_posed=least > 0 and not self._may_have_twins)
+            return request._replace(is_well_posed=least > 0)
         is_firm = least * len(self.data.y) >= _FIRM_RIDGE
         return request._replace(
             is_well_posed=least > 0, is_one_firm_ridge=is_firm and len(sigmas) == n_folds == 1
         )
-
-    @cached_property
-    def _may_have_twins(self) -> bool:
-        """Without a ridge, only a matrix shows what the difference of nearly collinear columns offers."""
-        return not is_sparse(self.data.X) or has_twin_columns(self.data.X)
 
     def _is_screened(self, sigmas: Array) -> bool:
         settings = self.settings

@@ -9,7 +9,7 @@ import numpy as np
 from jlr.host.inputs.matrices import refuse_non_finite
 from jlr.host.planning.chunks import sigmas_per_call
 from jlr.host.planning.matrices import Matrix, stored_matrix
-from jlr.host.planning.methods import head_start
+from jlr.host.planning.methods import fallbacks, head_start
 from jlr.host.planning.shape import Shape
 from jlr.host.running.program import Program
 from jlr.host.running.rounding import allowing_for_rounding, confirmed
@@ -38,6 +38,7 @@ class Runner:
         n_folds, n_sigmas, settings = len(folds.weight), len(sigmas), self.settings
         if start.shape[:2] != (n_folds, n_sigmas):
             start = namespace(start).broadcast_to(start, (n_folds, n_sigmas, *start.shape[2:]))
+        self.program = self.program.for_penalties(folds, sigmas)
         size = size or sigmas_per_call(self.shape, settings.request, n_sigmas)
         solution = solve_in_chunks(
             partial(self._solve_chunk, folds), sigmas, start, size, settings.takes_shortcuts
@@ -45,10 +46,11 @@ class Runner:
         return allowing_for_rounding(solution, self.program.matrix.columns, settings)
 
     def _solve_chunk(self, folds: Folds, sigmas: Array, start: Array) -> Solution:
-        settings = self.settings
+        settings = self.program.settings
         most = settings.options.iteration_limit
-        early = head_start(self.shape, settings.request, len(sigmas)) if settings.takes_shortcuts else None
-        limit = np.full(start.shape[:2], min(most, early or most), np.int32)
+        has_fallback = settings.takes_shortcuts and fallbacks(self.shape, settings.request)
+        early = head_start(self.shape, settings.request, len(sigmas)) if has_fallback else most
+        limit = np.full(start.shape[:2], min(most, early), np.int32)
         solution = self.program.run(folds, sigmas, start, limit)
         if self.program.matrix.dtype == FLOAT32 and settings.may_switch:
             trusted = self._trusted(solution, folds, sigmas)
@@ -57,7 +59,7 @@ class Runner:
             return solution
         if (solution.status == Status.INVALID_INPUT).any():
             refuse_cells(self.data, self.program.matrix.dtype)
-        return solution if early is None else self._thoroughly(solution, folds, sigmas)
+        return self._with_fallbacks(solution, folds, sigmas) if has_fallback else solution
 
     def _trusted(self, attempt: Solution, folds: Folds, sigmas: Array) -> Solution | None:
         sound = (attempt.status == Status.CONVERGED) | (attempt.status == Status.MAX_ITER)
@@ -76,21 +78,30 @@ class Runner:
         solution = self.program.run(folds, sigmas, start, limit - attempt.n_iter)
         return solution._replace(n_iter=attempt.n_iter + solution.n_iter)
 
-    def _thoroughly(self, solution: Solution, folds: Folds, sigmas: Array) -> Solution:
+    def _with_fallbacks(self, solution: Solution, folds: Folds, sigmas: Array) -> Solution:
         """Go on with the lanes that crawled, one at a time, since each takes more memory."""
-        crawled = solution.status == Status.MAX_ITER
-        if stored_matrix(self.shape, self.settings.request) != Matrix.WHOLE:
-            crawled |= solution.status == Status.STALLED  # a rough model may fail to certify even the optimum
-        left = self.settings.options.iteration_limit - solution.n_iter
-        for fold, sigma in np.argwhere(crawled & (left > 0)):
-            if self.settings.may_switch:
-                self.program = self.program.in_float64()
-            lane = np.s_[fold : fold + 1, sigma : sigma + 1]
-            own_fold, own_sigma = take_lanes(folds, lane[0]), sigmas[lane[1]]
-            result = self.program.run(own_fold, own_sigma, solution.theta[lane], left[lane], thorough=True)
-            solution = with_lane(
-                solution, lane, result._replace(n_iter=solution.n_iter[lane] + result.n_iter)
-            )
+        failed, most = self.program.settings.request, self.settings.options.iteration_limit
+        requests = fallbacks(self.shape, failed)
+        for request in requests:
+            crawled, stalled = solution.status == Status.MAX_ITER, solution.status == Status.STALLED
+            if stored_matrix(self.shape, failed) != Matrix.WHOLE:
+                crawled |= stalled  # a rough model may not certify even the optimum
+            elif request.block_size:  # it sees between columns where a matrix is blind
+                crawled |= stalled & np.isinf(solution.gap)
+            left = most - solution.n_iter
+            limit = left if request is requests[-1] else np.minimum(left, head_start(self.shape, request, 1))
+            for fold, sigma in np.argwhere(crawled & (left > 0)):
+                if self.settings.may_switch:
+                    self.program = self.program.in_float64()
+                lane = np.s_[fold : fold + 1, sigma : sigma + 1]
+                own_fold, own_sigma = take_lanes(folds, lane[0]), sigmas[lane[1]]
+                result = self.program.for_request(request).run(
+                    own_fold, own_sigma, solution.theta[lane], limit[lane]
+                )
+                solution = with_lane(
+                    solution, lane, result._replace(n_iter=solution.n_iter[lane] + result.n_iter)
+                )
+            failed = request if crawled.any() else failed
         return solution
 
 

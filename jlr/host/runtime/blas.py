@@ -6,14 +6,12 @@ cost a third of a path's time. jlr threads its own passes over X, so little is l
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 
 from threadpoolctl import ThreadpoolController
 
-_lock = threading.Lock()
-_limit = ExitStack()
-_n_users = 0
+_is_limited = threading.Lock()
 
 
 @cache
@@ -25,16 +23,12 @@ def _libraries() -> ThreadpoolController:
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """The limit is process-wide, so of concurrent fits the first sets it and the last lifts it."""
-    global _n_users
-    with _lock:
-        if _n_users == 0:
-            _limit.enter_context(_libraries().limit(limits=1, user_api="blas"))
-        _n_users += 1
-    try:
+    """Only the thread that set the process-wide limit can lift it, so overlapping fits leave it alone."""
+    if not _is_limited.acquire(blocking=False):
         yield
+        return
+    try:
+        with _libraries().limit(limits=1, user_api="blas"):
+            yield
     finally:
-        with _lock:
-            _n_users -= 1
-            if _n_users == 0:
-                _limit.close()
+        _is_limited.release()

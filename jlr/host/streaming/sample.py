@@ -54,11 +54,8 @@ class Sample:
 
     def step(self, sigmas: np.ndarray, question: Question, running: np.ndarray) -> Step:
         """Answer a question that has no damping yet. A memory of None starts afresh."""
-        shape, request, columns = (
-            self.problem.shape,
-            self.problem.settings.request,
-            self.program.matrix.columns,
-        )
+        shape, columns = self.problem.shape, self.program.matrix.columns
+        request = self.program.for_penalties(self._folds, sigmas).settings.request
         method = choose_step_method(shape, request, self.survey.n_rows)
         # An outlier can be all of its column's variance, so the sample's usual size caps that.
         variance = np.minimum(self.survey.variance, np.where(columns.reach > 0, columns.reach**2, np.inf))

@@ -6,16 +6,20 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jlr.maths.arrays import matmul
+from jlr.maths.arrays import matmul, take_lanes
 from jlr.maths.design import Sizes
 from jlr.objective.point import Objective, Point
+from jlr.solvers.axes import Axes
+from jlr.solvers.hessians.centring import Centring
 from jlr.solvers.hessians.cholesky import Factor
 from jlr.solvers.hessians.class_groups import Groups
+from jlr.solvers.hessians.gap_bounds import RidgeBound
 from jlr.solvers.hessians.gram import Gram
 from jlr.solvers.hessians.models import Round, RowModel, where_curved
 from jlr.solvers.hessians.row_space import RowFactor
 
-_UNDERSTATEMENT = 5  # measured: the couplings that no block holds hide up to this much of the gap
+_UNDERSTATEMENT = 1e4
+"""By how much the couplings between classes may hide the gap. It grows as the classes become separable."""
 
 
 class BlocksModel(NamedTuple):
@@ -25,6 +29,7 @@ class BlocksModel(NamedTuple):
     groups: Groups
     factors: Factor | RowFactor
     rows: RowModel
+    bound: RidgeBound
 
     def newton(self, point: Point, gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
         by_class, members = jnp.atleast_2d(gradient), self.groups.members
@@ -32,7 +37,9 @@ class BlocksModel(NamedTuple):
         direction = where_curved(
             self.factors.scale[: len(by_class)] > 0, -matmul(members.T, steps), point, by_class
         )
-        decrease = -_UNDERSTATEMENT * (by_class * direction).sum() / 2
+        decrease = self.bound.decrease(point, gradient)
+        if isinstance(self.factors, Factor):  # unlike those in the rows' space, they see between any columns
+            decrease = jnp.minimum(decrease, -_UNDERSTATEMENT * (by_class * direction).sum() / 2)
         return self.objective.balance(direction.reshape(gradient.shape)), decrease
 
     def flattest_direction(self) -> tuple[jax.Array, jax.Array]:
@@ -62,7 +69,7 @@ class Blocks:
 
     gram: Gram | None
 
-    def prepare(self, objective: Objective) -> Sizes | None:
+    def prepare(self, objective: Objective, axes: Axes) -> Sizes | None:
         return None if self.gram is None else self.gram.prepare(objective)
 
     def build(self, objective: Objective, point: Point, sizes: Sizes | None, round_: Round) -> BlocksModel:
@@ -84,4 +91,12 @@ class Blocks:
             blank = jax.eval_shape(factor, block[0])
             return jax.lax.cond(block[1], factor, lambda _: jax.tree.map(jnp.zeros_like, blank), block[0])
 
-        return BlocksModel(objective, groups, jax.lax.map(if_needed, (curvature, groups.needed)), rows)
+        factors = jax.lax.map(if_needed, (curvature, groups.needed))
+        if isinstance(factors, Factor):  # they hold the columns' sums and squares already
+            of_classes = take_lanes(factors, slice(objective.family.n_classes))
+            centring = Centring.of_moments(*jax.vmap(Factor.last_row_and_diagonal)(of_classes))
+        else:
+            centring = Centring.of(objective.design, objective.weight * objective.curvature(point))
+        return BlocksModel(
+            objective, groups, factors, rows, RidgeBound.of(objective, point, centring, round_)
+        )

@@ -17,7 +17,10 @@ class Centring(NamedTuple):
 
     @classmethod
     def of(cls, design: Design, row_weight: jax.Array) -> "Centring":
-        sums, squares = design.apply_transpose(row_weight), design.gram_diagonal(row_weight)
+        return cls.of_moments(design.apply_transpose(row_weight), design.gram_diagonal(row_weight))
+
+    @classmethod
+    def of_moments(cls, sums: jax.Array, squares: jax.Array) -> "Centring":
         mean = jnp.where(sums[..., -1:] > 0, sums / sums[..., -1:], 0).at[..., -1].set(0)
         return cls(mean, jnp.maximum(squares - mean * sums, jnp.finfo(mean.dtype).eps * squares))
 

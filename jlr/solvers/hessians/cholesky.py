@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve
 
+from jlr.maths.arrays import matmul
 from jlr.maths.design import Sizes
 from jlr.objective.point import Objective, Point
 from jlr.solvers.hessians.gram import FromGram
@@ -36,14 +37,30 @@ class Factor(NamedTuple):
         def retry(attempt: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             jitter = jnp.where(failed(attempt), 8 * attempt[1], attempt[1])
             jittered = jnp.where(identity, 1 + jitter, scaled)
-            return _lapack(partial(jax.lax.linalg.cholesky, symmetrize_input=False), jittered.T), jitter
+            return lapack(partial(jax.lax.linalg.cholesky, symmetrize_input=False), jittered.T), jitter
 
         untried = jnp.full_like(hessian, jnp.nan), round_.jitter / 8
         lower, jitter = jax.lax.while_loop(lambda attempt: round_.axes.any(failed(attempt)), retry, untried)
         return cls(lower, scale, jitter)
 
+    @classmethod
+    def of_root(cls, root: jax.Array, kept: jax.Array) -> "Factor":
+        """Factor root' root without forming it, which keeps twice the digits. The root must have full rank."""
+        size = jnp.linalg.norm(root, axis=0)
+        scale = jnp.where(kept & (size > 0), 1 / size, 0)
+        scaled = jnp.vstack([root * scale, jnp.diag(scale == 0)])
+        return cls(lapack(partial(jnp.linalg.qr, mode="r"), scaled).T, scale, jnp.zeros_like(size[0]))
+
+    def root(self) -> jax.Array:
+        """Return R, such that P = R'R."""
+        return self.lower.T * jnp.where(self.scale > 0, 1 / self.scale, 0)
+
     def solve(self, vector: jax.Array) -> jax.Array:
-        return self.scale * _lapack(_solve, self.lower, self.scale * vector)
+        return self.scale * lapack(_solve, self.lower, self.scale * vector)
+
+    def last_row_and_diagonal(self) -> tuple[jax.Array, jax.Array]:
+        size = jnp.where(self.scale > 0, 1 / self.scale, 0)
+        return matmul(self.lower, self.lower[-1]) * size * size[-1], size * size
 
     def flattest_direction(self, ridge: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Return a flattest direction, by inverse iteration, and whether the jitter hides it."""
@@ -51,7 +68,7 @@ class Factor(NamedTuple):
             self.scale > 0, jnp.cos(jnp.arange(len(self.scale), dtype=self.scale.dtype) ** 2), 0
         )
         for _ in range(3):
-            direction = _lapack(_solve, self.lower, direction / jnp.linalg.norm(direction))
+            direction = lapack(_solve, self.lower, direction / jnp.linalg.norm(direction))
         growth = jnp.linalg.norm(direction)
         direction = self.scale * direction / growth
         # Collinear indicators under a weak penalty are flat, but that penalty is known, and in plain sight.
@@ -63,7 +80,7 @@ def _solve(lower: jax.Array, vector: jax.Array) -> jax.Array:
     return cho_solve((lower, True), vector)
 
 
-def _lapack(function: Callable[..., jax.Array], *arguments: jax.Array) -> jax.Array:
+def lapack(function: Callable[..., Any], *arguments: jax.Array) -> Any:
     """On several CPU devices, take the lanes one by one. See `ONE_BATCH_AT_A_TIME` for the reason."""
     if not jax.sharding.get_abstract_mesh().manual_axes:
         return function(*arguments)

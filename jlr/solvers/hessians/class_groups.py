@@ -25,11 +25,9 @@ class Groups(NamedTuple):
     @classmethod
     def at(cls, objective: Objective, point: Point, axes: Axes) -> "Groups":
         """Join the most confused pair of groups, again and again. All lanes get the same tree."""
-        h = _probabilities(objective, point)
-        k = len(h)
-        alone = jnp.eye(k, dtype=h.dtype)
-        overlap = objective.design.parts.sum(matmul(h * objective.weight.ravel(), h.T))
-        confusion = axes.largest(overlap) * (1 - alone)
+        confusion = axes.largest(class_confusion(objective, point))
+        k = len(confusion)
+        alone = jnp.eye(k, dtype=confusion.dtype)
         class_cuts = confusion.sum(axis=1)
 
         def join(state: Any, _: None) -> tuple[Any, tuple[jax.Array, jax.Array]]:
@@ -57,6 +55,13 @@ class Groups(NamedTuple):
         """Return each row's h (1 - h), where h is the probability of a group."""
         h = _probabilities(objective, point)
         return (matmul(self.members, h) * matmul(1 - self.members, h)).reshape(-1, *objective.y.shape)
+
+
+def class_confusion(objective: Objective, point: Point) -> jax.Array:
+    """Return the mean of h_a h_b for each pair of different classes."""
+    h = _probabilities(objective, point)
+    overlap = objective.design.parts.sum(matmul(h * objective.weight.ravel(), h.T))
+    return overlap * (1 - jnp.eye(len(h), dtype=h.dtype))
 
 
 def _probabilities(objective: Objective, point: Point) -> jax.Array:

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jlr.maths.design import Sizes
 from jlr.maths.parts import Parts
 from jlr.objective.point import Objective, Point
+from jlr.solvers.axes import Axes
 from jlr.solvers.hessians.centring import Centring
+from jlr.solvers.hessians.gap_bounds import RidgeBound, rounding_hides_gain
 from jlr.solvers.hessians.models import Round, RowModel, where_curved
 
 
@@ -17,37 +18,38 @@ class DiagonalModel(NamedTuple):
     """The diagonal of the Hessian, in coordinates that uncouple the columns from the intercept."""
 
     objective: Objective
-    centring: Centring
     diagonal: jax.Array
-    least_curvature: jax.Array
+    bound: RidgeBound
+    is_too_coarse: jax.Array
     rows: RowModel
 
     def newton(self, point: Point, gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Return the scaled direction, and a bound on the decrease that any direction can give."""
-        centred, curved = self.centring.centred_gradient(gradient), self.diagonal > 0
-        direction = where_curved(curved, -centred / self.diagonal, point, centred)
-        boldest = where_curved(curved, -centred / self.least_curvature, point, centred)
-        return self.objective.balance(self.centring.plain_step(direction)), -(centred * boldest).sum() / 2
+        centring = self.bound.centring
+        centred = centring.centred_gradient(gradient)
+        direction = where_curved(self.diagonal > 0, -centred / self.diagonal, point, centred)
+        return self.objective.balance(centring.plain_step(direction)), self.bound.decrease(point, gradient)
 
     def flattest_direction(self) -> tuple[jax.Array, jax.Array]:
-        return jnp.zeros_like(self.diagonal), jnp.array(False)
+        return jnp.zeros_like(self.diagonal), self.is_too_coarse
 
 
 @dataclass(frozen=True)
 class Diagonal:
-    def prepare(self, objective: Objective) -> None:
+    def prepare(self, objective: Objective, axes: Axes) -> None:
         return None
 
-    def build(self, objective: Objective, point: Point, sizes: Sizes | None, round_: Round) -> DiagonalModel:
+    def build(self, objective: Objective, point: Point, prepared: None, round_: Round) -> DiagonalModel:
         curvature, ridge = objective.curvature(point), objective.ridge
         row_weight = objective.weight * curvature
         centring = Centring.of(objective.design, row_weight)
         diagonal = centring.diagonal + ridge
-        # The ridge is a true lower bound. Without one, columns are taken to be at most 99.99% correlated.
-        least = jnp.where(ridge > 0, ridge, 1e-4 * diagonal).at[..., -1].set(diagonal[..., -1])
-        diagonal += ridge * (_crowding(diagonal, ridge, row_weight, objective.design.parts) - 1)
         return DiagonalModel(
-            objective, centring, diagonal, least, RowModel(curvature, remeasure=objective.curvature)
+            objective,
+            diagonal + ridge * (_crowding(diagonal, ridge, row_weight, objective.design.parts) - 1),
+            RidgeBound.of(objective, point, centring, round_),
+            rounding_hides_gain(objective, point, centring.diagonal, round_),
+            RowModel(curvature, remeasure=objective.curvature),
         )
 
 

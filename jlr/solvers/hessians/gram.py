@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jlr.maths.arrays import matmul, square
 from jlr.maths.design import Sizes
 from jlr.objective.point import Objective, Point
-from jlr.solvers.axes import SIGMAS
+from jlr.solvers.axes import SIGMAS, Axes
 from jlr.solvers.hessians import sampling
 from jlr.solvers.hessians.models import Round, RowModel
 
@@ -148,7 +148,7 @@ class FromGram:
 
     gram: Gram
 
-    def prepare(self, objective: Objective) -> Sizes | None:
+    def prepare(self, objective: Objective, axes: Axes) -> Sizes | None:
         return self.gram.prepare(objective)
 
 

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 
-from jlr.maths.design import Sizes
 from jlr.objective.point import Objective, Point
 from jlr.solvers.axes import Axes
+from jlr.solvers.stopping import default_tol
 
 _JITTER_EPS = 16  # just above the rounding error of a unit-diagonal Gram matrix
 _CALM_JITTER = 1e-11  # rounding in the gradient, over the jitter, is how far duplicate columns drift apart
+_LEAST_SLOPE = 1e-13  # in units of a column's spread; smaller ones count as rounding error
 
 
 class Round(NamedTuple):
@@ -25,6 +26,7 @@ class Round(NamedTuple):
     goal: jax.Array
     axes: Axes
     data_eps: float
+    provisional: bool = False
 
     @classmethod
     def first(cls, goal: jax.Array, axes: Axes, data_eps: float = 0.0) -> "Round":
@@ -40,6 +42,20 @@ class Round(NamedTuple):
         # In float32 data collinear columns differ by rounding, which float64 must not fit as a feature.
         calm = max(least, _CALM_JITTER, self.data_eps / 10)
         return jnp.where(self.sharp, least, calm).astype(self.goal.dtype)
+
+    @property
+    def resolution(self) -> float:
+        """The share of their spread by which columns must differ, not to count as exactly collinear."""
+        return max(15 * float(jnp.finfo(self.goal.dtype).eps), 3 * self.data_eps, 1e-12)
+
+    @property
+    def rounding_curvature(self) -> jax.Array:
+        """The share of the diagonal at which only a gradient of rounding error gains less than the goal."""
+        dtype = self.goal.dtype
+        # A provisional fit stands in for one in float64, so its own rounding error is no excuse.
+        eps = 0.0 if self.provisional else max(float(jnp.finfo(dtype).eps), self.data_eps)
+        rounding = max(4 * eps, _LEAST_SLOPE) ** 2
+        return rounding / jnp.where(self.goal > 1e4 * rounding, self.goal, default_tol(dtype))
 
 
 class RowModel(NamedTuple):
@@ -71,12 +87,10 @@ class HessianModel(Protocol):
 class Preconditioner(Protocol):
     """A static rule for making models."""
 
-    def prepare(self, objective: Objective) -> Sizes | None:
+    def prepare(self, objective: Objective, axes: Axes) -> Any:
         """Return what every `build` for this X can reuse."""
 
-    def build(
-        self, objective: Objective, point: Point, sizes: Sizes | None, round_: Round
-    ) -> HessianModel: ...
+    def build(self, objective: Objective, point: Point, prepared: Any, round_: Round) -> HessianModel: ...
 
 
 def where_curved(curved: jax.Array, direction: jax.Array, point: Point, gradient: jax.Array) -> jax.Array:

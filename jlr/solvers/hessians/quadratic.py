@@ -13,6 +13,8 @@ import jax.numpy as jnp
 
 from jlr.maths.arrays import row_sum
 from jlr.maths.penalty import Kinks, steps_to_edge
+from jlr.objective.point import Objective, Point
+from jlr.solvers.axes import Axes
 from jlr.solvers.hessians.cholesky import Factor
 from jlr.solvers.hessians.models import Round
 
@@ -27,8 +29,32 @@ class Quadratic(NamedTuple):
     diagonal: jax.Array
     kinks: Kinks
 
-    def gain(self, step: jax.Array) -> jax.Array:
-        return -row_sum(step * (self.gradient + self.times(step) / 2)) - self.kinks.rise(step)
+    @classmethod
+    def around(
+        cls,
+        objective: Objective,
+        point: Point,
+        gradient: jax.Array,
+        times: Callable[[jax.Array], jax.Array],
+        diagonal: jax.Array,
+        damping: jax.Array,
+    ) -> tuple["Quadratic", jax.Array]:
+        """Return the model around the point, and what it adds to the Hessian's diagonal."""
+        kinks = (objective.kinks or Kinks.none(point.theta)).seen_from(point.theta)
+        kinks = jax.tree.map(lambda part: jnp.broadcast_to(part, gradient.shape).ravel(), kinks)
+        # Coordinates without curvature get the step that would bring a straight objective to zero.
+        straight = (jnp.abs(gradient.ravel()) + kinks.l1) ** 2 / point.value
+        added = jnp.where(diagonal > 0, damping * diagonal, straight)
+        return cls(gradient.ravel(), lambda step: times(step) + added * step, diagonal + added, kinks), added
+
+    @property
+    def inverse_diagonal(self) -> jax.Array:
+        return jnp.where(self.diagonal > 0, 1 / self.diagonal, 0)
+
+    def gain(self, step: jax.Array, change: jax.Array | None = None) -> jax.Array:
+        """`change` is P step, where the caller has it."""
+        change = self.times(step) if change is None else change
+        return -row_sum(step * (self.gradient + change / 2)) - self.kinks.rise(step)
 
 
 class Answer(NamedTuple):
@@ -45,31 +71,72 @@ class _Descent(NamedTuple):
     steepest: jax.Array
     size: jax.Array
     """Of `steepest`, squared, in the metric of P's diagonal."""
+    left: jax.Array
+    """A bound on what is left to gain."""
     direction: jax.Array
     length: jax.Array
     gain: jax.Array
     n_steps: jax.Array
+    factor: Factor | None
+    """Of the eliminated coordinates."""
 
 
-def descend(problem: Quadratic, enough: jax.Array, flattest: jax.Array, limit: int, round_: Round) -> Answer:
+class Elimination(NamedTuple):
+    """Coordinates that make no moves of their own, but stay at their best as the others move."""
+
+    members: jax.Array
+    start: jax.Array
+    """The members' best step while the others stay put."""
+    factor: Callable[[jax.Array], Factor]
+    """Factors P over the members that are marked as free."""
+    follow: Callable[[Factor, jax.Array], tuple[jax.Array, jax.Array]]
+    """Given that factor and a move of the others, returns the whole move and P times it."""
+
+    def renewed(self, factor: Factor | None, is_held: jax.Array, axes: Axes) -> Factor:
+        """Return the factor over the members that no kink holds. They only ever get fewer."""
+        is_free = ~is_held[self.members]
+        if factor is None:
+            return self.factor(is_free)
+        has_landed = axes.any(((factor.scale > 0) & ~is_free).any())
+        return jax.lax.cond(has_landed, self.factor, lambda _: factor, is_free)
+
+
+def descend(
+    problem: Quadratic,
+    remainder: Callable[[jax.Array], jax.Array],
+    enough: jax.Array,
+    limit: int,
+    round_: Round,
+    elimination: Elimination | None = None,
+) -> Answer:
     """Run projected conjugate gradients, with one product a step.
 
-    It goes on until the gain is roughly known to exceed `enough`, or is proved not to. The proof takes
-    `flattest` for the least eigenvalue of P at unit diagonal.
+    It goes on until the gain is roughly known to exceed `enough`, or is proved not to. For that proof,
+    `remainder` maps the least subgradient to a bound on what is left to gain.
     """
-    kinks, inverse = problem.kinks, jnp.where(problem.diagonal > 0, 1 / problem.diagonal, 0)
-
-    zeros = jnp.zeros_like(problem.gradient)
-    first = kinks.steepest(zeros, problem.gradient, zeros)
+    kinks, inverse = problem.kinks, problem.inverse_diagonal
+    step = change = jnp.zeros_like(problem.gradient)
+    gain, factor = step[0], None
+    if elimination is not None:
+        inverse, step = (
+            inverse.at[elimination.members].set(0),
+            step.at[elimination.members].set(elimination.start),
+        )
+        factor = elimination.renewed(None, kinks.holds(step), round_.axes)
+        change = problem.times(step)
+        gain = problem.gain(step, change)
+    first = kinks.steepest(step, problem.gradient, change)
     first_size = row_sum(inverse * first * first)
-    # Lanes that wait for others stop here. Further on, rounding and underflow would make them diverge.
-    least_size = jnp.maximum(jnp.finfo(zeros.dtype).eps ** 2 * first_size, 1e-3 * flattest * enough)
+    rounding_size = jnp.finfo(step.dtype).eps ** 2 * first_size
+
+    def is_spent(state: _Descent) -> jax.Array:
+        """Lanes that wait for others stop here, before rounding and underflow make them diverge."""
+        return (state.size <= rounding_size) | (state.left <= 1e-3 * enough)
 
     def answer(state: _Descent) -> Answer:
-        bound = state.gain + state.size / (2 * flattest)
-        is_large = state.gain > enough
+        bound, is_large = state.gain + state.left, state.gain > enough
         solved = jnp.where(is_large, state.size <= _ROUGHLY * state.gain, ~(bound > enough))
-        return Answer(state.step, jnp.where(is_large, state.gain, bound), solved | (state.size <= least_size))
+        return Answer(state.step, jnp.where(is_large, state.gain, bound), solved | is_spent(state))
 
     def advance(state: _Descent) -> _Descent:
         step, steepest = state.step, state.steepest
@@ -78,13 +145,17 @@ def descend(problem: Quadratic, enough: jax.Array, flattest: jax.Array, limit: i
         piece = kinks.piece(step, -steepest)
         # Clipping comes before the product, at the last step's length, so that the line is straight.
         move = jnp.clip(state.length * direction, piece.lower - step, piece.upper - step)
-        bend = problem.times(move)
+        if elimination is None:
+            bend, factor = problem.times(move), None
+        else:
+            factor = elimination.renewed(state.factor, kinks.holds(step), round_.axes)
+            move, bend = elimination.follow(factor, move.at[elimination.members].set(0))
         slope, curvature = row_sum(steepest * move), row_sum(move * bend)
         to_edge = steps_to_edge(piece, step, move)
-        descends = (slope < 0) & (curvature > 0) & (state.size > least_size)
+        descends = (slope < 0) & (curvature > 0) & ~is_spent(state)
         share = jnp.where(descends, jnp.minimum(-slope / curvature, to_edge.min()), 0)
         # Some are too near their edge to change P step.
-        is_touching = (to_edge <= 1) & (problem.diagonal * move * move <= least_size)
+        is_touching = (to_edge <= 1) & (problem.diagonal * move * move <= rounding_size + 1e-8 * enough)
         lands = (to_edge <= share) | is_touching  # overshooting and clipping makes that exact
         step = jnp.clip(step + (share + 2 * lands.astype(share.dtype)) * move, *piece)
         change = state.change + share * bend
@@ -99,16 +170,21 @@ def descend(problem: Quadratic, enough: jax.Array, flattest: jax.Array, limit: i
             change,
             new,
             size=row_sum(scaled * new),
+            left=remainder(new),
             direction=momentum * move - scaled,
             length=jnp.clip(best_length, 1e-6, 1e3),
             gain=state.gain - share * (slope + share * curvature / 2),
             n_steps=state.n_steps + 1,
+            factor=factor,
         )
 
     def goes_on(state: _Descent) -> jax.Array:
         return round_.axes.any(round_.running & ~answer(state).solved) & (state.n_steps < limit)
 
-    start = _Descent(zeros, zeros, first, first_size, -inverse * first, zeros[0] + 1, zeros[0], jnp.int32(0))
+    one = jnp.ones_like(gain)
+    start = _Descent(
+        step, change, first, first_size, remainder(first), -inverse * first, one, gain, jnp.int32(0), factor
+    )
     end = jax.lax.while_loop(goes_on, advance, start)
     # A column that only an outlier holds up has nothing to gain, but the certificate must see that row move.
     piece, is_harmless = kinks.piece(end.step, -end.steepest), end.size * end.step.size <= enough
@@ -125,7 +201,7 @@ class _Face(NamedTuple):
     n_steps: jax.Array
 
 
-def pivot(problem: Quadratic, matrix: jax.Array, start: Answer, round_: Round) -> Answer:
+def pivot(problem: Quadratic, factor: Callable[[jax.Array], Factor], start: Answer, round_: Round) -> Answer:
     """Finish by an active-set method: take Newton's step in the free coordinates, as far as their kinks.
 
     Those that reach a kink are held there. Held ones are freed only at the optimum of the others, so the
@@ -136,7 +212,7 @@ def pivot(problem: Quadratic, matrix: jax.Array, start: Answer, round_: Round) -
     def advance(state: _Face) -> _Face:
         step, free = state.step, state.free
         slope = problem.gradient + kinks.slopes(step, state.heading) + problem.times(step)
-        newton = -Factor.of(matrix, round_, free).solve(slope)
+        newton = -factor(free).solve(slope)
         piece = kinks.piece(step, state.heading)
         to_edge, edge = steps_to_edge(piece, step, newton), jnp.where(newton > 0, piece.upper, piece.lower)
 

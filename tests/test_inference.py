@@ -3,6 +3,7 @@
 import json
 import pickle
 import re
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -136,6 +137,52 @@ def test_frequency_weights_equal_repeated_rows(options):
     repeated = jlr.logit(FORMULA, DATA.loc[DATA.index.repeat(DATA["w"] - 1)], **options)
     assert_allclose(weighted.table, repeated.table, rtol=1e-6)
     assert_allclose([weighted.n_obs, weighted.bic], [repeated.n_obs, repeated.bic])
+
+
+@pytest.mark.parametrize("formula", ["y ~ scale(a) + poly(b, 2)", "g ~ center(a) + bs(b, df=5)"])
+def test_counts_weigh_in_means_and_knots(formula):
+    counts = np.where(DATA["b"] > 0, 5, 1)
+    weighted = jlr.logit(formula, DATA, weights=counts)
+    assert_allclose(weighted.table, jlr.logit(formula, DATA.loc[DATA.index.repeat(counts)]).table, rtol=1e-6)
+
+
+def test_huge_counts_are_not_spelt_out():
+    table = {"y": [0, 1, 0, 1], "x": [0, 0, 1, 1], "n": np.array([4, 2, 1, 1]) * 1e12}
+    coef = jlr.logit("y ~ center(x)", table, weights="n").table["coef"]
+    assert_allclose(coef, np.log(2) * np.array([-0.75, 1]))
+
+
+@pytest.mark.filterwarnings("ignore:cov_type not fully supported")
+def test_weights_that_are_not_whole_are_sampling_weights():
+    weight, columns = DATA["w"] * 1.3, DATA[["a", "b"]]
+    peer = smf.glm("y ~ a + b", DATA, family=sm.families.Binomial(), var_weights=weight)
+    model = jlr.LogisticRegression(C=np.inf).fit(columns, y, weight)
+    for summarise in (
+        partial(jlr.logit, "y ~ a + b", DATA, weights=weight),
+        partial(model.summary, columns, y, weight),
+    ):
+        sampled, counted = summarise(), summarise(weight_type="frequency")
+        assert_allclose(sampled.table["se"], peer.fit(tol=1e-13, cov_type="HC0").bse, rtol=1e-6)
+        assert_allclose(counted.table["se"], peer.fit(tol=1e-13).bse, rtol=1e-6)
+        assert_allclose([sampled.n_obs, counted.n_obs], [500, weight.sum()])
+        assert np.isnan(sampled.lr_p)
+        with pytest.raises(ValueError, match="weight_type='frequency'"):
+            summarise(ci="profile")
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "note"),
+    [
+        ("y ~ a", {"weights": "w"}, "Weights: frequency"),
+        ("g ~ a", {"weights": DATA["w"] / 2}, "Weights: sampling"),
+        ("y ~ a", {"weights": "w", "weight_type": "sampling"}, "Weights: sampling"),
+        ("I(y / w) ~ a", {"weights": "w"}, "Weights: numbers of trials"),
+        ("y ~ a", {"cluster": "site"}, "25 clusters"),
+        ("y ~ a", {"cluster": "site", "weights": 1 * (DATA["site"] > 1)}, "23 clusters"),
+    ],
+)
+def test_the_table_names_its_weights_and_clusters(formula, options, note):
+    assert note in str(jlr.logit(formula, DATA, **options))
 
 
 def test_hc1_and_the_multinomial_sandwich():

@@ -14,9 +14,10 @@ from jlr.statistics.coordinates import Coordinates
 from jlr.statistics.covariance import covariance
 from jlr.statistics.estimation import Estimate, estimate
 from jlr.statistics.likelihood import Likelihood
-from jlr.statistics.model_frame import InferenceOptions, ModelFrame
+from jlr.statistics.model_frame import InferenceOptions, ModelFrame, has_shares
 from jlr.statistics.profile import profile_all
 from jlr.statistics.summary import Predictor, Summary
+from jlr.text.pages import printable
 
 
 @single_threaded_blas()
@@ -28,10 +29,10 @@ def analyse(
         raise ValueError(
             f"Firth's method needs two classes, and there are {n_contrasts + 1}. Pass positive=."
         )
+    options = options.settled(data.y, data.weight)
     if options.weight_type == "sampling":  # their scale means nothing
         data = data._replace(weight=data.weight / data.weight.mean())
-    has_shares = bool((data.y % 1).any())
-    repeats_rows = options.weight_type == "frequency" and not has_shares
+    repeats_rows = options.repeats_rows(data.y, data.weight)
     n_obs = data.weight.sum() if repeats_rows else len(data.y)
 
     coordinates = Coordinates.of(data.X, frame.has_intercept)
@@ -51,9 +52,11 @@ def analyse(
     index: pd.Index = pd.Index(frame.terms, name="term")
     if n_contrasts > 1:
         index = pd.MultiIndex.from_product([frame.labels.classes[1:], frame.terms], names=["class", "term"])
-    saturated = data.weight @ (xlogy(data.y, data.y) + xlogy(1 - data.y, 1 - data.y)) if has_shares else 0.0
-    counts_trials = has_shares and is_weighted and options.weight_type == "frequency"
-    constant = _log_binomial(data) if counts_trials else 0.0
+    saturated, weight_type = 0.0, options.weight_type if is_weighted else None
+    if has_shares(data.y):
+        saturated = data.weight @ (xlogy(data.y, data.y) + xlogy(1 - data.y, 1 - data.y))
+        weight_type = "trials" if weight_type == "frequency" else weight_type
+    constant = _log_binomial(data) if weight_type == "trials" else 0.0
     null_value = null_loglik = _null_loglik(data, frame.has_intercept)
     penalized_loglik = None
     if options.firth:
@@ -72,6 +75,9 @@ def analyse(
         lr_df=int((~aliased).sum() - n_contrasts * frame.has_intercept),
         n_obs=int(n_obs) if n_obs % 1 == 0 else float(n_obs),
         n_dropped=frame.n_dropped,
+        n_clusters=None if frame.cluster is None else len(np.unique(frame.cluster)),
+        weight_type=weight_type,
+        empty_levels=dict(frame.empty_levels),
         separated=_terms_where(signs != 0, frame.terms),
         aliased=_terms_where(aliased, frame.terms),
         labels=frame.labels,
@@ -80,7 +86,7 @@ def analyse(
         finite_coef=fit.likelihood._replace(data=frame.data).params(_for_predicting(fit, to_terms)),
     )
     if summary.separated:
-        warnings.warn(summary.separation_note, SeparationWarning, stacklevel=caller_level())
+        warnings.warn(printable(summary.separation_note), SeparationWarning, stacklevel=caller_level())
     return summary
 
 

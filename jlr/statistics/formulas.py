@@ -1,6 +1,7 @@
 """From a formula and a data frame to a model frame."""
 
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,43 +9,54 @@ import pandas as pd
 
 from jlr.host.inputs.checks import Checks, family_for
 from jlr.host.inputs.matrices import as_numbers
+from jlr.host.inputs.weights import are_counts
 from jlr.host.runtime.precision import FLOAT64
 from jlr.objective.plain import Rows
+from jlr.statistics.columns import as_frame, in_pandas, with_levels
 from jlr.statistics.estimation import refuse_too_many
-from jlr.statistics.model_frame import Labels, ModelFrame, cluster_numbers
-from jlr.statistics.terms import Side, column_in, parse
+from jlr.statistics.factors import Coding, Factor
+from jlr.statistics.model_frame import InferenceOptions, Labels, ModelFrame, cluster_numbers, has_shares
+from jlr.statistics.terms import Terms, model_matrix, parse
+from jlr.text.pages import printable
 
 _MOST_CLASSES = 100
 
 
 class FormulaPredictor(NamedTuple):
-    terms: Side
+    terms: Terms
     offset: str | bool
     """The offset's column, or whether the model had an offset."""
 
     def terms_for(self, data: Any, offset: Any) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, pd.Index]:
-        frame = _as_frame(data)
+        frame = as_frame(data)
         if offset is None and self.offset is True:
             raise ValueError("The model has an offset, so predict needs offset= too.")
         extras = _extras(frame, offset=self.offset or None if offset is None else offset)
-        is_complete = ~_missing(frame, self.terms.columns, extras).any(axis=1).to_numpy()
+        is_complete = _without_gaps(_gaps(frame, self.terms.factors, extras), len(frame))
         offset = as_numbers("offset", extras["offset"][is_complete]) if extras else None
         if not is_complete.any():
-            return np.empty((0, len(self.terms.spec.column_names))), offset, is_complete, frame.index
-        return self.terms.evaluate(frame[is_complete])[0], offset, is_complete, frame.index
+            return np.empty((0, len(self.terms.names))), offset, is_complete, frame.index
+        return self.terms.matrix(frame[is_complete]), offset, is_complete, frame.index
 
 
 def read(
-    formula: str, data: Any, scope: Mapping[str, Any], positive: Any, missing: str, **per_row: Any
+    formula: str,
+    data: Any,
+    scope: Mapping[str, Any],
+    options: InferenceOptions,
+    positive: Any,
+    missing: str,
+    **per_row: Any,
 ) -> tuple[ModelFrame, FormulaPredictor]:
     """`per_row` holds the weights, offset and cluster: column names, arrays or None."""
-    frame, checks = _as_frame(data), Checks(FLOAT64)
+    frame, checks = as_frame(data), Checks(FLOAT64)
     extras = _extras(frame, **per_row)
     named = [value for value in per_row.values() if isinstance(value, str)]
-    parsed = parse(formula, [name for name in frame.columns if name not in named])
-    outcome, right = (Side.of(side, frame, scope) for side in (parsed.lhs, parsed.rhs))
-    used = list(dict.fromkeys(outcome.columns + right.columns))
-    is_complete = _complete_rows(_missing(frame, used, extras), missing)
+    parsed = parse(formula, list(frame.columns), named)
+    (outcome,), terms = Terms.of(parsed.lhs, frame, scope).factors, Terms.of(parsed.rhs, frame, scope)
+    factors = [outcome, *terms.factors]
+    frame = frame[list(dict.fromkeys(name for factor in factors for name in factor.expression.columns))]
+    is_complete = _complete_rows(_gaps(frame, factors, extras), frame.index, missing)
 
     weight = checks.numbers(
         "weights", np.where(is_complete, extras.get("weights", 1.0), 0), (len(frame),), least=0
@@ -52,31 +64,32 @@ def read(
     rows = weight > 0
     if not rows.any():
         raise ValueError("weights is zero in every complete row.")
-    frame = frame[used] if rows.all() else frame.loc[rows, used]
-    y, labels = _outcome(outcome, frame, positive)
-    X, right = right.evaluate(frame)
-    terms, family = list(right.spec.column_names), family_for(len(labels.classes))
-    if not terms:
+    frame, left_out, weight = frame if rows.all() else frame[rows], frame[~rows], weight[rows]
+    y, classes, empty_classes = _outcome(outcome, frame, left_out, positive is None)
+    y, labels = _against_the_rest(y, Labels(outcome.name, classes), positive)
+    repeats_rows = "weights" in extras and options.repeats_rows(y, weight) and are_counts(weight)
+    terms, X = terms.learn(frame, weight if repeats_rows else None)
+    family = family_for(len(labels.classes))
+    if not terms.names:
         raise ValueError("The formula has no terms.")
-    refuse_too_many(len(terms) * (family.n_classes - 1))
+    refuse_too_many(len(terms.names) * (family.n_classes - 1))
 
+    empty = {outcome.name: empty_classes}
+    for factor in terms.factors:
+        if factor.coding:
+            empty[factor.name] = factor.empty_levels(factor.coding.levels, left_out)
     offset = checks.offset(extras["offset"][rows], len(y), family) if "offset" in extras else None
-    cluster = cluster_numbers(extras["cluster"][rows], len(y)) if "cluster" in extras else None
-    n_dropped = int((~is_complete).sum())
     sample = ModelFrame(
-        Rows(X, y, weight[rows], offset, family), terms, terms[0] == "Intercept", labels, cluster, n_dropped
+        Rows(X, y, weight, offset, family),
+        terms.names,
+        has_intercept=terms.names[0] == "Intercept",
+        labels=labels,
+        cluster=cluster_numbers(extras["cluster"][rows], len(y)) if "cluster" in extras else None,
+        n_dropped=int((~is_complete).sum()),
+        empty_levels={name: levels for name, levels in empty.items() if levels},
     )
     offset_source = per_row["offset"] if isinstance(per_row["offset"], str) else offset is not None
-    return sample, FormulaPredictor(right, offset_source)
-
-
-def _as_frame(data: Any) -> pd.DataFrame:
-    if isinstance(data, np.ndarray) and data.dtype.names is None:
-        raise TypeError("data must be a data frame or a dict. For arrays, see LogisticRegression.summary.")
-    frame = data.to_pandas() if hasattr(type(data), "to_pandas") else pd.DataFrame(data, copy=False)
-    if frame.columns.has_duplicates:
-        raise ValueError(f"data has two columns named {frame.columns[frame.columns.duplicated()][0]!r}.")
-    return frame.rename(columns=str)
+    return sample, FormulaPredictor(terms, offset_source)
 
 
 def _extras(frame: pd.DataFrame, **given: Any) -> dict[str, np.ndarray]:
@@ -87,46 +100,80 @@ def _extras(frame: pd.DataFrame, **given: Any) -> dict[str, np.ndarray]:
         if isinstance(value, pd.Series) and not value.index.equals(frame.index):
             raise ValueError(f"{name} has another index than data. Align them, or pass an array.")
         if value is not None:
-            extras[name] = values = np.asarray(frame[value] if isinstance(value, str) else value)
+            extras[name] = values = np.asarray(frame[value] if isinstance(value, str) else in_pandas(value))
             if (values.shape[:1] if name == "offset" else values.shape) != (len(frame),):
                 raise ValueError(f"{name} must have one entry for each of the {len(frame):,} rows of data.")
     return extras
 
 
-def _missing(frame: pd.DataFrame, used: list[str], extras: dict[str, np.ndarray]) -> pd.DataFrame:
-    for name in used:
-        if name not in frame:
-            raise ValueError(f"data has no column {name!r}, which the model uses.")
-    gaps = {name: pd.isna(values).any(axis=tuple(range(1, values.ndim))) for name, values in extras.items()}
-    return pd.concat([frame[used].isna(), pd.DataFrame(gaps, frame.index)], axis=1)
+def _gaps(
+    frame: pd.DataFrame, factors: list[Factor], extras: dict[str, np.ndarray]
+) -> list[tuple[str, np.ndarray]]:
+    """Return names of columns, each with the rows that cannot be used for lack of it."""
+    gaps = [gap for factor in factors for gap in factor.gaps(frame).items()]
+    return gaps + [
+        (name, pd.isna(values).any(axis=tuple(range(1, values.ndim)))) for name, values in extras.items()
+    ]
 
 
-def _complete_rows(is_missing: pd.DataFrame, missing: str) -> np.ndarray:
+def _without_gaps(gaps: list[tuple[str, np.ndarray]], n_rows: int) -> np.ndarray:
+    return ~reduce(np.logical_or, (is_gap for _, is_gap in gaps), np.zeros(n_rows, bool))
+
+
+def _complete_rows(gaps: list[tuple[str, np.ndarray]], index: pd.Index, missing: str) -> np.ndarray:
     if missing not in ("drop", "raise"):
         raise ValueError(f"missing must be 'drop' or 'raise', not {missing!r}.")
-    is_complete = ~is_missing.any(axis=1).to_numpy()
+    is_complete = _without_gaps(gaps, len(index))
     if missing == "raise" and not is_complete.all():
-        row = is_missing.iloc[is_complete.argmin()]
+        row = is_complete.argmin()
+        name = next(name for name, is_gap in gaps if is_gap[row])
         raise ValueError(
-            f"{row.idxmax()!r} is missing in row {row.name}. Pass missing='drop' to skip such rows."
+            printable(f"{name!r} is missing in row {index[row]}. Pass missing='drop' to skip such rows.")
         )
     if not is_complete.any():
         raise ValueError("No row has a value in every column that the model uses.")
     return is_complete
 
 
-def _outcome(side: Side, frame: pd.DataFrame, positive: Any) -> tuple[np.ndarray, Labels]:
-    target = str(side.spec[0])
-    column = column_in(target)
-    values = frame[column].infer_objects() if column in frame else _evaluated(side, frame)
-    classes: list[Any]
-    if values.dtype.kind in "iuf" and positive is None and values.between(0, 1).all():
-        y, classes = values.to_numpy(float), [0, 1]
+def _outcome(
+    factor: Factor, frame: pd.DataFrame, left_out: pd.DataFrame, may_be_shares: bool
+) -> tuple[np.ndarray, list[Any], list[Any]]:
+    """Return the class numbers or shares, the classes, and the classes that are left without rows."""
+    factor, values = factor.learn(frame)
+    factor.refuse_nulls(frame, values)
+    target, column = printable(factor.name), values.cells.infer_objects()
+    if column.ndim > 1:
+        raise ValueError(f"{target} gives several columns. For counts, use their share, with weights=.")
+    if factor.coding:
+        classes = _reference_first(factor.coding, target)
     else:
-        if values.dtype.kind == "f" and (values % 1 != 0).any():
+        if column.dtype.kind == "O" or (column.dtype.kind == "b" and not factor.expression.is_column):
+            column = column.astype(float)
+        if column.dtype.kind != "b" and may_be_shares and column.between(0, 1).all():
+            y = column.to_numpy(float)
+            return y, [0, 1], [] if has_shares(y) else factor.empty_levels([0, 1], left_out)
+        if column.dtype.kind == "f" and (column % 1 != 0).any():
             raise ValueError(f"{target} must hold labels, or shares between 0 and 1 (without positive=).")
-        codes, found = pd.factorize(values, sort=True)
-        y, classes = codes.astype(float), found.tolist()
+        classes = np.unique(column).tolist()
+    y = with_levels(column, classes, target).codes.astype(float)
+    return y, classes, factor.empty_levels(classes, left_out)
+
+
+def _reference_first(coding: Coding, target: str) -> list[Any]:
+    """Order the outcome's levels. Under treatment contrasts, the reference is the one without a column."""
+    if coding.contrasts is None:
+        return coding.levels
+    levels = pd.Series(coding.levels)
+    columns = model_matrix("level", {"level": coding.marked(levels, target)}, levels.index)[0][:, 1:]
+    order = np.argsort(columns.any(axis=1), kind="stable")
+    if len(levels) > 1 and not np.array_equal(columns[order], np.eye(len(levels))[:, 1:]):
+        raise ValueError(f"{target} has contrasts, and an outcome takes only Treatment(reference=...).")
+    return [coding.levels[position] for position in order]
+
+
+def _against_the_rest(y: np.ndarray, labels: Labels, positive: Any) -> tuple[np.ndarray, Labels]:
+    """Apply `positive`, and check the number of classes that results."""
+    target, classes = printable(labels.target), labels.classes
     if positive is not None:
         if positive not in classes:
             raise ValueError(f"positive={positive!r} is not among the values of {target}: {classes[:10]}.")
@@ -137,11 +184,4 @@ def _outcome(side: Side, frame: pd.DataFrame, positive: Any) -> tuple[np.ndarray
         raise ValueError(f"{target} has only one class in the rows used, and a fit needs two.")
     if len(classes) > _MOST_CLASSES:
         raise ValueError(f"{target} has {len(classes):,} values, and a table allows {_MOST_CLASSES} classes.")
-    return y, Labels(target, classes)
-
-
-def _evaluated(side: Side, frame: pd.DataFrame) -> pd.Series:
-    columns, side = side.evaluate(frame)
-    if columns.shape[1] == 1:
-        return pd.Series(columns[:, 0])
-    return pd.Series(pd.Categorical.from_codes(columns.argmax(axis=1), side.spec.column_names))  # indicators
+    return y, labels._replace(classes=classes)

@@ -16,7 +16,7 @@ def logit(
     *,
     positive: Any = None,
     weights: Any = None,
-    weight_type: str = "frequency",
+    weight_type: str | None = None,
     offset: Any = None,
     firth: bool = False,
     cov: str | None = None,
@@ -32,12 +32,13 @@ def logit(
     formula : str
         In formulaic's language, such as "chd ~ sbp + I(age**2) + C(famhist)". The outcome holds labels, or
         shares between 0 and 1. More than two classes give contrasts against the first.
-    data : data frame or dict of columns
+    data : pandas or Polars frame, or dict of columns
     positive : label, optional
         The class to model, against all others. By default the last of two.
     weights, offset, cluster : column names or arrays, optional
         For shares, the weights are the numbers of trials.
-    weight_type : "frequency" or "sampling"
+    weight_type : "frequency" or "sampling", optional
+        By default whole numbers are frequencies, which equal repeated rows, and others are sampling weights.
     firth : bool
         Reduce the bias of small samples by Firth's penalty, which also keeps separated terms finite.
     cov : "model", "HC0" or "HC1", optional
@@ -65,6 +66,6 @@ def logit(
     caller = sys._getframe(1)
     names = ChainMap(caller.f_locals, caller.f_globals)  # a formula may call the caller's functions
     frame, predictor = formulas.read(
-        formula, data, names, positive, missing, weights=weights, offset=offset, cluster=cluster
+        formula, data, names, options, positive, missing, weights=weights, offset=offset, cluster=cluster
     )
     return analyse(frame, options, predictor, is_weighted=weights is not None)

@@ -1,11 +1,14 @@
 """What an analysis is given."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from numbers import Real
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jlr.host.inputs.weights import are_counts
 from jlr.objective.plain import Rows
 
 
@@ -25,6 +28,11 @@ class ModelFrame(NamedTuple):
     cluster: np.ndarray | None
     """Numbers from 0."""
     n_dropped: int = 0
+    empty_levels: Mapping[str, list[Any]] = MappingProxyType({})
+
+
+def has_shares(y: np.ndarray) -> bool:
+    return bool((y != np.floor(y)).any())
 
 
 def cluster_numbers(cluster: Any, n_rows: int) -> np.ndarray:
@@ -39,7 +47,7 @@ def cluster_numbers(cluster: Any, n_rows: int) -> np.ndarray:
 class InferenceOptions:
     """See `jlr.logit`."""
 
-    weight_type: str = "frequency"
+    weight_type: str | None = None
     firth: bool = False
     cov: str | None = None
     ci: str | None = None
@@ -48,7 +56,7 @@ class InferenceOptions:
 
     def __post_init__(self) -> None:
         allowed = {
-            "weight_type": ("frequency", "sampling"),
+            "weight_type": (None, "frequency", "sampling"),
             "firth": (False, True),
             "cov": (None, "model", "HC0", "HC1"),
             "ci": (None, "wald", "profile"),
@@ -64,6 +72,23 @@ class InferenceOptions:
             raise ValueError(
                 "Profile intervals assume independent rows, as a sandwich does not. Use ci='wald'."
             )
+
+    def settled(self, y: np.ndarray, weight: np.ndarray) -> "InferenceOptions":
+        """Return these options with a weight type. Unless one was given, the weights tell it."""
+        if self.weight_type is not None:
+            return self
+        if has_shares(y) or are_counts(weight):
+            return replace(self, weight_type="frequency")
+        if self.cov == "model" or self.ci == "profile":
+            raise ValueError(
+                "Weights that are not whole numbers are sampling weights, which need a sandwich and Wald "
+                "intervals. If they are frequencies, pass weight_type='frequency'."
+            )
+        return replace(self, weight_type="sampling")
+
+    def repeats_rows(self, y: np.ndarray, weight: np.ndarray) -> bool:
+        """Tell whether a row of weight w stands for w rows."""
+        return self.settled(y, weight).weight_type == "frequency" and not has_shares(y)
 
     @property
     def covariance(self) -> str:

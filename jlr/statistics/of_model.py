@@ -12,6 +12,7 @@ from jlr.maths.design import Params
 from jlr.maths.matrix import dense
 from jlr.objective.plain import Rows, mean_loss
 from jlr.statistics.analysis import analyse
+from jlr.statistics.columns import in_pandas
 from jlr.statistics.estimation import refuse_too_many
 from jlr.statistics.model_frame import InferenceOptions, Labels, ModelFrame, cluster_numbers
 from jlr.statistics.summary import Summary
@@ -28,7 +29,8 @@ class _ColumnPredictor(NamedTuple):
     def terms_for(self, data: Any, offset: Any) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, pd.Index]:
         if self.has_offset and offset is None:
             raise ValueError("The model has an offset, so predict needs offset= too.")
-        X, is_frame = data, isinstance(data, pd.DataFrame)
+        X = in_pandas(data)
+        is_frame = isinstance(X, pd.DataFrame)
         if is_frame and self.is_named:
             if absent := set(self.names) - set(X.columns):
                 raise ValueError(f"data has no column {min(absent)!r}, which the model uses.")
@@ -79,7 +81,7 @@ class FittedModel(NamedTuple):
         own_deviance = 2 * mean_loss(self.params, data._replace(X=data.X[:, has_intercept:]))
         frame = ModelFrame(data, terms, has_intercept, self.labels, cluster)
         summary = analyse(frame, options, predictor, is_weighted=weight is not None)
-        scale = 1 / data.weight.mean() if options.weight_type == "sampling" else 1
+        scale = 1 / data.weight.mean() if summary.options.weight_type == "sampling" else 1
         # Under complete separation the solver stops as soon as no row can be misclassified.
         slack = 2 * np.log(2) * data.weight.min() if summary.separated else 0
         if (own_deviance - slack) * scale > summary.deviance * (1 + 1e-4):

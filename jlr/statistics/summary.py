@@ -13,6 +13,13 @@ from jlr.maths.design import Params, linear_logits
 from jlr.statistics.model_frame import InferenceOptions, Labels
 from jlr.text.pages import Page, as_html, as_text, number
 
+_WEIGHTS = {
+    "frequency": "frequency (counts of repeated rows)",
+    "sampling": "sampling (scaled to a mean of 1)",
+    "trials": "numbers of trials",
+}
+_MOST_LEVELS_SHOWN = 10
+
 
 class Predictor(Protocol):
     def terms_for(self, data: Any, offset: Any) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, pd.Index]:
@@ -34,12 +41,18 @@ class Summary:
         McFadden's.
     lr_statistic, lr_df, lr_p
         The likelihood-ratio test against the null model; under Firth, of the penalised likelihoods.
+        It does not hold with clusters or sampling weights, so there `lr_p` is NaN.
     penalized_loglik : float or None
         Under Firth.
     n_obs : number
         With frequency weights on 0/1 outcomes, their sum; otherwise the number of rows.
     n_dropped : int
         Rows with a missing value.
+    n_clusters : int or None
+    weight_type : "frequency", "sampling", "trials" or None
+        What the weights were taken for.
+    empty_levels : dict
+        For each categorical term, and the outcome, any levels that have no row in the fit.
     separated, aliased : lists of terms
     classes, positive
         The first class is the reference. `positive` is None for more than two.
@@ -56,6 +69,9 @@ class Summary:
     lr_df: int
     n_obs: float
     n_dropped: int
+    n_clusters: int | None
+    weight_type: str | None
+    empty_levels: dict[str, list[Any]]
     separated: list[str]
     aliased: list[str]
     labels: Labels
@@ -87,7 +103,8 @@ class Summary:
 
     @property
     def lr_p(self) -> float:
-        return float(chdtrc(self.lr_df, max(self.lr_statistic, 0))) if self.lr_df else np.nan
+        holds = self.lr_df and not self.n_clusters and self.options.weight_type != "sampling"
+        return float(chdtrc(self.lr_df, max(self.lr_statistic, 0))) if holds else np.nan
 
     @property
     def _n_parameters(self) -> int:
@@ -137,11 +154,17 @@ class Summary:
             )
         yield deviance
         errors = "from the model" if options.covariance == "model" else options.covariance
-        if options.is_clustered:
-            errors = f"clustered, {errors}"
+        if self.n_clusters:
+            errors = f"clustered, {errors}, from {self.n_clusters:,} clusters"
         kind = "Profile-likelihood" if options.interval == "profile" else "Wald"
         covered = "p-values and intervals" if options.firth else "intervals"
         yield f"Standard errors: {errors}. {kind} {covered}."
+        if self.weight_type:
+            yield f"Weights: {_WEIGHTS[self.weight_type]}."
+        for name, levels in self.empty_levels.items():
+            shown, n_more = ", ".join(map(str, levels[:_MOST_LEVELS_SHOWN])), len(levels) - _MOST_LEVELS_SHOWN
+            more = f" and {n_more:,} more" if n_more > 0 else ""
+            yield f"Levels of {name} with no row in the fit, and left out: {shown}{more}."
         if self.separated:
             yield self.separation_note
         if self.aliased:

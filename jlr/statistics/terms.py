@@ -1,161 +1,141 @@
-"""Parsing a formula, and evaluating its terms with formulaic, guarded where that would go silently wrong."""
+"""Parsing a formula, and making its terms' columns with formulaic."""
 
 import re
-import warnings
-from collections.abc import Iterator, Mapping
-from importlib import import_module
-from types import ModuleType
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import formulaic
 import numpy as np
 import pandas as pd
-from formulaic.errors import DataMismatchWarning, FormulaicError
-from formulaic.transforms import TRANSFORMS
+from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser
+from formulaic.parser import types as syntax
 
 from jlr.statistics.estimation import refuse_too_many
+from jlr.statistics.expressions import Expression
+from jlr.statistics.factors import Factor
+from jlr.text.pages import printable
 
-_QUOTED = r"`.*?`|'.*?'|\".*?\""
-_NAME_OR_CALL = r"(?<![\w.])\w+\(?(?![\w(]|=[^=])|(?<![\w.])\w+\("  # but no attribute or keyword
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
-def parse(formula: str, columns: list[str]) -> Any:
+def parse(formula: str, columns: list[str], reserved: list[str]) -> Any:
+    """`.` stands for the columns that are neither reserved nor in the outcome."""
     if not isinstance(formula, str) or "~" not in formula:
         raise ValueError(f"The formula must be text like 'outcome ~ age + C(group)', not {formula!r:.60}.")
+    free = [name for name in columns if name not in reserved]
     try:
-        parsed = formulaic.Formula.from_spec(formula, context={"__formulaic_variables_available__": columns})
+        parsed = formulaic.Formula.from_spec(formula, context={"__formulaic_variables_available__": free})
     except (FormulaicError, SyntaxError) as error:
-        raise ValueError(f"The formula cannot be read: {error}") from None
-    if not hasattr(parsed, "lhs") or isinstance(parsed.rhs, tuple) or len(parsed.lhs) != 1:
+        raise ValueError(f"The formula cannot be read: {_plain_text(error)}") from None
+    if (
+        not hasattr(parsed, "lhs")
+        or isinstance(parsed.lhs, tuple)
+        or isinstance(parsed.rhs, tuple)
+        or [[_is_literal(factor) for factor in term.factors] for term in parsed.lhs] != [[False]]
+    ):
         raise ValueError(
             "The formula needs one outcome left of ~. For counts, use their share, with weights=."
         )
-    for factor in (*_factors(parsed.lhs), *_factors(parsed.rhs)):
-        if _is_code(factor) and "^" in re.sub(_QUOTED, "", factor.expr):
-            raise ValueError(f"In {factor.expr}, ^ would be Python's XOR. Write ** for a power.")
-        if factor.expr == "Intercept":
-            raise ValueError(
-                "A column named Intercept would hide the model's own. Rename it, or leave it out."
-            )
+    if any(factor.expr == "Intercept" for term in (*parsed.lhs, *parsed.rhs) for factor in term.factors):
+        raise ValueError("A column named Intercept would hide the model's own. Rename it, or leave it out.")
+    _refuse_idle_operators(formula, columns)
     return parsed
 
 
-class _Module(NamedTuple):
-    """Stands for a module, which cannot be pickled."""
+def _refuse_idle_operators(formula: str, columns: list[str]) -> None:
+    """Outside I(...), operators work on sets of terms. One that changes nothing was meant as arithmetic."""
+    context = {"__formulaic_variables_available__": columns, "__formulaic_variables_used_lhs__": []}
 
-    name: str
+    def terms_of(node: Any) -> list[Any]:
+        terms = node.to_terms(context=context) if isinstance(node, syntax.ASTNode) else node.to_terms()
+        return [term for term in terms if str(term) != "1"]
+
+    nodes = [DefaultFormulaParser().get_ast(formula)] if set(formula) & set("*^:-") else []
+    while nodes:
+        node = nodes.pop()
+        if not isinstance(node, syntax.ASTNode):
+            continue
+        nodes.extend(node.args)
+        if (symbol := node.operator.symbol) not in ("**", "^", "*", ":", "-"):
+            continue
+        left, right = terms_of(node.args[0]) if len(node.args) > 1 else [], terms_of(node.args[-1])
+        if symbol == "-":
+            if right and not set(left) & set(right):
+                raise ValueError(
+                    f"The formula takes away {str(right[0])!r}, which is not among the terms before it. "
+                    "Write a difference as I(a - b)."
+                )
+        elif len(left) == len(right) == 1 and (symbol in ("**", "^") or left == right):
+            raise ValueError(
+                f"The formula crosses {str(left[0])!r} with itself, which adds no term. "
+                "Write a power as I(x**2)."
+            )
 
 
-class Side(NamedTuple):
-    """One side of a formula, with all that it reads."""
+class Terms(NamedTuple):
+    """One side of a formula."""
 
-    spec: Any
-    """The formula, or once it has been evaluated its model spec, which remembers levels and means."""
-    columns: list[str]
-    helpers: dict[str, Any]
-    """The caller's functions, modules and constants."""
+    formula: Any
+    """Each of its factors looks up its own values, which formulaic is handed ready-made."""
+    factors: list[Factor]
+    names: list[str]
+    """Of the columns, once learnt."""
 
     @classmethod
-    def of(cls, formula: Any, frame: pd.DataFrame, scope: Mapping[str, Any]) -> "Side":
-        names: set[str] = set()
-        for factor in _factors(formula):
-            if _is_code(factor):
-                names.update(map("".join, re.findall(r"`(.*?)`|Q\(['\"](.*?)['\"]\)", factor.expr)))
-                names.update(re.findall(_NAME_OR_CALL, re.sub(_QUOTED, "", factor.expr)))
-            elif factor.eval_method.value == "lookup":
-                if factor.expr not in frame:
-                    raise ValueError(f"The formula names {factor.expr!r}, which is not a column of data.")
-                names.add(factor.expr)
-        helpers = {}
-        for name in {name.rstrip("(") for name in names if name not in frame}:
-            if name not in scope or (name in TRANSFORMS and not callable(scope[name])):  # C = 1.0, say
-                continue
-            value = scope[name]
-            has_rows = isinstance(value, pd.Series | pd.DataFrame | np.ndarray | list)
-            if has_rows and np.shape(value)[:1] == (len(frame),):
-                raise ValueError(
-                    f"The formula takes rows from {name!r}, which may not match data's. Make it a column."
-                )
-            helpers[name] = _Module(value.__name__) if isinstance(value, ModuleType) else value
-        return cls(formula, [name for name in frame.columns if name in names], helpers)
+    def of(cls, formula: Any, frame: pd.DataFrame, scope: Mapping[str, Any]) -> "Terms":
+        written = {factor.expr: factor for term in formula for factor in term.factors}
+        factors = [
+            Factor.of(Expression.of(factor, frame, scope), frame)
+            for factor in written.values()
+            if not _is_literal(factor)
+        ]
+        return cls([syntax.Term(map(_as_lookup, term.factors)) for term in formula], factors, [])
 
-    def evaluate(self, frame: pd.DataFrame) -> tuple[np.ndarray, "Side"]:
-        """Return the terms' columns for rows without missing values, and this side with its model spec."""
-        frame, widened = _plainly_typed(frame[self.columns])
-        self._refuse_huge_factors(frame)
+    def learn(self, frame: pd.DataFrame, counts: np.ndarray | None) -> tuple["Terms", np.ndarray]:
+        """Return these terms as fitted to rows without gaps, and their columns."""
+        factors, encoded = [], {}
+        for factor in self.factors:
+            factor, values = factor.learn(frame, counts)
+            if factor.coding:  # before formulaic makes a column of each level
+                refuse_too_many(len(factor.coding.levels) - 1)
+            factors.append(factor)
+            encoded[factor.name] = factor.encoded(frame, values)
+        X, names = model_matrix(self.formula, encoded, frame.index)
+        return Terms(self.formula, factors, names), X
 
-        def categories(values: Any, *arguments: Any, **keywords: Any) -> Any:
-            is_whole = (
-                getattr(values, "name", None) in widened
-                and values.dtype.kind == "f"
-                and not (values % 1).any(skipna=False)
+    def matrix(self, frame: pd.DataFrame) -> np.ndarray:
+        encoded = {factor.name: factor.encoded(frame) for factor in self.factors}
+        X, names = model_matrix(self.formula, encoded, frame.index)
+        if names != self.names:
+            raise ValueError("The formula makes other columns of these rows than it did in the fit.")
+        return X
+
+
+def model_matrix(formula: Any, encoded: dict[str, Any], index: pd.Index) -> tuple[np.ndarray, list[str]]:
+    rows = pd.DataFrame(index=pd.RangeIndex(len(index)))
+    try:
+        with np.errstate(all="ignore"):
+            matrix = formulaic.model_matrix(
+                formula, rows, context=encoded, output="numpy", na_action="ignore"
             )
-            return TRANSFORMS["C"](values.astype(np.int64) if is_whole else values, *arguments, **keywords)
-
-        context = {
-            name: import_module(value.name) if isinstance(value, _Module) else value
-            for name, value in self.helpers.items()
-        }
-        try:
-            # Formulaic would put rows with a missing or unknown level into the reference level.
-            with (
-                np.errstate(all="ignore"),
-                warnings.catch_warnings(action="error", category=DataMismatchWarning),
-            ):
-                matrix = formulaic.model_matrix(
-                    self.spec, frame, context={"C": categories, **context}, output="numpy", na_action="raise"
-                )
-        except DataMismatchWarning as warning:
-            levels = re.search(r"\{.*\}", str(warning))
-            raise ValueError(f"The model never saw these levels: {levels and levels[0]}.") from None
-        except (FormulaicError, ValueError) as error:
-            hint = " R's factor(x) is C(x) here." if "name 'factor'" in str(error) else ""
-            raise ValueError(f"The formula cannot be evaluated: {error}{hint}") from None
-        cells = np.require(matrix, float, ["W", "E"])
-        if not np.isfinite(cells.sum()) and not np.isfinite(cells).all():
-            row, column = np.argwhere(~np.isfinite(cells))[0]
-            raise ValueError(
-                f"{matrix.model_spec.column_names[column]} is {cells[row, column]} in row {frame.index[row]}."
-            )
-        return cells, self._replace(spec=matrix.model_spec)
-
-    def _refuse_huge_factors(self, frame: pd.DataFrame) -> None:
-        """Count the levels before formulaic makes a column of each."""
-        for factor in _factors(getattr(self.spec, "formula", self.spec)):
-            name = column_in(factor.expr)
-            if name in frame and name == factor.expr and frame[name].dtype.kind in "mM":
-                raise ValueError(f"{name!r} holds dates or durations. Turn it into numbers first.")
-            if name in frame and (name != factor.expr or frame[name].dtype.kind == "O"):
-                refuse_too_many(frame[name].nunique() - 1)
+    except (FormulaicError, ValueError) as error:
+        raise ValueError(f"The formula cannot be evaluated: {_plain_text(error)}") from None
+    cells, names = np.require(matrix, float, ["W", "E"]), list(matrix.model_spec.column_names)
+    if not np.isfinite(cells.sum()) and not np.isfinite(cells).all():
+        row, column = np.argwhere(~np.isfinite(cells))[0]
+        raise ValueError(printable(f"{names[column]} is {cells[row, column]} in row {index[row]}."))
+    return cells, names
 
 
-def column_in(expression: str) -> str:
-    """Return x for C(x), and otherwise the expression itself."""
-    match = re.fullmatch(r"C\((?:`(.*)`|(\w+))\)", expression)
-    return match[1] or match[2] if match else expression
+def _is_literal(factor: Any) -> bool:
+    return factor.eval_method.value == "literal"
 
 
-def _factors(formula: Any) -> Iterator[Any]:
-    return (factor for term in formula for factor in term.factors)
+def _as_lookup(factor: Any) -> Any:
+    return factor if _is_literal(factor) else syntax.Factor(factor.expr, eval_method="lookup")
 
 
-def _is_code(factor: Any) -> bool:
-    return factor.eval_method.value == "python"
-
-
-def _plainly_typed(frame: pd.DataFrame) -> tuple[pd.DataFrame, set[str]]:
-    """Return columns that are float64, 0/1, categorical or objects, and the former integers' names."""
-    changed, widened = {}, set()
-    for name, column in frame.infer_objects().items():
-        kind = column.dtype.kind
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            column = column.cat.remove_unused_categories()
-        elif kind in "iu" and column.between(0, 1).all():
-            column = column.astype(np.int64)
-        elif kind in "iuf" or pd.api.types.infer_dtype(column) in ("decimal", "mixed-integer-float"):
-            column = column.astype(float)  # an integer would wrap around in a power
-            widened |= {name} if kind in "iu" else set()
-        elif kind not in "mM":
-            column = column.astype(bool if kind == "b" else object)
-        changed[name] = column
-    return pd.DataFrame(changed, frame.index, copy=False), widened
+def _plain_text(error: Exception) -> str:
+    """Formulaic colours the place of a mistake for a terminal, and also brackets it."""
+    return printable(" ".join(_COLOUR.sub("", str(error)).split()))

@@ -1,0 +1,140 @@
+"""Data frames of any make, and columns that mean the same whatever type they come in."""
+
+from collections.abc import Mapping
+from enum import Enum, auto
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    if isinstance(data, np.ndarray) and data.dtype.names is None:
+        raise TypeError("data must be a data frame or a dict. For arrays, see LogisticRegression.summary.")
+    if isinstance(data, Mapping):
+        data = {name: in_pandas(column) for name, column in data.items()}
+    frame = pd.DataFrame(in_pandas(data), copy=False)
+    if frame.columns.has_duplicates:
+        raise ValueError(f"data has two columns named {frame.columns[frame.columns.duplicated()][0]!r}.")
+    return frame.rename(columns=str)
+
+
+def in_pandas(data: Any) -> Any:
+    """Convert a frame or a column of Polars or Arrow, and return anything else as it is."""
+    if hasattr(type(data), "collect_schema") and hasattr(type(data), "collect"):  # a lazy frame
+        data = data.collect()
+    if not hasattr(type(data), "to_pandas"):
+        return data
+    data = data.to_pandas()
+    if isinstance(data, pd.Series):
+        return _without_chance_order(data).array  # it had no index, so it is not aligned by one
+    for name in data.select_dtypes("category"):
+        data[name] = _without_chance_order(data[name])
+    return data
+
+
+def _without_chance_order(column: pd.Series) -> pd.Series:
+    """Unless told an order, Polars and Arrow list categories as they first met them, in any column."""
+    if not isinstance(column.dtype, pd.CategoricalDtype) or column.cat.ordered:
+        return column
+    column = column.cat.remove_unused_categories()
+    return column.cat.reorder_categories(column.cat.categories.sort_values())
+
+
+class Kind(Enum):
+    """What a column holds, however it is stored."""
+
+    BOOLEAN = auto()
+    INDICATOR = auto()
+    """Integers that are all 0 or 1."""
+    INTEGER = auto()
+    REAL = auto()
+    TEXT = auto()
+    OTHER = auto()
+
+
+def kind_of(column: pd.Series) -> Kind:
+    held = pd.api.types.infer_dtype(column, skipna=True)
+    if held == "integer":
+        return Kind.INDICATOR if column.min() >= 0 and column.max() <= 1 else Kind.INTEGER
+    if held in ("floating", "decimal", "mixed-integer-float"):
+        return Kind.REAL
+    if held in ("mixed", "mixed-integer") and all(isinstance(v, Number | np.bool) for v in column.dropna()):
+        return Kind.REAL  # booleans among numbers
+    return {"boolean": Kind.BOOLEAN, "string": Kind.TEXT}.get(held, Kind.OTHER)
+
+
+def holds_numbers(column: pd.Series) -> bool:
+    return column.dtype.kind in "biuf" or kind_of(column) not in (Kind.TEXT, Kind.OTHER)
+
+
+def type_of(column: pd.Series) -> Any:
+    """Return what `with_type` needs to make later columns like this one: a `Kind`, or else a dtype."""
+    has_own_type = isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind in "mM"
+    return column.dtype if has_own_type else kind_of(column)
+
+
+def with_type(column: pd.Series, wanted: Any) -> pd.Series:
+    """Return the column as a term's code should meet it."""
+    if isinstance(wanted, pd.CategoricalDtype):
+        levels = wanted.categories.tolist()
+        if not wanted.ordered:  # code such as `city == "Rome"` has an answer for a new level too
+            levels += unknown_levels(column, levels)
+        typed = with_levels(column, levels, str(column.name))
+        return pd.Series(typed.as_ordered() if wanted.ordered else typed, column.index, name=column.name)
+    if not isinstance(wanted, Kind):
+        return column.astype(wanted)
+    if wanted is Kind.TEXT and kind_of(column) is not Kind.TEXT:
+        return column.astype(object).map(spelling, na_action="ignore").astype(object)
+    if wanted in (Kind.TEXT, Kind.OTHER):
+        return column.astype(object)
+    numbers = as_floats(column, str(column.name))  # an integer would wrap around in a power
+    if wanted in (Kind.INTEGER, Kind.REAL):
+        return numbers
+    is_gap, is_binary = numbers.isna(), (numbers == 0) | (numbers == 1)
+    if wanted is Kind.INDICATOR:
+        return numbers.astype(np.int64) if is_binary.all() else numbers
+    if not (is_binary | is_gap).all():
+        raise ValueError(f"{column.name!r} must hold booleans, or 0 and 1, as it did in the fit.")
+    return (numbers == 1).astype(object).mask(is_gap) if is_gap.any() else numbers == 1
+
+
+def as_floats(column: pd.Series, name: str) -> pd.Series:
+    if column.dtype.kind not in "biuf":
+        column = column.astype(object).where(column.notna(), np.nan)
+    try:
+        return column.astype(float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name!r} must hold numbers, as it did in the fit: {error}.") from None
+
+
+def with_levels(column: pd.Series, levels: list[Any], name: str) -> pd.Categorical:
+    codes, found = pd.factorize(column)
+    positions = _positions(found.tolist(), levels)
+    if (positions < 0).any():
+        raise ValueError(
+            f"The model never saw these levels of {name!r}: {found[positions < 0].tolist()[:10]}."
+        )
+    return pd.Categorical.from_codes(np.append(positions, -1)[codes], levels)
+
+
+def unknown_levels(column: pd.Series, levels: list[Any]) -> list[Any]:
+    found = pd.factorize(column)[1]
+    return found[_positions(found.tolist(), levels) < 0].tolist()
+
+
+def _positions(values: list[Any], levels: list[Any]) -> np.ndarray:
+    """Return each value's place among the levels, or -1. It is that of its equal, or else of its spelling."""
+    equal = {level: position for position, level in enumerate(levels)}
+    spelt = {spelling(level): position for position, level in enumerate(levels)}
+    return np.array([equal.get(value, spelt.get(spelling(value), -1)) for value in values], int)
+
+
+def spelling(value: Any) -> str:
+    """Spell 2, 2.0 and "2" alike, and 0.1 in either precision."""
+    if not isinstance(value, float | np.floating):
+        return str(value)
+    if value.is_integer():
+        return str(int(value))
+    return str(np.float32(value) if float(np.float32(value)) == value else value)

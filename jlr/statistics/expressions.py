@@ -1,0 +1,193 @@
+"""The Python code of one factor of a formula: what it reads, and how it runs."""
+
+import ast
+from collections.abc import Container, Mapping
+from importlib import import_module
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms import TRANSFORMS
+from formulaic.utils.code import sanitize_variable_names
+from formulaic.utils.stateful_transforms import stateful_eval
+
+from jlr.text.pages import printable
+
+# A result cannot tell whether a gap was dealt with or overlooked: `age > 50` is False where age is missing,
+# just as `age.notna()` is. So a term deals with gaps only if it says so, in one of these words.
+_GAP_WORDS = frozenset(
+    {"isna", "isnull", "notna", "notnull", "isnan", "isfinite"}
+    | {"fillna", "fill_value", "nan_to_num", "combine_first", "ffill", "bfill", "interpolate"}
+    | {"fmin", "fmax", "nanmin", "nanmax", "nansum", "nanmean"}
+)
+
+
+class _Module(NamedTuple):
+    """Stands for a module, which cannot be pickled."""
+
+    name: str
+
+
+class Expression(NamedTuple):
+    text: str
+    """As the table shows it."""
+    source: str
+    """As it runs."""
+    columns: dict[str, str]
+    """The columns that it reads, and their identifiers in the source."""
+    fills: set[str]
+    """The columns whose gaps it deals with itself."""
+    helpers: dict[str, Any]
+    """The caller's functions, modules and constants."""
+    is_column: bool
+    """Whether its values are one column's own, as those of `x` and `C(x)` are."""
+
+    @classmethod
+    def of(cls, factor: Any, frame: pd.DataFrame, scope: Mapping[str, Any]) -> "Expression":
+        text = factor.expr
+        if factor.eval_method.value == "lookup":
+            if text not in frame:
+                raise ValueError(f"The formula names {text!r}, which is not a column of data.")
+            return cls(text, "column", {text: "column"}, set(), {}, is_column=True)
+        quoted: dict[str, str] = {}
+        tree = ast.parse(sanitize_variable_names(text, {}, quoted, template="_quoted_{}"), mode="eval")
+        if any(isinstance(node, ast.BitXor) for node in ast.walk(tree)):
+            raise ValueError(f"In {printable(text)}, ^ would be Python's XOR. Write ** for a power.")
+        names = _Names(frame, quoted)
+        code = names.visit(tree).body
+        helpers = _helpers(names.others, scope, len(frame))
+        handled = _handling_gaps(code, helpers)
+        fills = {column for column, identifier in names.columns.items() if identifier in handled}
+        inner = code if "C" in helpers else _inside(code, "C")
+        is_column = isinstance(inner, ast.Name) and [inner.id] == list(names.columns.values())
+        source = ast.unparse(_Booleans().visit(code))
+        return cls(text, source, names.columns, fills, helpers, is_column)
+
+    def run(self, columns: Mapping[str, pd.Series], state: dict[str, Any]) -> Any:
+        """Transforms such as `center` put what they learn into an empty state, and then read it there."""
+        names = {**TRANSFORMS, "_counted": _counted}
+        for name, value in self.helpers.items():
+            names[name] = import_module(value.name) if isinstance(value, _Module) else value
+        names.update({identifier: columns[name] for name, identifier in self.columns.items()})
+        try:
+            with np.errstate(all="ignore"):
+                return stateful_eval(self.source, names, None, state, None)
+        except Exception as error:  # the code is the caller's, so it can raise anything
+            is_from_r = isinstance(error, NameError) and error.name == "factor"
+            hint = " R's factor(x) is C(x) here." if is_from_r else ""
+            message = f"{self.text} cannot be evaluated. {type(error).__name__}: {error}{hint}"
+            raise ValueError(printable(message)) from error
+
+
+class _Names(ast.NodeTransformer):
+    """Gives each column an identifier of its own, so that one named `scale` hides no function."""
+
+    def __init__(self, available: Container[str], quoted: dict[str, str]) -> None:
+        self.available, self.quoted = available, quoted
+        self.columns: dict[str, str] = {}
+        self.others: set[str] = set()
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        if node.id in self.quoted or node.id in self.available:
+            return self._column(self.quoted.get(node.id, node.id))
+        self.others.add(node.id)
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        match node:
+            case ast.Call(ast.Name("Q"), [ast.Constant(str(name))]):
+                return self._column(name)
+            case ast.Call(ast.Name(function)):
+                self.others.add(function)
+                arguments = [self.visit(argument) for argument in node.args]
+                return ast.Call(node.func, arguments, [self.visit(keyword) for keyword in node.keywords])
+        return self.generic_visit(node)
+
+    def visit_Lambda(self, node: ast.Lambda) -> ast.AST:
+        return node  # formulaic shows it only its own arguments
+
+    def _column(self, name: str) -> ast.Name:
+        if name not in self.available:
+            raise ValueError(f"The formula names {name!r}, which is not a column of data.")
+        return ast.Name(self.columns.setdefault(name, f"_column_{len(self.columns)}"))
+
+
+def _helpers(names: set[str], scope: Mapping[str, Any], n_rows: int) -> dict[str, Any]:
+    helpers = {}
+    for name in names:
+        if name not in scope or (name in TRANSFORMS and not callable(scope[name])):  # C = 1.0, say
+            continue
+        value = scope[name]
+        has_rows = isinstance(value, pd.Series | pd.DataFrame | np.ndarray | list)
+        if has_rows and np.shape(value)[:1] == (n_rows,):
+            raise ValueError(
+                f"The formula takes rows from {name!r}, which may not match data's. Make it a column."
+            )
+        helpers[name] = _Module(value.__name__) if isinstance(value, ModuleType) else value
+    return helpers
+
+
+def _handling_gaps(code: ast.AST, helpers: dict[str, Any]) -> set[str]:
+    """Return the identifiers whose gaps the code fills, asks about, or hands on unchanged."""
+    calls = [node for node in ast.walk(code) if isinstance(node, ast.Call)]
+    asked_about = {name.id for call in calls if _is_about_gaps(call, helpers) for name in _names_in(call)}
+    # np.where(smokes, packs, 0) needs packs only for smokers, and there a gap shows in the result.
+    outermost = _inside(code, "I", "C")
+    branches = outermost.args[1:] if isinstance(outermost, ast.Call) and _called(outermost) == "where" else []
+    computed_with = {name.id for name in _names_in(code) if name not in branches}
+    return asked_about | ({name.id for name in _names_in(code)} - computed_with)
+
+
+def _is_about_gaps(call: ast.Call, helpers: dict[str, Any]) -> bool:
+    words = {_called(call), *(keyword.arg for keyword in call.keywords)}
+    for node in (call.func, *call.args):
+        if isinstance(node, ast.Name) and hasattr(helpers.get(node.id), "__code__"):
+            words.update(helpers[node.id].__code__.co_names)
+    replaced = ast.walk(call.args[0]) if _called(call) == "replace" and call.args else ()
+    return bool(words & _GAP_WORDS) or any(getattr(node, "attr", None) == "nan" for node in replaced)
+
+
+def _names_in(code: ast.AST) -> list[ast.Name]:
+    return [node for node in ast.walk(code) if isinstance(node, ast.Name)]
+
+
+def _inside(node: ast.AST, *functions: str) -> ast.AST:
+    """Return x for `f(x, ...)` if f is one of the functions, and else the node itself."""
+    return node.args[0] if isinstance(node, ast.Call) and _called(node) in functions and node.args else node
+
+
+def _called(node: ast.AST) -> str | None:
+    """Return f for `f(x)`, `np.f(x)` and `x.f()`."""
+    match node:
+        case ast.Call(ast.Name(name) | ast.Attribute(_, name)):
+            return name
+    return None
+
+
+class _Booleans(ast.NodeTransformer):
+    """Makes booleans and 0/1 interchangeable. To NumPy, True + True is True, and ~1 is -2."""
+
+    def visit(self, node: ast.AST) -> Any:
+        if isinstance(node, ast.Lambda | ast.ListComp | ast.GeneratorExp):  # they cannot see `_counted`
+            return node
+        self.generic_visit(node)
+        match node:
+            case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Div() | ast.Pow() as operator, right):
+                return ast.BinOp(self._count(left), operator, self._count(right))
+            case ast.Call(function, arguments, keywords) if _called(node) in ("add", "subtract"):
+                return ast.Call(function, [self._count(argument) for argument in arguments], keywords)
+            case ast.UnaryOp(ast.USub(), operand):
+                return ast.UnaryOp(ast.USub(), self._count(operand))
+            case ast.UnaryOp(ast.Invert(), operand) if not isinstance(operand, ast.Constant):
+                return ast.Compare(operand, [ast.Eq()], [ast.Constant(0)])
+        return node
+
+    @staticmethod
+    def _count(node: ast.expr) -> ast.Call:
+        return ast.Call(ast.Name("_counted"), [node], [])
+
+
+def _counted(values: Any) -> Any:
+    is_boolean = pd.api.types.is_bool_dtype(getattr(values, "dtype", None))
+    return values.astype(np.int64) if is_boolean else values

@@ -85,13 +85,14 @@ def test_files_that_are_no_whole_model(path):
         "format": "jlr",
         "format_version": "1",
         "model": call,
-        "crc32": model_file._checksum(call, {}),
+        "crc32": model_file._checksum(call, {}, 1),
     }
     for content, message in (
         *((whole[:size], "truncated") for size in (0, 5, 200, -1)),
         (whole[:-1] + bytes([whole[-1] ^ 1]), "checksum"),
         (safetensors.numpy.save({"weight": np.ones(2)}), "not a jlr model"),
-        (whole.replace(b'"format_version":"1"', b'"format_version":"2"'), "newer jlr"),
+        (whole.replace(b'"format_version":"2"', b'"format_version":"3"'), "newer jlr"),
+        (whole.replace(b'"format_version":"2"', b'"format_version":"1"'), "checksum"),
         (safetensors.numpy.save({}, unknown_type), "does not describe a model"),
     ):
         path.write_bytes(content)
@@ -99,13 +100,43 @@ def test_files_that_are_no_whole_model(path):
             jlr.load(path)
 
 
-@pytest.mark.parametrize("name", ["estimator", "cv", "kernel", "table"])
-def test_files_of_format_version_1_predict_as_they_did(name):
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("estimator", '"coef_":{"dtype":"F64"', '"coef_":{"dtype":"I64"'),
+        ("estimator", '"I32"', '"F32"'),
+        ("estimator", "[1,3]", "[3,1]"),
+        ("cv", '"l1_ratios_":{"dtype":"F64"', '"l1_ratios_":{"dtype":"U64"'),
+        ("kernel", "[8,3]", "[3,8]"),
+        ("kernel", '"kernel_.scale":{"dtype":"F64"', '"kernel_.scale":{"dtype":"C64"'),
+        ("table", '"encoding.medians":{"dtype":"F64"', '"encoding.medians":{"dtype":"I64"'),
+    ],
+)
+def test_a_damaged_type_or_shape_is_noticed(path, version, name, old, new):
+    path.write_bytes((FIXTURES / f"v1-{name}.jlr").read_bytes())
+    if version == 2:
+        jlr.save(jlr.load(path), path)
+    path.write_bytes(path.read_bytes().replace(old.encode(), new.encode()))
+    with pytest.raises(ValueError, match="is damaged"):
+        jlr.load(path)
+
+
+@pytest.mark.parametrize("labels", [(-1, 1), (0.0, 1.0), (False, True), (7, 2**60)])
+def test_version_1_files_may_hold_labels_and_landmarks_of_any_type(path, monkeypatch, labels):
+    model = jlr.load(FIXTURES / "v1-kernel.jlr")
+    model.classes_, model.landmarks_ = np.array(labels), (model.landmarks_ * 1e6).astype(int)
+    monkeypatch.setattr(model_file, "FORMAT_VERSION", 1)
+    jlr.save(model, path)
+    assert_array_equal(jlr.load(path).classes_, model.classes_, strict=True)
+
+
+@pytest.mark.parametrize("name", ["v1-estimator", "v1-cv", "v1-kernel", "v1-table", "v2-table"])
+def test_files_of_each_format_version_predict_as_they_did(name):
     rows = pd.read_csv(FIXTURES / "rows.csv")
-    probabilities = jlr.load(FIXTURES / f"v1-{name}.jlr").predict_proba(
-        rows if name == "table" else rows[X.columns]
-    )
-    assert_allclose(probabilities[:, -1], rows[f"v1-{name}"], rtol=1e-10)
+    model = jlr.load(FIXTURES / f"{name}.jlr")
+    probabilities = model.predict_proba(rows if "table" in name else rows[X.columns])
+    assert_allclose(probabilities[:, -1], rows[name.replace("v2", "v1")], rtol=1e-10)
 
 
 def test_a_loaded_table_model_takes_the_options_for_reading(tmp_path):

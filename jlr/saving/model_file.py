@@ -13,9 +13,10 @@ import safetensors.numpy
 import jlr
 from jlr.files.atomic import replacing
 from jlr.host.runtime.reporting import caller_level
+from jlr.saving import version_1
 from jlr.saving.records import Reader, Writer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MODELS = (
     "LogisticRegression",
     "LogisticRegressionCV",
@@ -53,7 +54,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         "format_version": str(FORMAT_VERSION),
         "written_by": jlr.__version__,
         "model": description,
-        "crc32": _checksum(description, writer.tensors),
+        "crc32": _checksum(description, writer.tensors, FORMAT_VERSION),
     }
     content = safetensors.numpy.save(writer.tensors, metadata)
     with replacing(path) as stream:
@@ -67,19 +68,23 @@ def load(path: str | os.PathLike[str]) -> Any:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
-            _refuse_foreign(path, metadata)
+            version = _version(path, metadata)
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except safetensors.SafetensorError as error:
         raise ValueError(f"{path} is not a jlr model file, or it is truncated ({error}).") from None
-    if metadata.get("crc32") != _checksum(metadata.get("model", ""), tensors):
+    except (TypeError, AttributeError) as error:  # a type that NumPy lacks
+        raise ValueError(f"{path} is damaged: a tensor has a foreign type ({error}).") from None
+    if metadata.get("crc32") != _checksum(metadata.get("model", ""), tensors, version):
         raise ValueError(f"{path} is damaged: its checksum does not match its content.")
+    if version == 1 and (name := version_1.misfit(tensors)):
+        raise ValueError(f"{path} is damaged: the type or shape of {name!r} does not fit the model.")
     try:
         return Reader(tensors).value(json.loads(metadata["model"]))
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         raise ValueError(f"{path} is damaged: it does not describe a model ({error!r}).") from None
 
 
-def _refuse_foreign(path: object, metadata: dict[str, str]) -> None:
+def _version(path: object, metadata: dict[str, str]) -> int:
     version = metadata.get("format_version", "")
     if metadata.get("format") != "jlr" or not version.isdecimal():
         raise ValueError(f"{path} is a safetensors file, but not a jlr model.")
@@ -88,10 +93,14 @@ def _refuse_foreign(path: object, metadata: dict[str, str]) -> None:
             f"{path} was written by a newer jlr, in format version {version}. "
             f"This one reads up to version {FORMAT_VERSION}, so upgrade jlr."
         )
+    return int(version)
 
 
-def _checksum(description: str, tensors: dict[str, np.ndarray]) -> str:
+def _checksum(description: str, tensors: dict[str, np.ndarray], version: int) -> str:
     checksum = zlib.crc32(description.encode())
-    for name in sorted(tensors):
-        checksum = zlib.crc32(tensors[name].tobytes(), checksum)
+    for name, tensor in sorted(tensors.items()):
+        if version != 1:
+            heading = f"{name} {tensor.dtype.name} {','.join(map(str, tensor.shape))}\n"
+            checksum = zlib.crc32(heading.encode(), checksum)
+        checksum = zlib.crc32(tensor.tobytes(), checksum)
     return f"{checksum:08x}"

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
@@ -15,11 +16,13 @@ import pyarrow.csv
 from jlr.files import spelling
 from jlr.files.header import Row
 from jlr.files.layout import Layout, settle_decimal_mark, usual_width
+from jlr.files.opening import is_binary, not_a_table, opened
 from jlr.files.table import Source, Table
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "gb18030"]  # each further one is mistaken for these
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 _ONE_COLUMN = "\x1f"
+_CONTROL_CHARACTER = re.compile("[\0\x02-\x08\x0e-\x19]")  # without those that serve as separators
 _HEAD_CHARACTERS = 1 << 16
 _HEAD_LINES = 50
 _BLOCK_CHARACTERS = 1 << 23
@@ -29,20 +32,22 @@ _LONGEST_CELL_LINES = 1000
 def read_delimited(path: Path, source: Source) -> Iterator[Table]:
     encoding = source.hints.encoding or _encoding(path)
     source.unit = "line"
-    try:
-        stream = io.TextIOWrapper(pa.input_stream(path), encoding)
-    except LookupError:
-        raise ValueError(f"There is no encoding named {encoding!r}.") from None
-    try:
-        with stream:
+    with opened(path) as content:
+        try:
+            stream = io.TextIOWrapper(content, encoding)
+        except LookupError:
+            raise ValueError(f"There is no encoding named {encoding!r}.") from None
+        try:
             yield from _batches(stream, encoding, source)
-    except UnicodeError:
-        message = f"{source.name} is not text in {encoding}. Name its encoding with --encoding."
-        raise ValueError(message) from None
+        except UnicodeError:
+            if is_binary(path):
+                raise not_a_table(source.name) from None
+            message = f"{source.name} is not text in {encoding}. Name its encoding with --encoding."
+            raise ValueError(message) from None
 
 
 def _encoding(path: Path) -> str:
-    with io.BufferedReader(pa.input_stream(path)) as stream:
+    with opened(path) as stream:
         blocks = iter(lambda: stream.read(1 << 20) + stream.readline().removesuffix(b"\n"), b"")
         sample = next((block for block in blocks if not block.isascii()), b"")
     matches = charset_normalizer.from_bytes(
@@ -55,8 +60,8 @@ def _encoding(path: Path) -> str:
 
 def _batches(stream: TextIO, encoding: str, source: Source) -> Iterator[Table]:
     head = _block(stream, _HEAD_CHARACTERS, _HEAD_LINES).removeprefix("\ufeff")
-    if head.count("\0") > len(head) / 10:
-        raise ValueError(f"{source.name} is not a table that jlr reads. If it is text, pass --encoding.")
+    if len(_CONTROL_CHARACTER.findall(head)) > len(head) / 20 + 1:
+        raise UnicodeError  # some encodings make text of any bytes
     sep = source.hints.sep or _separator(head, source)
     separators = "one column" if sep == _ONE_COLUMN else f"separated by {_SEPARATORS.get(sep, repr(sep))}"
     source.details += [f"{encoding.replace('_', '-').upper()} text", separators]

@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from jlr.files import spelling
 from jlr.files.delimited import read_delimited
+from jlr.files.footnotes import without_footnotes
 from jlr.files.header import Row
 from jlr.files.layout import Layout
-from jlr.files.table import Hints, Source, Table, column_names
+from jlr.files.opening import not_a_table, opened, start_of
+from jlr.files.table import Hints, Source, Table
+from jlr.files.typed import read_frame, read_parquet, typed_table
 from jlr.text.phrases import listed
 
 _LIBSVM_LINE = re.compile(rb"[+-]?[\d.]+([ \t]+(qid|\d+):[\d.eE+-]+)+[ \t]*(#.*)?$")
@@ -24,7 +26,6 @@ _LIBSVM_START = re.compile(rb"(?:\s*+(?:#.*|[+-]?[\d.]+[ \t\r]*)\n)*+\s*[+-]?[\d
 _SEPARATOR_NAMES: dict[str | None, str] = {"tab": "\t", "\\t": "\t", "space": " "}
 _OTHER_DOCUMENTS = (b'{"', b"[{", b"{\n", b"[\n", b"<?xml", b"<html", b"<!", b"%PDF")
 _HEAD_ROWS = 1000
-_BATCH_ROWS = 1 << 16
 
 
 def read_table(data: Any, hints: Hints) -> Table:
@@ -42,7 +43,7 @@ def read_batches(data: Any, hints: Hints) -> Iterator[Table]:
     source = Source(Path(data).name if is_path else "the data frame", hints)  # no folders: reports get shared
     n_rows = 0
     try:
-        batches = _reader_for(Path(data))(Path(data), source) if is_path else _frame(data, source)
+        batches = _reader_for(Path(data))(Path(data), source) if is_path else read_frame(data, source)
         for batch in filter(len, batches):
             n_rows += len(batch)
             yield batch
@@ -56,85 +57,50 @@ def _reader_for(path: Path) -> Callable[[Path, Source], Iterator[Table]]:
     """Go by the content, since names mislead: many an .xls is text."""
     if not path.is_file():
         raise ValueError(f"{path} {'is not a regular file' if path.exists() else 'does not exist'}.")
-    with pa.input_stream(path) as stream:
-        start = stream.read(1 << 14)
+    start = start_of(path)
     if start.startswith(b"PAR1"):
-        return _parquet
+        return read_parquet
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return _npz if b".npy" in start[:300] else _workbook
     if start.lstrip(b"\xef\xbb\xbf \r\n").startswith(_OTHER_DOCUMENTS):
-        raise ValueError(f"{path} is not a table that jlr reads: CSV, TSV, Excel, Parquet, libsvm or npz.")
-    return _libsvm if _LIBSVM_START.match(start) else read_delimited
+        raise not_a_table(path.name)
+    return _libsvm if _LIBSVM_START.match(start) else _text
+
+
+def _text(path: Path, source: Source) -> Iterator[Table]:
+    return without_footnotes(read_delimited(path, source))
 
 
 def _workbook(path: Path, source: Source) -> Iterator[Table]:
-    from python_calamine import CalamineError, CalamineWorkbook
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
-        with path.open("rb") as stream:
-            book, wanted = CalamineWorkbook.from_filelike(stream), source.hints.sheet
+        with opened(path) as stream:
+            book, wanted = CalamineWorkbook.from_filelike(io.BytesIO(stream.read())), source.hints.sheet
         if wanted is not None and wanted not in book.sheet_names:
             raise ValueError(f"{path} has no sheet {wanted!r}, only {listed(book.sheet_names)}.")
-        sheets = [
-            book.get_sheet_by_name(name, load_merged_cells=False)
-            for name in book.sheet_names
-            if wanted in (None, name)
-        ]
+        visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+        names = (visible or book.sheet_names) if wanted is None else [wanted]
+        sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in names]
         sheet = next((sheet for sheet in sheets if sheet.height > 1 and sheet.width > 1), sheets[0])
         rows = [
             Row(line, list(map(_cell_text, cells))) for line, cells in enumerate(sheet.to_python(False), 1)
         ]
     except CalamineError as error:
         raise ValueError(f"{path} cannot be read as an Excel workbook: {error}") from None
+    hidden = [name for name in book.sheet_names if name not in visible]
+    if wanted is None and hidden and min(sheet.height, sheet.width) < 2:
+        raise ValueError(
+            f"{path} has no table on a visible sheet. Name a hidden one with --sheet: {listed(hidden)}."
+        )
     others = f" of {len(book.sheet_names)} (see --sheet)" if len(book.sheet_names) > 1 else ""
     source.details.append(f"Excel sheet {sheet.name!r}{others}")
     layout, head = Layout.of(rows[:_HEAD_ROWS], source)
-    yield layout.table(head + rows[_HEAD_ROWS:])
+    yield from without_footnotes([layout.table(head + rows[_HEAD_ROWS:])])
 
 
 def _cell_text(value: Any) -> str:
     return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
-
-
-def _parquet(path: Path, source: Source) -> Iterator[Table]:
-    import pyarrow.parquet
-
-    source.details.append("Parquet")
-    try:
-        with pyarrow.parquet.ParquetFile(path) as file:
-            index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
-            first = 1
-            for batch in file.iter_batches(_BATCH_ROWS):
-                # pandas puts its index last, where it would pass for the target.
-                names = sorted(batch.schema.names, key=lambda name: name not in index)
-                yield _typed_table(source, names, batch.select(names).columns, first)
-                first += len(batch)
-    except (pa.ArrowException, OSError) as error:
-        raise ValueError(f"{path} cannot be read as Parquet: {error}") from None
-
-
-def _frame(data: Any, source: Source) -> Iterator[Table]:
-    import pandas as pd
-
-    frame = data.to_pandas() if hasattr(data, "to_pandas") else pd.DataFrame(data)
-    source.has_header = not isinstance(frame.columns, pd.RangeIndex)
-    names = [str(name) if source.has_header else "" for name in frame.columns]
-    columns = [column.astype("string") if column.dtype == object else column for _, column in frame.items()]
-    yield _typed_table(source, names, list(map(pa.Array.from_pandas, columns)), 1)
-
-
-def _typed_table(source: Source, names: list[str], arrays: list[Any], first: int) -> Table:
-    columns = {}
-    for name, array in zip(column_names(list(map(spelling.tidy, names))), arrays, strict=True):
-        kind = pa.float64() if pa.types.is_floating(array.type) else pa.string()
-        try:
-            cast = array if pa.types.is_integer(array.type) else array.cast(kind)
-        except pa.ArrowException:
-            raise ValueError(
-                f"{source.name}: column {name!r} holds {array.type}, not numbers or text."
-            ) from None
-        columns[name] = cast if isinstance(cast, pa.ChunkedArray) else pa.chunked_array([cast])
-    return Table(source, np.arange(first, first + (len(arrays[0]) if arrays else 0)), columns)
 
 
 def _npz(path: Path, source: Source) -> Iterator[Table]:
@@ -155,7 +121,7 @@ def _npz(path: Path, source: Source) -> Iterator[Table]:
 def _libsvm(path: Path, source: Source) -> Iterator[Table]:
     from sklearn.datasets import load_svmlight_file  # slow to import
 
-    with pa.input_stream(path) as stream:
+    with opened(path) as stream:
         content = stream.read()
     try:
         # Columns keep the file's own numbers. A guess at its base could differ between two files.
@@ -180,6 +146,6 @@ def _matrix_table(source: Source, X: Any, y: np.ndarray | None) -> Table:
         )
     columns = {} if sparse.issparse(X) else {f"x{j}": column.astype(float) for j, column in enumerate(X.T)}
     columns |= {} if y is None else {"y": y.ravel()}
-    table = _typed_table(source, list(columns), list(map(pa.array, columns.values())), 1)
+    table = typed_table(source, list(columns), list(map(pa.array, columns.values())), 1)
     stored = sparse.csr_array(X, dtype=float) if sparse.issparse(X) else None
     return Table(source, np.arange(1, X.shape[0] + 1), table.columns, stored)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import metrics
@@ -99,12 +100,44 @@ def test_without_a_penalty_it_is_logit_on_the_complete_rows(firth):
     assert result["metrics"]["cv"]["log_loss"] > result["metrics"]["train"]["log_loss"]
 
 
-def test_weights_equal_repeated_rows():
+@pytest.mark.parametrize("options", ["", "--sigma 0"])
+def test_whole_weights_equal_repeated_rows(options):
     counts = np.arange(120) % 3
     FRAME.assign(n=counts).to_csv("weighted.csv", index=False)
     FRAME.loc[FRAME.index.repeat(counts)].to_csv("data.csv", index=False)
-    weighted = fit("--target churn --weights n --sigma 0.01 --cv 0", "weighted.csv")
-    assert weighted["coef"] == pytest.approx(fit("--sigma 0.01 --cv 0")["coef"], rel=1e-5)
+    weighted, repeated = fit(f"--target churn --weights n {options}", "weighted.csv"), fit(options)
+    assert (weighted["weight_type"], repeated["weight_type"]) == ("frequency", None)
+    assert "Took 'n' for counts" in " ".join(weighted["notes"])
+    assert weighted["sigma"] == pytest.approx(repeated["sigma"])
+    assert weighted["coef"] == pytest.approx(repeated["coef"], rel=1e-5)
+    for origin in ("train", "cv"):
+        assert weighted["metrics"][origin] == pytest.approx(repeated["metrics"][origin], rel=1e-5)
+    pd.testing.assert_frame_equal(*(pd.DataFrame(result.get("table")) for result in (weighted, repeated)))
+
+
+def test_other_weights_are_sampling_weights():
+    frame = FRAME.assign(share=(1 + np.arange(120) % 4) / 8, people=1000 + np.arange(120) % 4 * 1000)
+    frame.to_csv("data.csv", index=False)
+    expected = jlr.logit("churn ~ age + change", frame, weights="share", weight_type="sampling").table
+    options = "--target churn --features age,change --sigma 0 --weights "
+    results = [fit(options + weights) for weights in ("share", "people --weight-type sampling")]
+    for result in results:
+        assert result["weight_type"] == "sampling"
+        assert_allclose(pd.DataFrame(result["table"]).se, expected.se)
+    assert results[0]["metrics"]["cv"] == pytest.approx(results[1]["metrics"]["cv"], rel=1e-5)
+    assert "weighted by share (sampling weights)" in run(f"fit data.csv {options} share").stdout
+
+
+def test_polars_frames_and_binned_columns_predict_as_the_file_does():
+    frame = FRAME.assign(age=pd.cut(FRAME.age, [17, 40, 60, 80]), is_new=FRAME.income > 40_000)
+    frame.astype({"age": "interval[int64]"}).to_parquet("data.parquet")
+    fit("--target churn --sigma 0.1", "data.parquet")
+    model = jlr.load("model.jlr")
+    expected = model.predict_proba("data.parquet")
+    rows = pl.from_pandas(frame.astype({"age": str})).with_columns(pl.col("city").cast(pl.Categorical))
+    with_float_bins = frame.assign(age=pd.cut(FRAME.age, [17.0, 40.0, 60.0, 80.0]))
+    for data in (frame, with_float_bins, rows, rows.lazy(), rows[:, ::-1]):
+        assert_allclose(model.predict_proba(data), expected)
 
 
 def test_a_table_of_counts_is_tuned_like_its_subjects():
@@ -208,6 +241,7 @@ def test_users_text_stays_text():
         ("fit data.csv --solver magic", "solver must be"),
         ("fit data.csv --device tpu", "not available"),
         ("fit data.csv --weights change", "column 'change': a weight must not be"),
+        ("fit data.csv --weights age --weight-type survey", "must be frequency or sampling"),
         ("fit data.csv --out ./data.csv", "would overwrite an input"),
         ("fit data.csv --report link.csv", "would overwrite an input"),
         ("fit data.csv --out x --report x", "would overwrite the file of --out"),

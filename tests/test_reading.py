@@ -1,10 +1,13 @@
 """Files as people save them give the same data as a clean one, or a message that names the cause."""
 
 import gzip
+import pickle
 import re
+import zipfile
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,6 +20,7 @@ from jlr.files.reading import read_table
 from jlr.files.table import Hints
 from jlr.maths.matrix import dense
 from jlr.tabular.dataset import prepare
+from jlr.tabular.leaks import note_leaks
 from jlr.tabular.roles import Choices
 from tests.spreadsheets import customers
 
@@ -39,7 +43,9 @@ def read(tmp_path):
             path.write_bytes(content.encode() if isinstance(content, str) else content)
         table = read_table(path, Hints(**hints or {}))
         notes = table.source.account(len(table))
-        return prepare(table, Choices(**choices), 1, False, notes), "\n".join(notes)
+        data = prepare(table, Choices(**choices), 1, False, notes)
+        note_leaks(data, notes)
+        return data, "\n".join(notes)
 
     return read
 
@@ -83,6 +89,10 @@ SAME = {
     "padded title": ("Customers,,,,\n,,,,\n" + CLEAN, "header in line 3"),
     "groups of columns": (",money,money,,result\n" + CLEAN, "1 remark (line 1)"),
     "footnote and comment": (with_line(150, "# checked") + "\nSource: sales, 2020", "(line 150, 303)"),
+    "padded footnotes": (
+        CLEAN + ",,,,\nNotes,,,,\nAges in years,see above,,,\n",
+        "2 remarks (line 303, 304)",
+    ),
     "Excel's separator note": ("sep=;\n" + saved(sep=";"), "semicolons"),
     "no header": (saved(header=False), "no header"),
     "numbers as names": (saved(header=list("01234")), "header in line 1"),
@@ -113,6 +123,99 @@ def test_other_formats(read, tmp_path):
     (tmp_path / "text.xls").write_text(CLEAN, "utf-8")
     for name in ("book.xlsx", "table.parquet", "table.csv.gz", "text.xls"):
         assert_is_the_frame(read(None, name=name)[0])
+
+
+@pytest.mark.parametrize("suffix", ["csv.GZ", "csv.bz2", "CSV.XZ", "zip", "tar.gz"])
+def test_compressed_text_whole_and_cut_short(read, tmp_path, suffix):
+    path = tmp_path / f"table.{suffix}"
+    FRAME.to_csv(path, index=False)
+    assert_is_the_frame(read(None, name=path.name)[0])
+    with pytest.raises(ValueError, match=f"{path.name} cannot be read: (?!.*encoding)"):
+        read(path.read_bytes()[:-200], name=path.name)
+
+
+def test_an_archive_holds_one_file(read, tmp_path):
+    FRAME.to_excel(tmp_path / "book.xlsx", index=False)
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        archive.write(tmp_path / "book.xlsx", "book.xlsx")
+    assert_is_the_frame(read(None, name="all.zip")[0])
+    with zipfile.ZipFile(tmp_path / "all.zip", "a") as archive:
+        archive.writestr("other.csv", CLEAN)
+    with pytest.raises(ValueError, match=r"book\.xlsx.*other\.csv"):
+        read(None, name="all.zip")
+
+
+def test_other_files_are_not_blamed_on_their_encoding(read, tmp_path):
+    FRAME.to_stata(tmp_path / "table.dta")
+    FRAME.to_feather(tmp_path / "table.feather")
+    (tmp_path / "table.pickle").write_bytes(pickle.dumps(FRAME))
+    (tmp_path / "table.csv").write_bytes(gzip.compress(CLEAN.encode()))
+    for path in tmp_path.iterdir():
+        with pytest.raises(ValueError, match=r"not a table(?!.*encoding)"):
+            read(None, name=path.name)
+
+
+def test_hidden_sheets_are_read_only_by_name(read, tmp_path):
+    with pd.ExcelWriter(tmp_path / "book.xlsx") as writer:
+        for name, state, n_rows in (("a", "veryHidden", 40), ("b", "hidden", 50), ("c", "visible", 300)):
+            FRAME[:n_rows].to_excel(writer, sheet_name=name, index=False)
+            writer.book[name].sheet_state = state
+        writer.book.active = 2
+    assert_is_the_frame(read(None, name="book.xlsx")[0])
+    assert len(read(None, {"sheet": "b"}, name="book.xlsx")[0].y) == 50
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "csv"])
+@pytest.mark.parametrize(
+    ("last_rows", "n_data"),
+    [
+        ([["Source: our shops"]], 0),
+        ([["Exported last week"], ["* rounded"]], 0),
+        ([[None], ["Confidential"]], 0),
+        ([["注\uff1a数据来源"]], 0),
+        ([["New York"]], 1),
+        ([["Oslo"]], 1),
+        ([["San José", 31]], 1),
+        ([["New York"], ["All shops together"]], 1),
+        ([["San José"], ["Paris", 31, 1.5, 2.5]], 2),
+    ],
+)
+def test_notes_under_a_table_are_told_from_rows_with_gaps(tmp_path, suffix, last_rows, n_data):
+    frame, path = FRAME[["city", "age", "income", "change"]][:60], tmp_path / f"table.{suffix}"
+    frame = pd.DataFrame([*frame.to_numpy().tolist(), *last_rows], columns=frame.columns)
+    (frame.to_excel if suffix == "xlsx" else frame.to_csv)(path, index=False)
+    table = read_table(path, Hints())
+    assert len(table) == 60 + n_data
+    assert len(table) + len(table.source.remarks) + len(table.source.blanks) == len(frame)
+
+
+def test_typed_columns_read_alike_from_parquet_and_frames(tmp_path):
+    frame = pd.DataFrame(
+        {
+            "bin": pd.cut([1, 7, 99], [0, 5, 10]),
+            "span": pd.IntervalIndex.from_breaks([0, 1, 2, 3]),
+            "month": pd.PeriodIndex(["2020-01", None, "2021-12"], freq="M"),
+            "wait": pd.to_timedelta([1.5, None, 60], "s"),
+            "count": pd.array([1, None, 3], "Int64"),
+            "tags": [["a"], None, ["b"]],
+        }
+    )
+    # Arrow cannot write categories of intervals.
+    frame.assign(bin=frame.bin.cat.rename_categories(str)).to_parquet(tmp_path / "table.parquet")
+    for data in (frame, tmp_path / "table.parquet"):
+        assert {name: column.to_pylist() for name, column in read_table(data, Hints()).columns.items()} == {
+            "bin": ["(0, 5]", "(5, 10]", None],
+            "span": ["(0, 1]", "(1, 2]", "(2, 3]"],
+            "month": ["2020-01", None, "2021-12"],
+            "wait": [1.5, None, 60],
+            "count": [1, None, 3],
+            "tags": ["['a']", None, "['b']"],
+        }
+
+
+def test_polars_default_names_are_no_header():
+    table = read_table(pl.DataFrame(np.eye(3)), Hints())
+    assert (table.names, table.source.has_header) == (["column1", "column2", "column3"], False)
 
 
 @pytest.mark.parametrize("name", ["dense.npz", "sparse.npz", "libsvm"])
@@ -187,7 +290,8 @@ REFUSED = {
     "nothing": ("", "is empty"),
     "only a header": ("a,b,y\n", "no rows"),
     "JSON": ('[{"a": 1, "y": 0}]', "not a table"),
-    "noise": (bytes(range(256)) * 9, "--encoding"),
+    "noise": (bytes(range(256)) * 9, "not a table"),
+    "UTF-16 without its mark": (CLEAN.encode("utf-16-le"), "--encoding"),
     "a broken workbook": (b"PK\x03\x04 and no more", "Excel workbook"),
     "broken Parquet": (b"PAR1 and no more", "Parquet"),
     "broken libsvm": ("1 1:2 3:4\n0 1:x 2:1\n1 1:2 2:3\n", "line 2, cannot be read as libsvm"),
@@ -240,6 +344,72 @@ def test_roles_of_columns(read):
     data, _ = read(frame, target="5", features=["serial,name", "age"], categorical=["age"])
     assert (data.encoding.numeric, data.encoding.names[1:]) == (["serial"], ["age", "name"])
     assert sparse.issparse(data.encoding.matrix(data.cells))
+
+
+RANDOM = np.random.default_rng(1)
+ISSUED = 5000 + RANDOM.integers(1, 700, 300).cumsum()
+SCATTERED = RANDOM.permutation(ISSUED)
+BELL_SHAPED = np.sort(RANDOM.normal(5e6, 1e6, 300).round())
+IS_YES = (FRAME.churn == "yes").to_numpy()
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "is_an_id"),
+    [
+        ("EMPID", SCATTERED, True),
+        ("customerKey", SCATTERED, True),
+        ("Policy Number", SCATTERED, True),
+        ("Order Number", ISSUED[::-1], True),
+        ("patient", SCATTERED, True),
+        ("Teilnehmer", ISSUED, True),
+        ("visitor", RANDOM.permutation(RANDOM.integers(1, 4, 300).cumsum()), True),
+        ("serial", np.where(np.arange(300) % 9, ISSUED, np.nan), True),
+        ("household_id", ISSUED[:100].repeat(3), True),
+        ("household_id", [f"H{number}" for number in ISSUED[:200]] + ["H1"] * 100, True),
+        ("income", ISSUED, False),
+        ("SalePrice", SCATTERED, False),
+        ("AMOUNT PAID", SCATTERED, False),
+        ("account_balance", ISSUED, False),
+        ("year", np.arange(1700, 2000), False),
+        ("Gehalt", SCATTERED, False),
+        ("Gehalt", BELL_SHAPED, False),
+        ("Reynolds number", SCATTERED + 10**5 * IS_YES + np.arange(300) * 1000, False),
+        ("has_id", ISSUED % 2, False),
+    ],
+)
+def test_ids_go_and_quantities_stay(read, name, values, is_an_id):
+    frame = pd.concat([pd.Series(values, name=name), FRAME], axis=1)
+    data, notes = read(frame.to_csv(index=False))
+    assert (
+        (name not in data.encoding.names) == (f"Left out {name!r}: a row counter or id" in notes) == is_an_id
+    )
+
+
+@pytest.mark.parametrize(
+    ("values", "target", "is_a_leak"),
+    [
+        (IS_YES * 1, "churn", True),
+        (np.where(IS_YES, -FRAME.income, FRAME.income), "churn", True),
+        (np.where(IS_YES, FRAME.income, np.nan), "churn", True),
+        (np.where(FRAME.change.isna(), np.nan, IS_YES), "churn", True),
+        (np.where(IS_YES, FRAME.city, ""), "churn", True),
+        (FRAME.city.str[:2] + FRAME.churn, "city", True),
+        (FRAME.city.map({"New York": 2, "Paris": 0, "Zürich": 1}) + FRAME.age / 100, "city", True),
+        (FRAME.city == "Paris", "city", False),
+        (IS_YES ^ (np.arange(300) == 299), "churn", False),
+        ([f"{label} {row // 2}" for row, label in enumerate(FRAME.churn)], "churn", False),
+        (np.where(IS_YES & (FRAME.age > 60), FRAME.income, np.nan), "churn", False),
+    ],
+)
+def test_a_column_that_gives_the_target_away_is_named(read, values, target, is_a_leak):
+    _, notes = read(FRAME.assign(late=values).to_csv(index=False), target=target)
+    assert ("leak" in notes) == (f"Likely a leak: 'late' alone predicts {target!r}" in notes) == is_a_leak
+
+
+def test_leaks_in_sparse_and_tiny_files(read):
+    rows = "".join(f"{row % 2} {2 + row % 7}:1" + " 30:0.5" * (row % 2) + "\n" for row in range(80))
+    assert "Likely a leak: 'x30' alone" in read(rows)[1]
+    assert "leak" not in read("dose,y\n" + "".join(f"{row / 3},{row > 5}\n" for row in range(12)))[1]
 
 
 @pytest.mark.parametrize(

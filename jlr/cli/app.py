@@ -66,7 +66,11 @@ def fit(
     drop: Annotated[list[str] | None, _names("Leave these out.")] = None,
     categorical: Annotated[list[str] | None, _names("Read these as categories.")] = None,
     weights: Annotated[
-        str | None, Option(help="How many times each row counts.", rich_help_panel=_COLUMNS)
+        str | None, Option(help="Counts of rows, or sampling weights.", rich_help_panel=_COLUMNS)
+    ] = None,
+    weight_type: Annotated[
+        str | None,
+        Option(help="frequency or sampling. By default, whole numbers are counts.", rich_help_panel=_COLUMNS),
     ] = None,
     sigma: Annotated[
         float | None,
@@ -110,7 +114,9 @@ def fit(
         from jlr.tabular.roles import Choices
 
         hints = Hints(encoding, sep, header, decimal, sheet, missing or ())
-        choices = Choices(target, positive, weights, features or (), drop or (), categorical or ())
+        choices = Choices(
+            target, positive, weights, features or (), drop or (), categorical or (), weight_type
+        )
         recipe = Recipe(
             sigma=sigma,
             l1_ratio=l1_ratio,

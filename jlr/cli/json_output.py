@@ -39,6 +39,7 @@ def fit_json(trained: "Trained", notes: list[str]) -> dict[str, Any]:
     result = {
         "n_rows": len(data.y),
         "n_dropped": data.n_dropped,
+        "weight_type": data.weights_name and data.weight_type,
         **target_json(model.target),
         "sigma": model.sigma,
         "l1_ratio": trained.recipe.l1_ratio,

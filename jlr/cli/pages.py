@@ -6,6 +6,7 @@ import numpy as np
 from rich.console import Console
 
 from jlr.maths.matrix import column_variance
+from jlr.tabular.dataset import WEIGHT_TYPES
 from jlr.tabular.evaluation import Predictions
 from jlr.tabular.target import Target
 from jlr.text.pages import Page, as_text, number
@@ -50,7 +51,9 @@ def _overview(trained: "Trained") -> Page:
     ]
     if len(sizes) > _SHOWN_CLASSES:
         sizes[_SHOWN_CLASSES:] = ["..."]
-    weighted = f", weighted by {data.weights_name}" if data.weights_name else ""
+    weighted = (
+        f", weighted by {data.weights_name} ({WEIGHT_TYPES[data.weight_type]})" if data.weights_name else ""
+    )
     lines = [
         target_line(data.target),
         f"{len(data.y):,} rows ({', '.join(sizes)}){weighted}",

@@ -32,7 +32,7 @@ def predict(
 ) -> None:
     refuse_bad_outputs({"--out": out}, data, model_path)
     suffix = "" if out is None else out.suffix.lower()
-    if suffix in (".xlsx", ".xls", ".parquet", ".npz", ".json", ".gz"):
+    if suffix in (".xlsx", ".xls", ".parquet", ".npz", ".json", ".gz", ".bz2", ".xz", ".zst", ".zip"):
         raise ValueError(
             f"--out {out}: predictions are written as CSV or TSV, which Excel opens. Use a name that ends so."
         )

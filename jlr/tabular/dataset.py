@@ -6,12 +6,15 @@ import numpy as np
 
 from jlr.files import columns
 from jlr.files.table import Table
+from jlr.host.inputs.weights import are_counts
 from jlr.maths.matrix import dense
 from jlr.tabular import roles
 from jlr.tabular.encoding import NO_LEVEL, Category, Cells, Encoding, stacked_numbers
 from jlr.tabular.target import Target
 from jlr.tabular.vocabulary import vocabulary
 from jlr.text.phrases import counted, listed, tally
+
+WEIGHT_TYPES = {"frequency": "counts of repeated rows", "sampling": "sampling weights"}
 
 
 class Dataset(NamedTuple):
@@ -21,7 +24,12 @@ class Dataset(NamedTuple):
     y: np.ndarray
     weight: np.ndarray
     weights_name: str | None
+    weight_type: str
     n_dropped: int
+
+    @property
+    def repeats(self) -> np.ndarray:
+        return _repeats(self.weight, self.weight_type)
 
 
 def prepare(
@@ -36,6 +44,8 @@ def prepare(
         weights_name = roles.column_named(table, choices.weights, "--weights")
     if weights_name == name:
         raise ValueError(f"{name!r} cannot be both the target and the weights. See --target.")
+    if choices.weight_type is not None and (weights_name is None or choices.weight_type not in WEIGHT_TYPES):
+        raise ValueError("--weight-type must be frequency or sampling, and needs --weights.")
     table, weight = usable_rows(table, name, weights_name, notes)
     taken = [name] if weights_name is None else [name, weights_name]
     found = roles.features(table, choices, taken, n_file_rows + len(table.source.blanks), notes)
@@ -58,13 +68,36 @@ def prepare(
         treatment = "a number takes its column's median, and text is a level of its own"
         notes.append(f"Missing cells ({where}): {treatment}.")
 
-    target = Target.of(table, name, choices.positive, notes)
-    described = [_category(name, levels, for_inference, notes) for name, levels in categories.items()]
+    weight_type = choices.weight_type or weight_type_of(weight)
+    if weights_name is not None:
+        notes.append(_weights_note(weights_name, weight, weight_type, choices.weight_type is None))
+    target = Target.of(table, name, choices.positive, _repeats(weight, weight_type), notes)
+    described = [_category(name, levels, weight, for_inference, notes) for name, levels in categories.items()]
     cells = Cells(numbers, [category.codes(categories[category.name]) for category in described])
     encoding = Encoding(list(found.numbers), described, degree, np.zeros(0)).with_medians(cells, weight)
-    return Dataset(
-        target, encoding, cells, target.codes(table), weight, weights_name, n_file_rows - len(table)
-    )
+    n_dropped = n_file_rows - len(table)
+    return Dataset(target, encoding, cells, target.codes(table), weight, weights_name, weight_type, n_dropped)
+
+
+def weight_type_of(weight: np.ndarray) -> str:
+    return "frequency" if are_counts(weight) else "sampling"
+
+
+def _repeats(weight: np.ndarray, weight_type: str) -> np.ndarray:
+    """Return how many rows each row stands for."""
+    is_repeated = weight_type == "frequency" and are_counts(weight) and weight.sum() < 2**53
+    return weight.astype(int) if is_repeated else np.ones(len(weight), int)
+
+
+def _weights_note(name: str, weight: np.ndarray, weight_type: str, is_guessed: bool) -> str:
+    note = f"Took {name!r} for {WEIGHT_TYPES[weight_type]}"
+    if weight_type == "frequency":
+        note += f", {weight.sum():,.10g} in all"
+    if not is_guessed:
+        return f"{note}."
+    if weight_type == "frequency":
+        return f"{note}, because they are whole numbers. For survey weights, pass --weight-type sampling."
+    return f"{note}, because not all are whole numbers. See --weight-type."
 
 
 def usable_rows(table: Table, target: str, weights: str | None, notes: list[str]) -> tuple[Table, np.ndarray]:
@@ -90,10 +123,12 @@ def _without(table: Table, is_dropped: np.ndarray, reason: str, notes: list[str]
     return table.where(~is_dropped)
 
 
-def _category(name: str, found: columns.Levels, for_inference: bool, notes: list[str]) -> Category:
+def _category(
+    name: str, found: columns.Levels, weight: np.ndarray, for_inference: bool, notes: list[str]
+) -> Category:
     levels = vocabulary(found, name, notes)
     if (found.codes < 0).any():
         levels.append(NO_LEVEL)
     has_reference = for_inference or len(levels) <= 2
-    commonest = np.bincount(Category(name, levels, has_reference).codes(found)).argmax()
+    commonest = np.bincount(Category(name, levels, has_reference).codes(found), weight).argmax()
     return Category(name, levels, has_reference, int(commonest))

@@ -45,7 +45,7 @@ class Learnt(NamedTuple):
 
 
 def penalised(data: Dataset, recipe: Recipe, splits: list[Split], options: Options) -> Learnt:
-    sigmas = [recipe.sigma] if recipe.sigma else sigma_count(len(data.y))
+    sigmas = [recipe.sigma] if recipe.sigma else sigma_count(data.repeats.sum())
     matrices, options = _matrices(data), replace(options, standardize=recipe.standardize)
     # Indicators are collinear, which stalls float32 under a weak penalty, at the cost of a second program.
     if data.encoding.categories and matrices.whole.size <= _FLOAT64_CELLS:
@@ -63,7 +63,7 @@ def with_kernel(data: Dataset, recipe: Recipe, splits: list[Split], options: Opt
         features.X, lambda weight: choice.features(terms.of_fold(weight), weight).X, share_columns=False
     )
     # The features' own scales say nothing of the kernel's, so the usual grid does not suit them.
-    sigmas = [recipe.sigma] if recipe.sigma else np.geomspace(1, 1e-7, sigma_count(len(data.y)))
+    sigmas = [recipe.sigma] if recipe.sigma else np.geomspace(1, 1e-7, sigma_count(data.repeats.sum()))
     learnt = _solved(matrices, data.y, sigmas, splits, at_full_accuracy(options))
     return learnt._replace(
         params=features.on_landmarks(learnt.params), kernel=features.kernel, landmarks=features.landmarks
@@ -86,12 +86,13 @@ def with_inference(data: Dataset, recipe: Recipe, splits: list[Split], options: 
         coef = summary.finite_coef.coef
         return summary, Params(coef[..., 1:], coef[..., 0])
 
-    summary, params = summary_of(slice(None), InferenceOptions(firth=recipe.firth))
+    wanted = InferenceOptions(weight_type=data.weight_type, firth=recipe.firth)
+    summary, params = summary_of(slice(None), wanted)
     held_out = None
     if splits and recipe.firth:
         held_out = np.empty((len(X), family.n_classes))
         for split in splits:
-            _, own = summary_of(split.train_counts(len(X)) > 0, InferenceOptions(firth=True, ci="wald"))
+            _, own = summary_of(split.train_counts(len(X)) > 0, replace(wanted, ci="wald"))
             held_out[split.test] = class_probabilities(linear_logits(own, X[split.test]))
     elif splits:
         options = replace(options, solver="auto", line_search="auto")

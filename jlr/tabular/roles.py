@@ -8,13 +8,11 @@ import numpy as np
 
 from jlr.files import columns, spelling
 from jlr.files.table import Table
+from jlr.tabular.ids import is_id, is_named_as_id
 from jlr.text.phrases import listed
 
-_ID_NAME = re.compile(
-    r"(.*[\W_])?(id|no|nr|index|row)\.?|.*(?-i:[a-z]I[Dd])|unnamed: 0|__index_level_0__|.*[编序]号|#",
-    re.IGNORECASE,
-)
 _POSTCODE_NAME = re.compile(r"(.*[\W_])?(zip([\W_]?code)?|post(al)?[\W_]?code|plz)|.*邮编", re.IGNORECASE)
+_AN_ID = "a row counter or id"
 _FEW_WORDS = 3
 _FEW_NUMBERS = 12
 
@@ -28,6 +26,7 @@ class Choices(NamedTuple):
     features: Sequence[str] = ()
     drop: Sequence[str] = ()
     categorical: Sequence[str] = ()
+    weight_type: str | None = None
 
 
 class Features(NamedTuple):
@@ -69,7 +68,7 @@ def features(
     for name, role in zip(taken, ("target", "weights"), strict=False):
         if name in named:
             raise ValueError(f"--features names {name!r}, which is the {role}.")
-    found, left_out = Features({}, {}), {}
+    found, left_out, y = Features({}, {}), {}, columns.levels(table, taken[0]).codes
     for name in table.names:
         if name in taken or name in dropped or (named and name not in named):
             continue
@@ -77,7 +76,7 @@ def features(
             found.numbers[name] = None
             continue
         cells = columns.levels(table, name) if name in categorical else _typed(table, name, notes)
-        reason = _reason_to_leave_out(name, cells, n_file_rows)
+        reason = _reason_to_leave_out(name, cells, y, name == table.names[0], n_file_rows)
         if reason == "empty" or (reason and name not in named | categorical):
             left_out[name] = reason
         elif isinstance(cells, columns.Levels):
@@ -120,20 +119,15 @@ def _typed(table: Table, name: str, notes: list[str]) -> np.ndarray | columns.Le
     return columns.levels(table, name)
 
 
-def _reason_to_leave_out(name: str, cells: np.ndarray | columns.Levels, n_file_rows: int) -> str | None:
+def _reason_to_leave_out(
+    name: str, cells: np.ndarray | columns.Levels, y: np.ndarray, is_first: bool, n_file_rows: int
+) -> str | None:
     if isinstance(cells, columns.Levels):
         if all(map(spelling.is_date, cells.texts)):
             return "dates" if cells.texts else "empty"
-        return (
-            "text that differs in every row" if len(cells.texts) > 2 and cells.counts().max() == 1 else None
-        )
+        if len(cells.texts) > 2 and cells.counts().max() == 1:
+            return "text that differs in every row"
+        return _AN_ID if is_named_as_id(name) and len(cells.texts) > max(_FEW_NUMBERS, len(y) / 2) else None
     if np.isnan(cells).all():
         return "empty"
-    start = cells[:100]
-    if len(cells) < 4 or (start % 1).any() or len(set(start)) < len(start):  # most columns fail so early
-        return None
-    if len(np.unique(cells)) < len(cells):
-        return None
-    is_counter = np.ptp(cells) < n_file_rows or _ID_NAME.fullmatch(name)
-    is_index = name == "column1" and (np.diff(cells) > 0).all() and np.ptp(cells) < 2 * n_file_rows
-    return "a row counter or id" if not (cells % 1).any() and (is_counter or is_index) else None
+    return _AN_ID if is_id(name, cells, y, is_first, n_file_rows) else None

@@ -24,14 +24,16 @@ class Target:
     """The labels that the first class stands for, if one was chosen against several."""
 
     @classmethod
-    def of(cls, table: Table, name: str, positive: str | None, notes: list[str]) -> "Target":
+    def of(
+        cls, table: Table, name: str, positive: str | None, repeats: np.ndarray, notes: list[str]
+    ) -> "Target":
         found = columns.levels(table, name)
         labels = vocabulary(found, name, notes)
         if len(labels) < 2:
             held = f"only one class, {labels[0]!r}" if labels else "no values"
             raise ValueError(f"The target {name!r} has {held}, and a fit needs two classes. See --target.")
         if positive is None:
-            _refuse_doubtful(table, name, labels, positions(found, labels))
+            _refuse_doubtful(table, name, labels, positions(found, labels), repeats)
             if len(labels) > _FEW_NUMBERED_CLASSES and all(map(is_plain_number, labels)):
                 notes.append(
                     f"Each of the {len(labels)} values of {name!r} is fitted as a class of its own, "
@@ -74,8 +76,10 @@ class Target:
         return np.where(codes < 0, codes, codes == len(self.rest)) if self.rest else codes
 
 
-def _refuse_doubtful(table: Table, name: str, labels: list[str], codes: np.ndarray) -> None:
-    counts = np.bincount(codes[codes >= 0])
+def _refuse_doubtful(
+    table: Table, name: str, labels: list[str], codes: np.ndarray, repeats: np.ndarray
+) -> None:
+    counts = np.bincount(codes, repeats).astype(int)
     are_fractions = (
         len(labels) > 2 and all(map(is_plain_number, labels)) and any(float(label) % 1 for label in labels)
     )

@@ -10,6 +10,7 @@ from jlr.host.runtime.blas import single_threaded_blas
 from jlr.host.runtime.reporting import SeparationWarning
 from jlr.tabular.dataset import Dataset, prepare
 from jlr.tabular.evaluation import Predictions
+from jlr.tabular.leaks import note_leaks
 from jlr.tabular.learners import Learnt, penalised, with_inference, with_kernel
 from jlr.tabular.model import TableModel
 from jlr.tabular.recipe import Recipe
@@ -36,6 +37,7 @@ def train(table: Table, choices: Choices, recipe: Recipe, notes: list[str]) -> T
     data = prepare(table, choices, 1 if recipe.kernel else recipe.degree or 1, recipe.infers, notes)
     if recipe.firth and data.target.positive is None:
         raise ValueError("--firth needs two classes. Choose one against the rest with --positive.")
+    note_leaks(data, notes)
     dealt, splits = folds_of(data, recipe.n_folds, notes)
     if not (splits or recipe.infers or recipe.sigma):
         raise ValueError("Without cross-validation, nothing can choose the penalty. Pass --sigma.")

@@ -1,6 +1,7 @@
 """The levels of a column, where spellings that differ only in letter case or a final period are one level."""
 
 import math
+import re
 from collections import defaultdict
 
 import numpy as np
@@ -52,7 +53,7 @@ def _word(text: str) -> str:
 
 
 def _loose(text: str) -> str | float:
-    """Another program may write 007 as 7, 1.5 as 1,50, and true as 1."""
-    word = _word(text)
+    """Another program may write 007 as 7, 1.5 as 1,50, true as 1, and the bin (0, 5] as (0.0, 5.0]."""
+    word = re.sub(r"(?<=\d)\.0(?=, |[\])]$)", "", _word(text))
     value = spelling.number(word.replace(",", "."), ".") if len(word) <= 15 else None
     return {"true": 1.0, "false": 0.0}.get(word, word if value is None else value)

@@ -182,7 +182,8 @@ def test_hidden_sheets_are_read_only_by_name(read, tmp_path):
 )
 def test_notes_under_a_table_are_told_from_rows_with_gaps(tmp_path, suffix, last_rows, n_data):
     frame, path = FRAME[["city", "age", "income", "change"]][:60], tmp_path / f"table.{suffix}"
-    frame = pd.DataFrame([*frame.to_numpy().tolist(), *last_rows], columns=frame.columns)
+    padded = [row + [None] * (4 - len(row)) for row in last_rows]
+    frame = pd.DataFrame([*frame.to_numpy().tolist(), *padded], columns=frame.columns)
     (frame.to_excel if suffix == "xlsx" else frame.to_csv)(path, index=False)
     table = read_table(path, Hints())
     assert len(table) == 60 + n_data
@@ -370,6 +371,7 @@ IS_YES = (FRAME.churn == "yes").to_numpy()
         ("SalePrice", SCATTERED, False),
         ("AMOUNT PAID", SCATTERED, False),
         ("account_balance", ISSUED, False),
+        ("spend_per_customer", ISSUED, False),
         ("year", np.arange(1700, 2000), False),
         ("Gehalt", SCATTERED, False),
         ("Gehalt", BELL_SHAPED, False),

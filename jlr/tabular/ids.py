@@ -16,9 +16,10 @@ def _any_of(words: str) -> re.Pattern[str]:
 
 
 _ID = _any_of(r"id uid uuid guid identifier .*[编序]号")
-_LIKELY_ID = _any_of(r"\w*id no nr row key serial seq seqn mrn sku \#")
-_POSSIBLE_ID = _any_of(
-    r"""\w*(number|nummer|code) num nbr ref reference index idx unnamed obs record case .*号
+_LIKELY_ID = _any_of(r"\w\w?id no nr row key serial seq seqn mrn sku \#")
+_NUMBERING = _any_of(r"\w*(id|number|nummer|code) num nbr ref .*号")
+_THING_NUMBERED = _any_of(
+    r"""reference index idx unnamed obs record case
     account booking claim client customer employee invoice member order participant patient policy
     respondent student subject ticket transaction user"""
 )
@@ -51,9 +52,10 @@ def is_id(name: str, values: np.ndarray, y: np.ndarray, is_first: bool, n_file_r
         return False
     if _LIKELY_ID.fullmatch(words[-1]):
         return True
-    is_named = bool(_POSSIBLE_ID.fullmatch(words[-1]))
-    if not is_named and any(map(_QUANTITY.fullmatch, words)):
+    is_numbering = _NUMBERING.fullmatch(words[-1])
+    if not is_numbering and any(map(_QUANTITY.fullmatch, words)):  # such as "spend per customer"
         return False
+    is_named = is_numbering or _THING_NUMBERED.fullmatch(words[-1])
     steps = np.diff(values)
     is_in_order = (steps > 0).all() or (steps < 0).all()
     is_index = name == "column1" and is_in_order and np.ptp(values) < 2 * n_file_rows

@@ -6,6 +6,8 @@ Names load on first use, so that importing jlr costs nothing and loads only the 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from jlr.host.runtime import forks  # noqa: F401  (it must hear of forks before the first call)
+
 if TYPE_CHECKING:
     from jlr import metrics as metrics
     from jlr import plots as plots

@@ -2,11 +2,12 @@
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import charset_normalizer
+import pyarrow as pa
 
 _START_BYTES = 1 << 14
 
@@ -16,10 +17,15 @@ def opened(path: Path) -> Iterator[BinaryIO]:
     """Yield the content. Whatever goes wrong in reading it raises an OSError."""
     from pandas.io.common import get_handle  # slow to import
 
-    with _as_os_errors():  # the path is absolute, since a relative name could pass for a URL
-        handles = get_handle(path.absolute(), "rb", compression="infer", is_text=False)
-    with handles:
-        yield io.BufferedReader(_Content(handles.handle))
+    with ExitStack() as stack:
+        with _as_os_errors():
+            if path.suffix in (".zst", ".lz4"):  # pandas would take a truncated one for a shorter table
+                stream = stack.enter_context(pa.input_stream(path))
+            else:  # the path is absolute, since a relative name could pass for a URL
+                stream = stack.enter_context(
+                    get_handle(path.absolute(), "rb", compression="infer", is_text=False)
+                ).handle
+        yield io.BufferedReader(_Content(stream))
 
 
 def start_of(path: Path) -> bytes:

@@ -54,6 +54,8 @@ class Lanes(NamedTuple):
     """What the task starts from, with the leading axes (f, s). For `minimise` that is theta."""
     max_iter: Array
     """(f, s)"""
+    stop_flag: Array | None = None
+    """See `Stopping`."""
 
 
 LaneTask: TypeAlias = Callable[[Objective, Lanes, Array, Method], Any]
@@ -63,8 +65,9 @@ _LaneSolver: TypeAlias = Callable[[Staged, Lanes], Any]
 
 
 def minimise(objective: Objective, lane: Lanes, tol: Array, method: Method) -> Solution:
-    fixed = jax.lax.stop_gradient((objective, lane.start, Stopping(tol, lane.max_iter)))
-    return with_derivative(objective, solve(*fixed, method))
+    fixed = jax.lax.stop_gradient((objective, lane.start, Stopping(tol, lane.max_iter, lane.stop_flag)))
+    # An optimiser may hold traced values of its own, on which the optimum does not depend.
+    return with_derivative(objective, jax.lax.stop_gradient(solve(*fixed, method)))
 
 
 def in_lanes(task: LaneTask, staged: Staged, lanes: Lanes, tol: Array, method: Method) -> Any:

@@ -56,8 +56,13 @@ def solve(objective: Objective, theta: jax.Array, stopping: Stopping, method: Me
             state = _doubt_if_blind(objective, model, state, round_)
         return state, n_round + 1
 
-    start = _start(objective, theta, stopping, method)
-    state, _ = jax.lax.while_loop(lambda carry: axes.any(carry[0].running), run_round, (start, jnp.int32(0)))
+    def goes_on(carry: tuple[State, jax.Array]) -> jax.Array:
+        state, n_round = carry
+        return axes.any(state.running) & stopping.is_wanted(n_round, parts)
+
+    state, _ = jax.lax.while_loop(
+        goes_on, run_round, (_start(objective, theta, stopping, method), jnp.int32(0))
+    )
     point, gap = state.point, jnp.where(state.status == Status.SEPARATED, jnp.inf, state.progress.gap)
     margins = objective.family.margins(point.logits, objective.y)
     largest_margin = parts.max((jnp.where(margins < jnp.inf, margins, 0) * jnp.sign(objective.weight)).max())
@@ -107,7 +112,8 @@ def _use_up(
             wants_new |= state.progress.wants_new_model(age, length, stopping)
             if method.patience is not None:  # a stale model must not be the reason for a stall
                 wants_new |= state.progress.n_idle >= method.patience - 1
-        return method.axes.any(state.running) & ((age == 0) | ~method.axes.any(state.running & wants_new))
+        keeps_model = (age == 0) | ~method.axes.any(state.running & wants_new)
+        return method.axes.any(state.running) & keeps_model & stopping.is_wanted(age, objective.design.parts)
 
     def advance(carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
         state, age = carry

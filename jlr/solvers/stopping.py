@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from jlr.maths.arrays import Array, namespace
+from jlr.maths.parts import Parts
 from jlr.objective.point import Point
 from jlr.solvers.status import Status
 
@@ -35,6 +36,12 @@ class Stopping(NamedTuple):
 
     tol: Array
     max_iter: Array
+    stop_flag: Array | None = None
+    """Two equal entries, which the host sets while the program runs if it no longer wants the result."""
+
+    def is_wanted(self, count: jax.Array, parts: Parts) -> jax.Array | bool:
+        """The count of a loop picks the entry, or XLA would read the flag only once, before that loop."""
+        return self.stop_flag is None or ~parts.any(self.stop_flag[count % 2] > 0)
 
     @property
     def goal(self) -> jax.Array:

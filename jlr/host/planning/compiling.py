@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -55,17 +56,24 @@ class Plan(NamedTuple):
     traced: bool
     effort: Effort
 
-    def run(self, staged: Staged, lanes: Lanes, tol: Array) -> Any:
+    def program(self, staged: Staged, lanes: Lanes) -> "Compiled":
         sizes = (
             lanes.max_iter.shape,
             staged.y.dtype,
+            staged.offset is None,
             *(part.shape for part in jax.tree.leaves(staged.design.cells)),
         )
-        return _program(self, sizes)(staged, lanes, tol)
+        return _program(self, sizes)
+
+
+@dataclass
+class Compiled:
+    run: Callable[[Staged, Lanes, Array], Any]
+    has_run: bool = False
 
 
 @lru_cache(_KEPT_PROGRAMS)
-def _program(plan: Plan, sizes: Hashable) -> Callable[..., Any]:
+def _program(plan: Plan, sizes: Hashable) -> Compiled:
     """Each of the `sizes` gets a function of its own, so that its program can be let go."""
     task, method, mesh, traced, effort = plan
 
@@ -74,7 +82,7 @@ def _program(plan: Plan, sizes: Hashable) -> Callable[..., Any]:
         return run(*arguments) if mesh is None else on_mesh(run, mesh, *arguments)
 
     # Only an outermost jit may carry compiler options.
-    return jax.jit(solve, compiler_options=None if traced else _cpu_options(effort))
+    return Compiled(jax.jit(solve, compiler_options=None if traced else _cpu_options(effort)))
 
 
 def _cpu_options(effort: Effort) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from jlr.host.running.runner import with_lane
 from jlr.host.running.separated_lanes import may_be_separated
 from jlr.host.running.settings import Folds, Settings
 from jlr.host.running.starts import null_start
+from jlr.host.runtime.interrupts import stopping_on_error, with_callers_settings
 from jlr.host.runtime.precision import Precision
 from jlr.host.runtime.progress import with_progress
 from jlr.host.runtime.reporting import ConvergenceWarning, caller_level
@@ -75,25 +76,27 @@ class Batch:
 
     def _solve(self, is_stack: bool) -> Solution:
         """Return lanes (b,). Several devices take the chunks in turn."""
-        precision, default = self.template.precision, jax.default_device.value
+        precision = self.template.precision
         devices = [precision.device] if precision.mesh is None else list(precision.mesh.devices)
         precisions = [replace(precision, device=device, mesh=None) for device in devices]
         shape = Shape.of(self.template.data, precisions[0], self.n_problems, is_stack)
         size = problems_per_call(shape, self.template.settings.request, -(-self.n_problems // len(devices)))
         jobs = list(zip(lane_chunks(self.n_problems, size), cycle(precisions)))
 
+        @with_callers_settings
         def solve(lanes: np.ndarray, precision: Precision) -> Solution:
-            with precision.scope(), jax.default_device(default):  # both are per thread
+            with precision.scope():
                 return self._solve_chunk(lanes, shape, precision)
 
         # The first chunk compiles and stages for all. Then one chunk's NumPy work overlaps another's XLA.
         parts = [solve(*jobs.pop(0))] if len(devices) == 1 else []
         pool = ThreadPoolExecutor(len(devices) + (shape.free_bytes is None), "jlr")
         try:
-            later = [pool.submit(solve, *job) for job in jobs]
-            parts += [future.result() for future in with_progress(later, "Fitting")]
+            with stopping_on_error(self.template.settings.stop_flag):
+                later = [pool.submit(solve, *job) for job in jobs]
+                parts += [future.result() for future in with_progress(later, "Fitting")]
         finally:
-            pool.shutdown(cancel_futures=True)
+            pool.shutdown(wait=False, cancel_futures=True)
         return take_lanes(join_lanes(parts, axis=0), np.s_[: self.n_problems, 0])
 
     def _solve_chunk(self, lanes: np.ndarray, shape: Shape, precision: Precision) -> Solution:
@@ -172,6 +175,7 @@ class Batch:
         options = replace(self.options, **{name: value for name, value in own.items() if value is not None})
         X = self.template.data.X if lane.X is None else lane.X
         problem = Problem(X, self.template.data.y if lane.y is None else lane.y, options, precision)
+        problem.settings = problem.settings._replace(stop_flag=self.template.settings.stop_flag)
         sigmas = problem.checks.sigma(lane.sigma)[None]
         if found is None:
             return take_lanes(problem.solve(sigmas), None)

@@ -1,5 +1,6 @@
 """The compiled solver, bound to one staged copy of X in one precision."""
 
+from concurrent.futures import CancelledError
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ import jax
 import numpy as np
 
 from jlr.fitting.lanes import Lanes, LaneTask, minimise
-from jlr.host.planning.compiling import ONE_BATCH_AT_A_TIME, Plan, compile_effort
+from jlr.host.planning.compiling import ONE_BATCH_AT_A_TIME, Compiled, Plan, compile_effort
 from jlr.host.planning.matrices import (
     USUAL_BLOCK,
     Matrix,
@@ -21,6 +22,8 @@ from jlr.host.planning.methods import choose_method, choose_warm_up
 from jlr.host.planning.request import Request
 from jlr.host.planning.shape import Shape
 from jlr.host.running.settings import Folds, Settings
+from jlr.host.runtime.forks import refuse_after_fork
+from jlr.host.runtime.interrupts import in_background, stopping_on_error, with_callers_settings
 from jlr.host.runtime.precision import FLOAT32, FLOAT64
 from jlr.host.staging.columns import Columns
 from jlr.host.staging.layout import StagedMatrix
@@ -102,20 +105,44 @@ class Program(NamedTuple):
 
     def launch(self, task: LaneTask, method: Method, lanes: Lanes) -> Any:
         """Return the task's results for lanes (f, s), whose start is for the shifted columns."""
-        matrix, (_, request, precision, bounds, tol) = self.matrix, self.settings
+        refuse_after_fork()
+        matrix, (_, request, precision, bounds, tol, _) = self.matrix, self.settings
         staged, lanes = matrix.with_labels(self.data, bounds), self._placed(lanes)
         # A positive tol must stay positive, since 0 means "to rounding error".
         tol = (tol + (tol > 0) * float(np.finfo(matrix.dtype).tiny)).astype(matrix.dtype)
         if precision.dtype.itemsize < matrix.dtype.itemsize:
             method = replace(method, data_eps=float(np.finfo(FLOAT32).eps))
         effort = compile_effort(matrix.shape, request, len(lanes.sigma))
-        plan = Plan(task, method, precision.mesh, precision.traced, effort)
-        if precision.traced:
-            return plan.run(staged, lanes, tol)
+        program = Plan(task, method, precision.mesh, precision.traced, effort).program(staged, lanes)
+        return (
+            program.run(staged, lanes, tol)
+            if precision.traced
+            else self._wait_for(program, staged, lanes, tol)
+        )
+
+    def _wait_for(self, program: Compiled, staged: Staged, lanes: Lanes, tol: Array) -> Any:
+        """Return the results as NumPy's, since each eager JAX step would compile. Ctrl-C ends the wait."""
+        precision, flag = self.settings.precision, self.settings.stop_flag
+        if flag[0]:  # this is a worker thread, and its caller has left
+            raise CancelledError
+        is_cpu = self.matrix.shape.free_bytes is None
+        if is_cpu and not precision.spans_processes:  # other processes would still want the result
+            lanes = lanes._replace(stop_flag=flag)
         # Devices that got two threads' programs in different orders would wait for each other too.
-        is_cpu_batch = lanes.max_iter.size > 1 and matrix.shape.free_bytes is None
-        with ONE_BATCH_AT_A_TIME if is_cpu_batch or precision.mesh is not None else nullcontext():
-            return jax.tree.map(np.asarray, plan.run(staged, lanes, tol))  # each eager JAX step would compile
+        takes_turns = (is_cpu and lanes.max_iter.size > 1) or precision.mesh is not None
+
+        def run() -> Any:
+            with ONE_BATCH_AT_A_TIME if takes_turns else nullcontext():
+                leaves, tree = jax.tree.flatten(program.run(staged, lanes, tol))
+                leaves[-1].block_until_ready()  # unlike a conversion, this wait heeds signals
+                return tree.unflatten(map(np.asarray, leaves))
+
+        with stopping_on_error(flag):
+            result = (
+                run() if program.has_run else in_background(with_callers_settings(run))
+            )  # compiling does not
+        program.has_run = True
+        return result
 
     def _placed(self, lanes: Lanes) -> Lanes:
         dtype, precision = self.matrix.dtype, self.settings.precision

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from jlr.host.inputs.options import Options
 from jlr.host.planning.request import Request
 from jlr.host.runtime.precision import Precision
@@ -15,6 +17,8 @@ class Settings(NamedTuple):
     precision: Precision
     bounds: Bounds | None
     tol: Array
+    stop_flag: np.ndarray
+    """Of the calling thread. The call's worker threads share it."""
 
     @property
     def may_switch(self) -> bool:

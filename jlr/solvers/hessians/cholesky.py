@@ -45,7 +45,7 @@ class Factor(NamedTuple):
 
     @classmethod
     def of_root(cls, root: jax.Array, kept: jax.Array) -> "Factor":
-        """Factor root' root without forming it, which keeps twice the digits. The root must have full rank."""
+        """Factor root' root without forming it, which keeps twice the digits. It must have full rank."""
         size = jnp.linalg.norm(root, axis=0)
         scale = jnp.where(kept & (size > 0), 1 / size, 0)
         scaled = jnp.vstack([root * scale, jnp.diag(scale == 0)])

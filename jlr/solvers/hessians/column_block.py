@@ -1,7 +1,8 @@
 """A few columns that may be nearly collinear, with their Hessian kept as a square root.
 
 Forming X'X squares the condition number: it loses the difference between two columns that agree to eight
-digits. The root of a Cholesky QR factorisation, done twice, keeps it (Fukaya et al. 2020, shifted CholeskyQR).
+digits. Two rounds of Cholesky QR keep it: the first makes the columns roughly
+orthonormal, and the second factors their Hessian.
 """
 
 from typing import NamedTuple
@@ -88,7 +89,7 @@ def _priority(objective: Objective, axes: Axes) -> jax.Array:
 
 
 def _against_drift(root: jax.Array, round_: Round) -> jax.Array:
-    """Return rows that give exactly collinear columns the usual jitter, or rounding would drive them apart."""
+    """Return rows that give exactly collinear columns the usual jitter, lest rounding drive them apart."""
     size = jnp.linalg.norm(root, axis=0)
     _, singular, directions = lapack(jnp.linalg.svd, root * jnp.where(size > 0, 1 / size, 0))
     return (jnp.sqrt(round_.jitter) * (singular < round_.resolution))[:, None] * directions * size

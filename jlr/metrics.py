@@ -3,6 +3,10 @@
 Labels may be of any kind. They sort as in `np.unique`, a categorical keeps its order, and of two the last is
 positive. Under `jit` or `vmap`, labels must be 0 to k - 1, with `n_classes=k` where k is above 2.
 
+The metrics of probabilities take `labels`, the classes in the order of the columns, such as an estimator's
+`classes_`. Without it the columns are those of the sorted labels, and where that is in doubt they raise: if
+y lacks a class, or is a categorical in another order.
+
 `average` is "auto" (the positive class of two, else "macro"), "macro", "weighted", "micro", or None for
 one value per class.
 """
@@ -100,16 +104,28 @@ f1 = _per_class_metric(scores.f1, "the harmonic mean of precision and recall")
 
 
 @standard_promotion()
-def log_loss(y: ArrayLike, prediction: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Array:
+def log_loss(
+    y: ArrayLike,
+    prediction: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    labels: ArrayLike | None = None,
+) -> Array:
     """Return the mean of -log(the true class's probability), for probabilities of shape (n,) or (n, k)."""
-    checked = aligned(y, prediction, sample_weight, least=0, most=1)
+    checked = aligned(y, prediction, sample_weight, labels, least=0, most=1)
     return _result(scores.log_loss(*checked), y, prediction, sample_weight)
 
 
 @standard_promotion()
-def brier(y: ArrayLike, prediction: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Array:
+def brier(
+    y: ArrayLike,
+    prediction: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    labels: ArrayLike | None = None,
+) -> Array:
     """Return the mean squared error of the probabilities, summed over the classes if more than two."""
-    checked = aligned(y, prediction, sample_weight, least=0, most=1)
+    checked = aligned(y, prediction, sample_weight, labels, least=0, most=1)
     return _result(scores.brier(*checked), y, prediction, sample_weight)
 
 
@@ -121,9 +137,10 @@ def _ranking_metric(formula: Callable[[Array, Array, Array], Array]) -> Callable
         *,
         sample_weight: ArrayLike | None = None,
         average: str | None = "auto",
+        labels: ArrayLike | None = None,
     ) -> Array:
         _refuse_unknown(average)
-        truth, score, weight = aligned(y, prediction, sample_weight)
+        truth, score, weight = aligned(y, prediction, sample_weight, labels)
         if truth.ndim == 1:
             value = formula(truth, score, weight)
         elif average == "micro":

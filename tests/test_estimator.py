@@ -42,12 +42,24 @@ def test_same_model_as_scikit_learn(options, weight):
     assert ours.predict(X).tolist() == theirs.predict(X).tolist()
 
 
-@pytest.mark.parametrize("solver", ["lbfgs", "liblinear", "saga"])
+@pytest.mark.parametrize("solver", ["lbfgs", "liblinear", "newton-cd", "newton-cd-gram", "saga"])
 def test_scikit_learns_options_are_accepted(solver):
     model = jlr.LogisticRegression(
         solver=solver, penalty="l2", tol=0.1, max_iter=100, random_state=0, n_jobs=-1
     )
     assert np.array_equal(model.fit(X, y).coef_, jlr.LogisticRegression().fit(X, y).coef_)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "alpha"),
+    [
+        (linear_model.LogisticRegression(C=4).get_params(), 0.25),
+        ({"C": "deprecated", "alpha": 3.0, "dual": "deprecated", "intercept_scaling": "deprecated"}, 3),
+        ({"C": 4, "alpha": 1.0}, 0.25),
+    ],
+)
+def test_the_parameters_of_any_scikit_learn(parameters, alpha):
+    assert_allclose(jlr.LogisticRegression(**parameters).fit(X, y).sigma_, alpha / len(y))
 
 
 def test_sigma_and_c():

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
-from sklearn import linear_model, metrics
+from sklearn import config_context, linear_model, metrics
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.metrics import cohen_kappa_score, make_scorer
-from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit, cross_val_predict
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit, cross_val_predict
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
@@ -124,3 +124,67 @@ def test_a_warning_that_is_raised_leaves_the_previous_fit(model):
     with pytest.raises(jlr.ConvergenceWarning):
         model.fit(X, 1 - y)
     assert all(getattr(model, name) is value for name, value in before.items())
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        linear_model.LogisticRegressionCV(Cs=[0.1, 0.5]).get_params(),
+        {"Cs": [0.1, 0.5], "l1_ratios": "warn", "scoring": None, "use_legacy_attributes": "warn"},
+        {"Cs": [0.1, 0.5], "alphas": 10, "scoring": "warn", "use_legacy_attributes": "deprecated"},
+        {"Cs": "deprecated", "alphas": [10, 2], "scoring": "warn", "cv": None},
+    ],
+)
+def test_the_parameters_of_any_scikit_learn(parameters):
+    model = jlr.LogisticRegressionCV(**parameters).fit(X, y)
+    assert_allclose(
+        model.scores_, jlr.LogisticRegressionCV(Cs=[0.1, 0.5], scoring="accuracy").fit(X, y).scores_
+    )
+    assert model.Cs_.tolist() == [0.1, 0.5]
+    assert model.score(X, y) == np.mean(model.predict(X) == y)
+
+
+@pytest.fixture
+def routing():
+    with config_context(enable_metadata_routing=True):
+        yield
+
+
+def profit(y, predicted, price):
+    return np.mean(price * (y == predicted))
+
+
+def test_metadata_is_routed_as_by_scikit_learn(routing):
+    metadata = {"site": np.arange(240) % 6, "sample_weight": WEIGHT, "price": np.arange(240.0)}
+
+    def searched(make, **options):
+        scorer = make_scorer(profit).set_score_request(price=True)
+        cv = GroupKFold(3).set_split_request(groups="site")
+        model = make(Cs=[0.01, 1], cv=cv, scoring=scorer, l1_ratios=(0,), **options)
+        return make_pipeline(MaxAbsScaler(), model.set_fit_request(sample_weight=True)).fit(X, y, **metadata)
+
+    ours = searched(jlr.LogisticRegressionCV)
+    theirs = searched(linear_model.LogisticRegressionCV, use_legacy_attributes=False, **TIGHT)
+    assert_allclose(ours[-1].scores_, theirs[-1].scores_)
+    assert_allclose(ours[-1].coef_, theirs[-1].coef_, atol=1e-5)
+    assert ours.score(X, y, price=WEIGHT) == profit(y, ours.predict(X), WEIGHT)
+
+
+def test_groups_reach_the_splitters_that_request_them(routing):
+    groups = np.arange(240) // 20
+    for inner, own in [(GroupKFold(3), {"groups": groups}), (KFold(3), {}), (3, {})]:
+        model = jlr.LogisticRegressionCV(Cs=[0.01, 1], cv=inner)
+        search = GridSearchCV(model, {"standardize": [False]}, cv=GroupKFold(2), error_score="raise")
+        found = search.fit(X, y, groups=groups).best_estimator_.scores_
+        with config_context(enable_metadata_routing=False):
+            assert_allclose(found, model.fit(X, y, **own).scores_)
+
+
+def test_weights_count_in_a_named_score_under_routing(routing):
+    model = jlr.LogisticRegressionCV(Cs=[0.01, 1], cv=3).set_fit_request(sample_weight=True, groups=True)
+    metadata = {"sample_weight": WEIGHT, "groups": np.arange(240) // 20}
+    found = make_pipeline(model).fit(X, y, **metadata)[-1].scores_
+    with config_context(enable_metadata_routing=False):
+        assert_allclose(found, model.fit(X, y, **metadata).scores_)
+        with pytest.raises(ValueError, match="no parameter 'price'"):
+            model.fit(X, y, price=WEIGHT)

@@ -149,3 +149,45 @@ def test_a_lane_out_of_range_is_an_error_in_jax_too():
     fits = jax.tree.map(jax.numpy.asarray, jlr.fit_many(STACK, LABELS))
     with pytest.raises(IndexError, match="7 lanes"):
         fits[np.int64(B)]
+
+
+def test_counts_are_resampled_as_repeated_rows():
+    X, y = problems.base()
+    counts = np.arange(250) % 5
+    repeated = jlr.bootstrap(X[:250].repeat(counts, axis=0), y[:250].repeat(counts), 3, tol=0)
+    assert_allclose(jlr.bootstrap(X[:250], y[:250], 3, sample_weight=counts, tol=0).coef, repeated.coef)
+
+
+@pytest.mark.parametrize("scale", [1, 10**9])
+def test_the_bootstrap_of_a_two_by_two_table_gives_woolfs_error(scale):
+    counts = scale * np.array([300, 100, 150, 250])
+    expected, x, y = np.sqrt((1 / counts).sum()), [[0], [0], [1], [1]], [0, 1, 0, 1]
+    for fits in (
+        jlr.bootstrap(x, y, sample_weight=counts, tol=0),
+        jlr.bootstrap(x, y, sample_weight=counts + 0.25, weight_type="frequency", tol=0),
+        jlr.bootstrap([[0], [1]], [0.25, 0.625], sample_weight=[400 * scale] * 2, tol=0),
+    ):
+        assert_allclose(fits.coef.std(), expected, rtol=0.1)
+
+
+def test_rows_with_sampling_weights_are_drawn_alike():
+    X, y = problems.base()
+    drawn = np.bincount(np.random.default_rng([0, 1]).integers(500, size=500), minlength=500)
+    for weight, kind in [(0.5 + np.arange(500) % 3, None), (1 + np.arange(500) % 3, "sampling")]:
+        fits = jlr.bootstrap(X, y, 3, sample_weight=weight, weight_type=kind)
+        assert reference.gap(fits[1], X, y, sample_weight=drawn * weight) < 1e-6
+
+
+def test_traced_weights_mean_what_concrete_ones_do(x64):
+    X, y = problems.base()
+    traced = jax.jit(lambda weight: jlr.bootstrap(X, y, 3, sample_weight=weight, tol=0))
+    for weight in (1.0 + np.arange(500) % 3, 0.5 + np.arange(500) % 3):
+        expected = jlr.bootstrap(X, y, 3, sample_weight=weight, tol=0).coef
+        assert_allclose(traced(weight).coef, expected, rtol=1e-6)
+    assert (traced(np.arange(500.0) - 1).status == jlr.Status.INVALID_INPUT).all()
+
+
+@pytest.mark.parametrize(("kind", "message"), [("counts", "weight_type must be"), ("frequency", "under 2")])
+def test_bad_weight_types(kind, message):
+    with pytest.raises(ValueError, match=message):
+        jlr.bootstrap(*problems.base(), sample_weight=np.full(500, 1 / 500), weight_type=kind)

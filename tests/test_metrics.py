@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -56,15 +57,69 @@ def test_the_last_label_is_positive():
     assert metrics.recall([-1, 1, 1], [1, 1, -1]) == 0.5
     levels = pd.Categorical(["low", "high", "high"], categories=["low", "high"])
     assert metrics.confusion_matrix(levels, ["high", "high", "low"]).tolist() == [[0, 1], [1, 1]]
-    assert metrics.roc_auc(levels, [0.1, 0.8, 0.9]) == 1
+    assert metrics.roc_auc(levels, [0.1, 0.8, 0.9], labels=["low", "high"]) == 1
 
 
-@pytest.mark.parametrize("prediction", [[0.9, 0.2, 0.1], [[0.1, 0.9], [0.8, 0.2], [0.9, 0.1]]])
-def test_probabilities_in_an_estimators_order_are_noticed(prediction):
-    levels = pd.Categorical(["low", "high", "high"], categories=["low", "high"])
-    with pytest.warns(UserWarning, match="np.asarray"):
-        metrics.log_loss(levels, prediction)
-    assert_allclose(metrics.log_loss(np.asarray(levels), prediction), -np.log([0.9, 0.8, 0.9]).mean())
+OF_PROBABILITIES = [metrics.log_loss, metrics.brier, metrics.roc_auc, metrics.average_precision]
+
+
+@pytest.mark.parametrize("metric", OF_PROBABILITIES)
+@pytest.mark.parametrize("classes", [["b", "a"], ["b", "c", "a"], [1, 0], [2, 0, 1], [7, -1, 3]])
+def test_labels_give_the_columns_order(metric, classes):
+    y, _, probability, _ = sample(2, len(classes))
+    named, expected = np.array(classes)[y], metric(y, probability)
+    assert_allclose(metric(named, probability, labels=classes), expected)
+    assert_allclose(metric(pd.Categorical(named, classes), probability, labels=pd.Index(classes)), expected)
+    assert_allclose(metric(named, pd.DataFrame(probability, columns=classes)), expected)
+    if len(classes) == 2:
+        assert_allclose(metric(named, probability[:, 1], labels=classes), expected)
+
+
+def test_rows_that_lack_a_class():
+    probability = np.array([[0.5, 0.3, 0.2], [0.1, 0.6, 0.3]])
+    for y, classes in [([1, 2], [1, 2, 3]), ([0, 1], [0, 1, 2]), (["a", "b"], ["a", "b", "c"])]:
+        with pytest.raises(ValueError, match="labels="):
+            metrics.log_loss(y, probability)
+        assert_allclose(metrics.log_loss(y, probability, labels=classes), -np.log([0.5, 0.6]).mean())
+        assert_allclose(metrics.log_loss(pd.Categorical(y, classes), probability), -np.log([0.5, 0.6]).mean())
+    with pytest.raises(ValueError, match="labels="):
+        metrics.brier([1, 1], [[0.8, 0.2], [0.6, 0.4]])
+    assert_allclose(metrics.brier([1, 1], [[0.8, 0.2], [0.6, 0.4]], labels=[1, 2]), 0.1)
+
+
+def test_traced_labels_are_looked_up_too():
+    score = jax.jit(lambda y: metrics.log_loss(y, np.array([[0.5, 0.3, 0.2]] * 2), labels=[9, 4, 5]))
+    assert_allclose(score(np.array([5, 9])), -np.log([0.2, 0.5]).mean(), rtol=1e-6)
+    assert np.isnan(score(np.array([5, 0])))
+
+
+@pytest.mark.parametrize("metric", OF_PROBABILITIES)
+@pytest.mark.parametrize(
+    "y",
+    [
+        pd.Categorical(["low", "high", "high"], ["low", "high"]),
+        pd.Series(pd.Categorical(["low", "high", "high"], ["low", "mid", "high"], ordered=True)),
+        pd.Categorical([1, 0, 0], [1, 0]),
+        pl.Series(["low", "high", "high"], dtype=pl.Enum(["low", "high"])),
+    ],
+)
+def test_a_categorical_that_is_not_sorted_needs_labels(metric, y):
+    with pytest.raises(ValueError, match="could follow either"):
+        metric(y, [0.1, 0.8, 0.9])
+
+
+def test_a_polars_categorical_is_sorted():
+    y = pl.Series(["yes", "no", "no"], dtype=pl.Categorical)
+    assert metrics.roc_auc(y, [0.9, 0.2, 0.1]) == 1
+    assert metrics.recall(y, ["yes", "yes", "no"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"), [(["a"], "list the 2"), (["a", "a"], "twice"), (["a", "c"], "the label 'b'")]
+)
+def test_bad_labels(labels, message):
+    with pytest.raises(ValueError, match=message):
+        metrics.log_loss(["a", "b"], [0.2, 0.7], labels=labels)
 
 
 def test_zero_and_one_are_two_classes_even_if_one_is_absent():

@@ -1,11 +1,13 @@
 """Paths and their cross-validation."""
 
 import pickle
+from functools import partial
 
 import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import expit
 from sklearn import linear_model, model_selection
 from sklearn import metrics as sk
 from sklearn.pipeline import make_pipeline
@@ -172,3 +174,34 @@ def test_under_jit(x64):
     direct = jlr.cross_validate(X, y, 5, cv=IDS, scoring="roc_auc")
     assert_allclose(traced.scores, direct.scores, atol=1e-9)
     assert_allclose(traced.best.coef, direct.best.coef, atol=1e-6)
+
+
+def test_the_params_of_lanes_are_no_softmax(x64):
+    path = jlr.fit_path(X, y, SIGMAS)
+    coef, intercept = params = pickle.loads(pickle.dumps(path.params))
+    expected = expit(coef @ X.T + intercept[:, None])
+    assert_allclose(jlr.predict_proba(params, X), expected)
+    assert_allclose(jax.jit(jlr.predict_proba)(jax.tree.map(lambda a: a[:2], params), X), expected[:2])
+    assert_allclose(jlr.predict_proba(jax.tree.map(lambda a: a[:1], params), X), expected[:1])
+    assert_allclose(jlr.fit_path(X, y, SIGMAS, init=params).objective, path.objective)
+    losses = jax.vmap(lambda lane, sigma: jlr.loss(lane, X, y, sigma=sigma))(params, SIGMAS)
+    assert_allclose(losses, path.objective)
+    jax.eval_shape(jax.vmap(lambda p: jax.tree.map(jax.numpy.subtract, p, jlr.gradient(p, X, y))), params)
+    for function in (jlr.loss, jlr.gradient, jlr.analytic_gradient, jlr.check_gradient):
+        with pytest.raises(ValueError, match="it has lanes"):
+            function(params, X, y)
+    for init in (path, params):
+        for function in (jlr.fit, partial(jlr.fit_many, sigma=[1, 2])):
+            with pytest.raises(ValueError, match="init is for 2 classes, but y has 5"):
+                function(X, IDS, init=init)
+
+
+def test_rows_of_fold_minus_one_only_train():
+    ids = IDS - 1
+    expected = list(peer_scores(X, y, 0.1, model_selection.PredefinedSplit(ids).split(), "neg_log_loss"))
+    assert_allclose(jlr.cross_validate(X, y, SIGMAS, cv=ids).scores[:, 2], expected, rtol=1e-5)
+    one_fold = np.where(ids == 0, 0, -1)
+    model = jlr.LogisticRegressionCV(sigmas=SIGMAS, cv=one_fold.tolist()).fit(X, y)
+    assert_allclose(model.scores_[:, 0, 2], expected[:1], rtol=1e-5)
+    with pytest.raises(ValueError, match="at least two folds"):
+        jlr.cross_validate(X, y, SIGMAS, cv=np.full(len(y), -1))

@@ -1,6 +1,7 @@
 """Each plot draws the right numbers."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
@@ -75,3 +76,23 @@ def test_the_boundary_lies_where_the_probability_is_a_half():
         vertices = ax.collections[1].get_paths()[0].vertices
         assert_allclose(jlr.predict_proba(jlr.fit(X, Y, sigma=1 / 120), vertices), 0.5, atol=1e-4)
         assert (ax.get_xlabel(), legend_of(ax)) == ("age", ["no", "yes"])
+
+
+def test_labels_order_the_classes_or_name_them():
+    auc = f"AUC {metrics.roc_auc_score(Y, PROBABILITY):.3f}"
+    assert legend_of(plots.roc(FRAME.churn, 1 - PROBABILITY, labels=["yes", "no"])) == [f"no: {auc}"]
+    assert legend_of(plots.roc(Y, PROBABILITY, labels=["stays", "leaves"])) == [f"leaves: {auc}"]
+    with pytest.raises(ValueError, match="labels="):
+        plots.calibration(pd.Categorical(FRAME.churn, ["yes", "no"]), PROBABILITY)
+    ax = plots.confusion_matrix(["a", "a", "b"], ["a", "b", "b"], labels=["b", "a"])
+    assert [text.get_text() for text in ax.texts] == ["1", "0", "1", "1"]
+
+
+def test_the_regions_take_an_estimators_classes_and_a_fits_columns():
+    churn = pd.Categorical(FRAME.churn, ["yes", "no"])
+    ax = plots.decision_boundary(jlr.LogisticRegression().fit(X, churn), X, churn)
+    assert legend_of(ax) == ["no", "yes"]
+    model = jlr.fit(X, Y, sigma=1 / 120)
+    vertices = plots.decision_boundary(model, X[["change", "age"]], Y).collections[1].get_paths()[0].vertices
+    assert_allclose(jlr.predict_proba(model, vertices[:, ::-1]), 0.5, atol=1e-4)
+    assert set(legend_of(plots.coefficient_path(jlr.fit_path(X, Y, [1, 0.1, 0])))) == {"age", "change"}

@@ -17,8 +17,15 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from jlr.fitting.results import Fit
 from jlr.functions.pure import predict
 from jlr.host.inputs.checks import Checks, family_for
+from jlr.host.inputs.frames import (
+    Names,
+    column_names,
+    is_polars_frame,
+    refuse_categories,
+    refuse_text_columns,
+)
 from jlr.host.inputs.labels import sorted_labels
-from jlr.host.inputs.matrices import as_matrix, as_numbers, is_on_a_gpu, refuse_text_columns, values_on_host
+from jlr.host.inputs.matrices import as_matrix, as_numbers, is_on_a_gpu, values_on_host
 from jlr.host.inputs.options import Options
 from jlr.host.runtime import reporting
 from jlr.host.runtime.precision import FLOAT64
@@ -30,7 +37,16 @@ from jlr.maths.matrix import dense, is_jax_sparse
 from jlr.solvers.status import Status
 from jlr.solvers.stopping import default_tol
 
-_SCIKIT_LEARN_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+_SCIKIT_LEARN_SOLVERS = (
+    "lbfgs",
+    "liblinear",
+    "newton-cd",
+    "newton-cd-gram",
+    "newton-cg",
+    "newton-cholesky",
+    "sag",
+    "saga",
+)
 
 
 class ConvergenceWarning(reporting.ConvergenceWarning, exceptions.ConvergenceWarning):
@@ -44,6 +60,7 @@ class Training(NamedTuple):
     sample_weight: np.ndarray | None
     weight: np.ndarray | None
     """The sample weights times the class weights."""
+    names: Names
 
     @property
     def total_weight(self) -> float:
@@ -57,7 +74,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         refuse_across_processes(self.device, "An estimator")
-        X = self._validated(X, reset=True)
+        X, names = self._validated(X, reset=True), column_names(X)
         if type(y) is not np.ndarray or y.ndim != 1:
             y = column_or_1d(values_on_host(y), warn=True)
         if len(y) != X.shape[0]:
@@ -69,19 +86,21 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if sample_weight is not None:
             sample_weight = Checks(FLOAT64).raw_weights(values_on_host(sample_weight), len(y))
         if self.class_weight is None:
-            return Training(X, codes, sample_weight, sample_weight)
+            return Training(X, codes, sample_weight, sample_weight, names)
         with np.errstate(divide="ignore"):
             per_class = compute_class_weight(
                 self.class_weight, classes=self.classes_, y=y, sample_weight=sample_weight
             )
         per_class[np.bincount(codes, sample_weight) == 0] = 0  # "balanced" gives a weightless class inf
         weight = Checks(FLOAT64).numbers("class_weight", per_class, None, least=0)[codes.astype(int)]
-        return Training(X, codes, sample_weight, weight if sample_weight is None else weight * sample_weight)
+        weight = weight if sample_weight is None else weight * sample_weight
+        return Training(X, codes, sample_weight, weight, names)
 
     def _validated(self, X: Any, reset: bool) -> Array:
         """Numbers need no converting by scikit-learn, and jlr finds bad cells without a pass of their own."""
         X = as_numbers("X", X) if is_on_a_gpu(X) else X
         if not _holds_numbers(X):
+            refuse_categories(X)
             refuse_text_columns("X", X)
             return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
         is_unnamed = not (hasattr(type(X), "columns") or hasattr(self, "feature_names_in_"))
@@ -161,6 +180,11 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
 
 class LinearClassifier(Classifier):
+    def _options(self, data: Training, **others: Any) -> Options:
+        by_column = {"penalty_factor": self.penalty_factor, "bounds": self.bounds}
+        options = super()._options(data, standardize=self.standardize, **by_column, **others)
+        return options.for_columns(data.names)
+
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix, as scikit-learn does."""
         self._require_fit()
@@ -196,6 +220,8 @@ def _classes(y: np.ndarray) -> np.ndarray:
 
 def _holds_numbers(X: Any) -> bool:
     """Tell whether X is a matrix of numbers, in a form that jlr takes as it is."""
+    if is_polars_frame(X):  # scikit-learn would take its dates for numbers, and jlr names what is amiss
+        return True
     if getattr(X, "ndim", None) != 2 or 0 in X.shape:
         return False
     if type(X) in (np.ndarray, np.memmap):

@@ -2,16 +2,18 @@
 
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import sklearn
 from sklearn.metrics import get_scorer
+from sklearn.utils import _safe_indexing
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import check_consistent_length, column_or_1d
 
 from jlr.estimators.base import ConvergenceWarning, LinearClassifier, Training, unchanged_on_error
 from jlr.estimators.linear import LogisticRegression
-from jlr.estimators.penalties import as_sigmas, l1_ratios_for, only_one
+from jlr.estimators.penalties import as_sigmas, is_set, l1_ratios_for, only_one
 from jlr.fitting.results import Fit
 from jlr.fitting.selection import SCORERS, choose
 from jlr.host.inputs.checks import Checks
@@ -49,7 +51,7 @@ class LogisticRegressionCV(LinearClassifier):
         as in scikit-learn. A count of sigmas suits the data and each l1_ratio, as in `jlr.fit_path`.
     l1_ratios : sequence of floats
     cv : int, splitter, fold ids or (train, test) pairs
-        A count gives scikit-learn's folds: stratified, and not shuffled.
+        A count gives scikit-learn's folds: stratified, and not shuffled. A fold id of -1 is never held out.
     scoring : str or callable
         Any scikit-learn scorer, or a function of (estimator, X, y). None means accuracy. The scores that
         `jlr.cross_validate` knows are computed for all penalties at once. Class weights count in the scores
@@ -72,6 +74,9 @@ class LogisticRegressionCV(LinearClassifier):
     coef_, intercept_, classes_, status_
         As for `LogisticRegression`.
     """
+
+    # Under metadata routing it is the splitter that asks for groups.
+    __metadata_request__fit: ClassVar = {"groups": False}
 
     def __init__(
         self,
@@ -128,23 +133,27 @@ class LogisticRegressionCV(LinearClassifier):
         self.verbose = verbose
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None) -> Self:
-        """Fit the model. `groups` go to the splitter. A call that raises leaves the previous fit whole."""
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None, **params: Any
+    ) -> Self:
+        """Fit the model. A call that raises leaves the previous fit whole.
+
+        `groups` go to the splitter. Under metadata routing, `params` go to the splitter or the scorer that
+        requests them.
+        """
         with unchanged_on_error(self):
             self._refuse_bad_parameters(offset)
             data = self._training(X, y, sample_weight)
-            given = (0.0,) if self.l1_ratios is None else self.l1_ratios
+            given = self.l1_ratios if is_set(self.l1_ratios) else (0.0,)
             self.l1_ratios_ = np.array(l1_ratios_for(self.penalty, given), float, ndmin=1)
-            splits = make_splits(5 if self.cv is None else self.cv, data.X, data.y, groups, seed=None)
-            options = self._options(
-                data,
-                offset=offset,
-                penalty_factor=self.penalty_factor,
-                bounds=self.bounds,
-                standardize=self.standardize,
-            )
+            weight = data.weight if _SCORES_CLASS_WEIGHTS else data.sample_weight
+            for_splitter, for_scorer = self._routed("fit", params, sample_weight=weight, groups=groups)
+            cv = 5 if self.cv is None else self.cv
+            splits = make_splits(cv, data.X, data.y, seed=None, **{"groups": groups, **for_splitter})
+            options = self._options(data, offset=offset)
             searches = [
-                self._search(data, splits, replace(options, l1_ratio=ratio)) for ratio in self.l1_ratios_
+                self._search(data, splits, replace(options, l1_ratio=ratio), for_scorer)
+                for ratio in self.l1_ratios_
             ]
             paths, *by_fold = zip(*searches, strict=True)
             self.scores_, theta, n_iter, status, gap = (np.stack(part, axis=1) for part in by_fold)
@@ -169,8 +178,38 @@ class LogisticRegressionCV(LinearClassifier):
         if offset is not None and self._built_in_scorer() is None:
             raise ValueError(f"A scikit-learn scorer cannot see the offset. Use one of {', '.join(SCORERS)}.")
 
+    def _scoring(self) -> Any:
+        return self.scoring if is_set(self.scoring) else "accuracy"
+
     def _built_in_scorer(self) -> Any:
-        return SCORERS.get(self.scoring or "accuracy") if isinstance(self.scoring, str | None) else None
+        return None if callable(self.scoring) else SCORERS.get(self._scoring())
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Return scikit-learn's account of which metadata this estimator, `cv` and `scoring` request."""
+        to_splitter = MethodMapping().add(caller="fit", callee="split")
+        to_scorer = MethodMapping().add(caller="fit", callee="score").add(caller="score", callee="score")
+        router = MetadataRouter(owner=self).add_self_request(self)
+        router.add(splitter=self.cv, method_mapping=to_splitter)
+        return router.add(scorer=self.scoring, method_mapping=to_scorer)
+
+    def _routed(
+        self, method: str, params: dict[str, Any], sample_weight: Any, groups: Any = None
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return the keywords for the splitter, and those for the scorer."""
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        if not sklearn.get_config()["enable_metadata_routing"]:
+            if params:
+                raise ValueError(
+                    f"{method} has no parameter {min(params)!r}. To pass it to the splitter or the scorer, "
+                    "use sklearn.set_config(enable_metadata_routing=True)."
+                )
+            return {}, weights
+        if groups is not None and self.get_metadata_routing().consumes(method, ["groups"]):
+            params = {**params, "groups": groups}
+        routed = process_routing(self, method, **params, **weights)
+        # A score that is given by name cannot request anything, and weights always count in it.
+        for_scorer = routed["scorer"]["score"] if callable(self.scoring) else weights
+        return routed["splitter"]["split"] if method == "fit" else {}, for_scorer
 
     def _grid(self, total_weight: float) -> tuple[Any, bool]:
         """Return the sigmas or their count, and whether it is C, not sigma, that the folds have in common."""
@@ -184,29 +223,34 @@ class LogisticRegressionCV(LinearClassifier):
             raise ValueError(f"{name} must be a count of at least 1, or a list of values.")
         return as_sigmas(name, grid, total_weight), True
 
-    def _search(self, data: Training, splits: list[Split], options: Options) -> _Search:
+    def _search(
+        self, data: Training, splits: list[Split], options: Options, for_scorer: dict[str, Any]
+    ) -> _Search:
         grid, keep_c = self._grid(data.total_weight)
-        scorer, weight = self._built_in_scorer(), data.weight if _SCORES_CLASS_WEIGHTS else data.sample_weight
+        scorer = self._built_in_scorer()
         with Problem.open(data.X, data.y, grid, options) as problem:
             sigmas = np.asarray(problem.sigmas(grid))
             whole, folds = problem.solve(sigmas), []
             for split, lanes in solve_each_fold(problem, splits, sigmas, whole, keep_c):
                 if scorer is None:
                     scores = self._custom_scores(
-                        problem.data.X[split.test], data, split.test, weight, lanes.theta
+                        problem.data.X[split.test], data, split.test, for_scorer, lanes.theta
                     )
                 else:
-                    row_weight = np.ones(len(data.y)) if weight is None else weight
+                    row_weight = for_scorer.get("sample_weight", np.ones(len(data.y)))
                     scores = held_out_scores(problem, split.test, row_weight, lanes.theta, scorer)
                 folds.append((scores, lanes.theta, lanes.n_iter, lanes.status, lanes.gap))
             return _Search(problem.report(whole, sigmas), *map(np.stack, zip(*folds, strict=True)))
 
     def _custom_scores(
-        self, X: Any, data: Training, test: np.ndarray, weight: Any, theta: np.ndarray
+        self, X: Any, data: Training, test: np.ndarray, for_scorer: dict[str, Any], theta: np.ndarray
     ) -> np.ndarray:
         scorer, model = get_scorer(self.scoring), LogisticRegression()
         labels = self.classes_[data.y[test].astype(int)]
-        keywords = {} if weight is None else {"sample_weight": weight[test]}
+        keywords = {
+            name: _safe_indexing(value, test) if np.shape(value)[:1] == data.y.shape else value
+            for name, value in for_scorer.items()
+        }
         model.classes_, scores = self.classes_, []
         for coef, intercept in map(unpack, theta):
             model.coef_, model.intercept_ = np.atleast_2d(coef), np.atleast_1d(intercept)
@@ -235,19 +279,19 @@ class LogisticRegressionCV(LinearClassifier):
 
     def _given_cs(self, alphas: np.ndarray) -> np.ndarray:
         """Return 1 / alpha, but to the last digit where the caller gave the Cs, so that `C_ in Cs` holds."""
-        if self.sigmas is not None or self.alphas is not None:
+        if not is_set(self.Cs) and (is_set(self.sigmas) or is_set(self.alphas)):
             return 1 / alphas
         Cs = self.Cs if np.ndim(self.Cs) else np.logspace(-4, 4, alphas.shape[1])
         return np.tile(np.asarray(Cs, float), (len(alphas), 1))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> float:
         """Return the `scoring` score, except that the default, "neg_log_loss", gives the accuracy."""
-        if self.scoring in (None, "neg_log_loss", "accuracy"):
+        _, for_scorer = self._routed("score", params, sample_weight)
+        if self._scoring() in ("neg_log_loss", "accuracy"):
             return super().score(X, y, sample_weight)
         scorer = self._built_in_scorer()
         if scorer is None:
-            keywords = {} if sample_weight is None else {"sample_weight": sample_weight}
-            return get_scorer(self.scoring)(self, X, y, **keywords)
+            return get_scorer(self.scoring)(self, X, y, **for_scorer)
         # scikit-learn's scorer of the same name may take another class for positive, or only two classes.
         probability = np.asarray(self.predict_proba(X)).T
         y = column_or_1d(values_on_host(y))

@@ -120,9 +120,6 @@ class LogisticRegression(LinearClassifier):
                 data,
                 l1_ratio=l1_ratio,
                 offset=offset,
-                penalty_factor=self.penalty_factor,
-                bounds=self.bounds,
-                standardize=self.standardize,
                 init=previous if resumes else None,
                 history=self.history,
             )

@@ -8,10 +8,20 @@ from jlr.host.inputs.checks import Checks
 from jlr.host.inputs.matrices import values_on_host
 from jlr.host.runtime.precision import FLOAT64
 
+# scikit-learn 1.10 keeps these defaults beside a C or Cs that is set, and its `get_params` passes both on.
+_DEFAULTS_BESIDE = {"C": ("alpha", 1), "Cs": ("alphas", 10)}
+
+
+def is_set(value: Any) -> bool:
+    """scikit-learn marks a parameter that is left alone with a word, if its default is about to change."""
+    return value is not None and not (isinstance(value, str) and value in ("deprecated", "warn"))
+
 
 def only_one(**penalties: Any) -> tuple[str, Any]:
     """Return the name and value of the penalty that is given; the first name and None if none is."""
-    given = [(name, value) for name, value in penalties.items() if value is not None]
+    given = [(name, value) for name, value in penalties.items() if is_set(value)]
+    if len(given) == 2 and np.ndim(given[1][1]) == 0 and given[1] == _DEFAULTS_BESIDE.get(given[0][0]):
+        return given[0]
     if len(given) > 1:
         raise ValueError(
             f"Pass {given[0][0]} or {given[1][0]}, not both: C = 1 / alpha = 1 / (sigma * the total weight)."

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jlr.maths.arrays import Array, is_traced, take_lanes
-from jlr.maths.design import Params
+from jlr.maths.design import Params, StackedParams
 from jlr.solvers.state import History
 from jlr.solvers.status import Status
 
@@ -30,6 +30,8 @@ class Fit:
     history : History or None
         `objective`, `gradient_norm` and `step`, each of shape (..., iterations), if asked for.
     n_classes : int
+    feature_names : tuple of str, or None
+        The columns' names, if X was a frame. Later frames are matched to them.
     """
 
     coef: Array
@@ -41,10 +43,12 @@ class Fit:
     status: Array
     history: History | None = None
     n_classes: int = field(default=2, metadata={"static": True})
+    feature_names: tuple[str, ...] | None = field(default=None, metadata={"static": True})
 
     @property
     def params(self) -> Params:
-        return Params(self.coef, self.intercept)
+        is_stacked = self.n_classes == 2 and np.ndim(self.coef) > 1
+        return (StackedParams if is_stacked else Params)(self.coef, self.intercept)
 
     @property
     def converged(self) -> Array:

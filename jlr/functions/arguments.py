@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jlr.host.inputs.checks import Checks, family_of
+from jlr.host.inputs.frames import column_names, in_order, names_in
 from jlr.host.inputs.matrices import as_matrix, refuse_non_finite
 from jlr.host.planning.shape import row_bucket
 from jlr.host.runtime.precision import Precision
@@ -53,7 +54,7 @@ class LossKeywords:
         self, params: Any, X: Any, y: Any, dtype: Any = None
     ) -> Iterator[tuple[LossArguments, Precision]]:
         """Check the arguments, inside their precision's scope. NumPy's are computed on in float64."""
-        X = as_matrix(X)
+        X, penalty_factor = self._in_the_models_order(params, X)
         precision = Precision.of(X, (params, y, vars(self)), dtype)
         with precision.scope():
             checks = Checks(precision.dtype)
@@ -63,9 +64,20 @@ class LossKeywords:
             params = checks.params("params", params, X.shape[1], data.family, lanes=False)
             sigma = checks.sigma(self.sigma)
             l1_ratio = checks.l1_ratio(self.l1_ratio)
-            strength = sigma * checks.penalty_factor(self.penalty_factor, X.shape[1])
+            strength = sigma * checks.penalty_factor(penalty_factor, X.shape[1])
             variance = standardizing_variance(X, data.weight) if self.standardize else 1.0
             arguments = LossArguments(params, data, ElasticNet.of(strength, l1_ratio, variance))
             if precision.jax_out:
                 arguments = jax.tree.map(precision.to_jax, arguments, is_leaf=is_sparse)
             yield arguments, precision
+
+    def _in_the_models_order(self, params: Any, X: Any) -> tuple[Any, Any]:
+        """Return X as a matrix, and the penalty factors."""
+        names, factor = names_in(params), self.penalty_factor
+        ordered = in_order("X", X, "the model", names)
+        if ordered is not X and names_in(factor) is None and np.ndim(factor):
+            raise ValueError(
+                "X has the model's columns in another order, so penalty_factor could follow either. "
+                "Put X in the model's order, or pass a pandas Series whose index names the columns."
+            )
+        return as_matrix(ordered), in_order("penalty_factor", factor, "X", names or column_names(X))

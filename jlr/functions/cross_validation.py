@@ -40,7 +40,8 @@ def cross_validate(
     X, y, sigmas, **options
         As for `fit_path`. Weights count in the scores too, and standardising happens inside each fold.
     cv : int, splitter, array of shape (n,) or (train, test) pairs
-        A count means stratified and shuffled folds. An array gives each row's fold id.
+        A count means stratified and shuffled folds. An array gives each row's fold id; rows of -1 are
+        never held out.
     groups : array of shape (n,), optional
         Rows of one group stay in one fold.
     seed : int

@@ -59,7 +59,7 @@ def fit(
     offset : array of shape (n,) or (n, k), optional
         Added to the logits.
     penalty_factor : array of shape (d,), optional
-        Multiplies each column's penalty.
+        Multiplies each column's penalty. Here and in `bounds`, a pandas Series is matched to a frame by name.
     bounds : (lower, upper), optional
         Limits on the coefficients: None, numbers or arrays. `(0, None)` keeps them from being negative.
     n_classes : int, optional
@@ -73,7 +73,7 @@ def fit(
     max_iter : int, optional
         1,000 by default, and 10,000 for an optax optimiser.
     init : Params or Fit, optional
-        Where to start.
+        Where to start. A `Fit` that knows its columns' names is matched to a frame by them.
     history : bool
         Record the objective, the gradient's norm and the step of each iteration.
     dtype : float32 or float64, optional

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from jlr.fitting.results import Fit
 from jlr.functions.arguments import LossKeywords
-from jlr.functions.pure import autodiff_gradient
+from jlr.functions.pure import autodiff_gradient, shaped_like
 from jlr.host.runtime.precision import callers_float
 from jlr.maths.arrays import Array
 from jlr.maths.design import Params, pack
@@ -39,7 +39,7 @@ def analytic_gradient(params: Params | Fit, X: ArrayLike, y: ArrayLike, **keywor
     It takes the same arguments as `loss`, and uses no autodiff.
     """
     with LossKeywords(**keywords).open(params, X, y) as (arguments, precision):
-        return jax.tree.map(precision.output, by_hand.analytic_gradient(*arguments))
+        return shaped_like(params, jax.tree.map(precision.output, by_hand.analytic_gradient(*arguments)))
 
 
 def check_gradient(params: Params | Fit, X: ArrayLike, y: ArrayLike, **keywords: Any) -> GradientCheck:

@@ -42,11 +42,13 @@ def fit_many(X: ArrayLike, y: ArrayLike, *, sigma: ArrayLike = 0.0, **options: A
     """
     given = Options.from_keywords(options)
     refuse_across_processes(given.device, "fit_many")
-    problems = Problems.of(X, y, sigma, given)
-    if is_traced(*jax.tree.leaves((problems.arguments, problems.options.arrays))):
+    if is_traced(*jax.tree.leaves((X, y, sigma, given.arrays))):
+        problems = Problems.of(X, y, sigma, given)
         return jax.vmap(lambda lane: fit_quietly(*problems.call_for(lane)), (problems.axes,))(
             problems.arguments
         )
-    with problems.first_valid() as template:
-        batch = Batch(template, len(problems), problems.chunk_at)
-        return with_warnings(batch.fit(problems.sigmas, is_stack=problems.axes.X is not None))
+    with jax.core.eval_context():  # constants inside someone's jit are computed now, not staged into it
+        problems = Problems.of(X, y, sigma, given)
+        with problems.first_valid() as template:
+            batch = Batch(template, len(problems), problems.chunk_at)
+            return with_warnings(batch.fit(problems.sigmas, is_stack=problems.axes.X is not None))

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from jlr.fitting.results import Fit
 from jlr.functions.arguments import LossKeywords
 from jlr.host.inputs.checks import Checks, family_of
+from jlr.host.inputs.frames import in_order, names_in
 from jlr.host.inputs.matrices import as_matrix, refuse_non_finite
 from jlr.host.running.predictions import classes_last, predict_in_blocks
 from jlr.host.runtime.devices import viewed_on_host
@@ -44,7 +45,8 @@ def loss(
     ----------
     params : Params or Fit
         Coefficients of shape (d,) mean the sigmoid loss, and (k, d) softmax.
-    X : array or sparse matrix of shape (n, d)
+    X : array, data frame or sparse matrix of shape (n, d)
+        A frame's columns are matched by name to those of a `Fit` that was made from a frame.
     y : array of shape (n,)
         0 to k - 1, or for two classes any fraction between.
     sigma, l1_ratio : float
@@ -75,7 +77,12 @@ def gradient(params: Params | Fit, X: ArrayLike, y: ArrayLike, **keywords: Any) 
     array([-0.25])
     """
     with LossKeywords(**keywords).open(params, X, y) as (arguments, precision):
-        return jax.tree.map(precision.output, autodiff_gradient(*arguments.bucketed()))
+        return shaped_like(params, jax.tree.map(precision.output, autodiff_gradient(*arguments.bucketed())))
+
+
+def shaped_like(params: Any, gradient: Params) -> Params:
+    """Return the gradient in the type of the `params`, so that `jax.tree.map` can pair the two."""
+    return type(params)(*gradient) if isinstance(params, Params) else gradient
 
 
 def predict_proba(params: Params | Fit, X: ArrayLike, *, offset: ArrayLike | None = None) -> Array:
@@ -84,14 +91,17 @@ def predict_proba(params: Params | Fit, X: ArrayLike, *, offset: ArrayLike | Non
     Parameters
     ----------
     params : Params or Fit
-        A `Fit`'s leading axis of lanes is kept. In `Params`, the axis before the columns counts classes.
-    X : array or sparse matrix of shape (n, d)
+        The lanes of a `Fit`, or of its `params`, are kept. In `Params` made by hand, the axis before the
+        columns counts classes.
+    X : array, data frame or sparse matrix of shape (n, d)
+        A frame's columns are matched by name to those of a `Fit` that was made from a frame.
     offset : array of shape (n,) or (n, k), optional
 
     Returns
     -------
     array of shape ([lanes,] n) or ([lanes,] n, k)
     """
+    X = in_order("X", X, "the model", names_in(params))
     return predict(family_of(params).probability, params, X, offset)
 
 

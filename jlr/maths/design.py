@@ -25,6 +25,12 @@ class Params(NamedTuple):
     intercept: Array
 
 
+class StackedParams(Params):
+    """Two-class models along leading axes. As plain `Params`, their shapes would be those of one softmax."""
+
+    __slots__ = ()
+
+
 def pack(params: Params) -> Array:
     """Return theta, the form that solvers work on: each class's coefficients, then its intercept."""
     xp = namespace(*params)

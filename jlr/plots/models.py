@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike
 
 import jlr
 from jlr.fitting.results import CrossValidation, Fit
-from jlr.host.inputs.labels import classes_of
-from jlr.host.inputs.matrices import as_numbers
+from jlr.host.inputs.labels import classes_of_columns
+from jlr.host.inputs.matrices import as_matrix
 from jlr.plots.canvas import GREY, axes, fonts, legend, text
+from jlr.plots.classes import class_names, order_or_names
 
 if TYPE_CHECKING:
     from jlr.statistics.summary import Summary
@@ -31,6 +32,7 @@ def coefficient_path(
     """Plot each coefficient against sigma, for the result of `fit_path` or `cross_validate`.
 
     The largest are named, and the largest 300 drawn. With several classes, a column has a line for each.
+    `names` are by default those of the frame that was fitted.
     """
     fit = path.path if isinstance(path, CrossValidation) else path
     if not isinstance(fit, Fit) or np.ndim(fit.sigma) != 1:
@@ -38,7 +40,8 @@ def coefficient_path(
     order, n_columns = np.argsort(fit.sigma), fit.coef.shape[-1]
     sigmas = np.asarray(fit.sigma)[order]
     coef = np.asarray(fit.coef)[order].reshape(len(order), -1, n_columns)
-    names = [f"x{column}" for column in range(n_columns)] if names is None else list(names)
+    usual = fit.feature_names or [f"x{column}" for column in range(n_columns)]
+    names = list(usual if names is None else names)
     if len(names) != n_columns:
         raise ValueError(f"names has {len(names)} entries, but the model has {n_columns} columns.")
     ax = _sigma_axes(ax, sigmas, "coefficient")
@@ -142,9 +145,10 @@ def decision_boundary(
 ) -> Axes:
     """Plot rows of two columns, and the regions in which the model predicts each class.
 
-    `model` is a `Fit`, anything with `predict_proba`, or a function from rows to probabilities.
+    `model` is a `Fit`, anything with `predict_proba`, or a function from rows to probabilities. `labels` is
+    as for `roc`, and by default an estimator's `classes_`.
     """
-    points, columns = np.asarray(as_numbers("X", X), float), getattr(X, "columns", None)
+    points, columns = np.asarray(as_matrix(X), float), getattr(X, "columns", None)
     if points.shape[1:] != (2,):
         raise ValueError(f"A decision boundary needs X with two columns, but its shape is {points.shape}.")
     low, high = np.nanmin(points, axis=0), np.nanmax(points, axis=0)
@@ -155,16 +159,18 @@ def decision_boundary(
     predict = getattr(model, "predict_proba", model)
     probability = np.asarray(predict(grid) if callable(predict) else jlr.predict_proba(model, grid))
     probability = np.column_stack([1 - probability, probability]) if probability.ndim == 1 else probability
+    order, shown = order_or_names(labels, y)
+    own = list(range(model.n_classes) if isinstance(model, Fit) else getattr(model, "classes_", ()))
+    if order is None and set(np.asarray(y).tolist()) <= set(own):
+        order = own
+    classes, entries = classes_of_columns(y, probability, order), []
     probability = probability.T.reshape(-1, _GRID, _GRID)
 
     ax = axes(ax, *(names if names is not None else ["x0", "x1"] if columns is None else columns))
-    classes, entries = classes_of(y), []
-    if len(classes) != len(probability):  # these rows lack a class
-        classes = list(getattr(model, "classes_", range(len(probability))))
     codes = np.select([np.asarray(y) == label for label in classes], list(range(len(classes))), -1)
     if (codes < 0).any():
         raise ValueError(f"y must hold the model's classes, {classes}.")
-    for code, label in enumerate(classes if labels is None else labels):
+    for code, name in enumerate(class_names(shown, classes)):
         lead = probability[code] - np.delete(probability, code, axis=0).max(axis=0)
         if lead.max() > 0:
             ax.contourf(across, up, lead, [0, 2], cmap=ListedColormap([f"C{code % 10}"]), alpha=0.12)
@@ -178,6 +184,6 @@ def decision_boundary(
             linewidths=0,
             rasterized=len(points) > 2000,
         )
-        entries.append((dots, text(label)))
+        entries.append((dots, name))
     legend(ax, entries, loc="upper left", bbox_to_anchor=(1, 1), handletextpad=0)
     return ax

@@ -1,7 +1,7 @@
 """Plots of predictions against the truth.
 
 `y` holds labels as for `jlr.metrics`. `probability` is the positive class's, (n,), or each class's, (n, k).
-`labels` gives the classes other names.
+`labels` lists the classes in the columns' order, or if y holds none of them, gives the classes other names.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,9 +12,10 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from jlr import metrics
-from jlr.host.inputs.labels import aligned, classes_of
+from jlr.host.inputs.labels import aligned, classes_of, classes_of_columns
 from jlr.maths import scores
-from jlr.plots.canvas import GREY, axes, fonts, legend, text
+from jlr.plots.canvas import GREY, axes, fonts, legend
+from jlr.plots.classes import class_names, order_or_names
 
 _UNIT_SQUARE: dict[str, Any] = {"xlim": (-0.01, 1.01), "ylim": (-0.01, 1.01)}
 _NUMBERED_CLASSES = 12
@@ -97,7 +98,14 @@ def confusion_matrix(
 ) -> Axes:
     """Plot the counts of true (rows) and predicted labels, shaded by their share of the row."""
     counts = np.asarray(metrics.confusion_matrix(y, prediction, sample_weight=sample_weight))
-    names = _names(labels, len(counts), y, prediction)
+    classes = classes_of(y, prediction)
+    order, names = order_or_names(labels, y, prediction)
+    if order is not None:
+        if unknown := [label for label in classes if label not in order]:
+            raise ValueError(f"labels must list every class, but it lacks {unknown[0]!r}.")
+        places = np.array([[label == own for own in classes] for label in order], int)
+        counts, classes = places @ counts @ places.T, order
+    names = class_names(names, classes)
     shares = scores.ratio(counts, counts.sum(axis=1, keepdims=True), 0)
     ax, ticks = axes(ax, "predicted", "true"), np.arange(len(counts))
     ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
@@ -113,20 +121,14 @@ def confusion_matrix(
     return ax
 
 
-def _names(labels: Sequence[Any] | None, n_classes: int, *arrays: Any) -> list[str]:
-    found = classes_of(*arrays) if labels is None else labels
-    if labels is not None and len(labels) != n_classes:
-        raise ValueError(f"labels has {len(labels)} names, but there are {n_classes} classes.")
-    return list(map(text, found if len(found) == n_classes else range(n_classes)))
-
-
 def _each_class(
     y: Any, probability: Any, sample_weight: Any, labels: Sequence[Any] | None
 ) -> Iterator[tuple[str, tuple[np.ndarray, np.ndarray, np.ndarray]]]:
     """Yield the name, and the truth, scores and weights, of each class that has rows in it and outside it."""
-    truth, predicted, weight = map(np.asarray, aligned(y, probability, sample_weight))
+    order, names = order_or_names(labels, y)
+    truth, predicted, weight = map(np.asarray, aligned(y, probability, sample_weight, order))
     truth, predicted, rows = np.atleast_2d(truth), np.atleast_2d(predicted), weight > 0
-    names = _names(labels, max(2, len(truth)), y)
+    names = class_names(names, classes_of_columns(y, probability, order))
     for position in [-1] if len(names) == 2 else range(len(names)):
         if np.ptp(truth[position, rows]) > 0:
             yield names[position], (truth[position, rows], predicted[position, rows], weight[rows])

@@ -10,8 +10,9 @@ import numpy as np
 
 from jlr.fitting.results import Fit
 from jlr.host.inputs.matrices import as_numbers, describe
+from jlr.host.runtime.devices import kept_concrete
 from jlr.maths.arrays import Array, is_traced, namespace
-from jlr.maths.design import Params
+from jlr.maths.design import Params, StackedParams
 from jlr.maths.family import Family
 from jlr.maths.penalty import Bounds
 from jlr.maths.sigmoid import Sigmoid
@@ -27,13 +28,25 @@ def family_for(n_classes: int) -> Family:
 
 
 def family_of(model: Any) -> Family:
-    """Return the family of a `Fit`, or of `Params`, where an axis before the columns counts classes."""
-    if isinstance(model, Fit):
-        return family_for(model.n_classes)
+    """Return a model's family. In plain `Params`, an axis before the columns counts classes."""
+    if declared := _declared_family(model):
+        return declared
     shape = np.shape(as_pair("params", model)[0])
     if shape[-2:-1] == (1,):
         raise ValueError(f"params.coef has shape {shape}, but for two classes it needs shape ({shape[-1]},).")
     return Softmax(shape[-2]) if len(shape) > 1 else Sigmoid()
+
+
+def _declared_family(model: Any) -> Family | None:
+    if isinstance(model, Fit):
+        return family_for(model.n_classes)
+    return Sigmoid() if isinstance(model, StackedParams) else None
+
+
+def refuse_other_classes(name: str, model: Any, n_classes: int) -> None:
+    """Shapes alone cannot tell k lanes of two classes from one model of k."""
+    if (declared := _declared_family(model)) and declared.n_classes != n_classes:
+        raise ValueError(f"{name} is for {declared.n_classes} classes, but y has {n_classes}.")
 
 
 def count_classes(counts: Array, largest: Array) -> int:
@@ -76,7 +89,7 @@ class Checks:
         """Return finite floats in [least, most]: float64 if NumPy's, and the call's precision if JAX's."""
         if type(value) is float and not shape and least <= value <= most and math.isfinite(value):
             return np.asarray(value)
-        array = as_numbers(name, value)
+        array = kept_concrete(as_numbers(name, value))
         if shape is not None and array.shape != shape:
             wanted = f"have shape {shape}" if shape else "be a single number"
             raise ValueError(f"{name} must {wanted}, but its shape is {array.shape}.")
@@ -148,7 +161,7 @@ class Checks:
 
     def _targets(self, y: Any, n_rows: int, family: Family | None) -> tuple[Array, Family]:
         try:
-            y = as_numbers("y", y)
+            y = kept_concrete(as_numbers("y", y))
             if y.shape == (n_rows,):
                 family = family or family_for(2 if is_traced(y) else self._count_classes(y))
                 y = self.numbers("y", y, None, least=0, most=family.n_classes - 1)
@@ -199,7 +212,7 @@ class Checks:
             raise ValueError(f"{rule}, and not one pair for each column.")
         sides = []
         for side, unbounded in zip(pair, (-np.inf, np.inf), strict=True):
-            side = as_numbers("bounds", unbounded if side is None else side)
+            side = kept_concrete(as_numbers("bounds", unbounded if side is None else side))
             xp = namespace(side)
             try:
                 sides.append(xp.broadcast_to(xp.asarray(side, float if xp is np else self.dtype), shape))
@@ -215,10 +228,16 @@ class Checks:
     def params(self, name: str, params: Any, n_columns: int, family: Family, lanes: bool) -> Params:
         """Return the `Params` of a `Params`, a `Fit` or a pair. With `lanes`, leading axes are allowed."""
         coef, intercept = as_pair(name, params)
+        refuse_other_classes(name, params, family.n_classes)
         coef, shape = self.numbers(f"{name}.coef", coef, None), (*family.class_shape, n_columns)
-        if (coef.shape[-len(shape) :] if lanes else coef.shape) != shape:
+        if coef.shape[-len(shape) :] != shape:
             raise ValueError(
                 f"X has {n_columns} columns, so {name}.coef needs shape {shape}, not {coef.shape}."
+            )
+        if coef.shape != shape and not lanes:
+            raise ValueError(
+                f"{name} must be one model, whose coef has shape {shape}, but it has lanes: the shape is "
+                f"{coef.shape}. Pass one lane, such as fit[0], or use jax.vmap."
             )
         return Params(coef, self.numbers(f"{name}.intercept", intercept, coef.shape[:-1]))
 

@@ -4,10 +4,14 @@ from collections.abc import Iterable
 from numbers import Integral
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
+from jlr.host.inputs.matrices import values_on_host
 from jlr.host.runtime.devices import on_host
 from jlr.maths.arrays import Array, is_traced
+
+_NEVER_HELD_OUT = -1  # as in scikit-learn's PredefinedSplit
 
 
 class Split(NamedTuple):
@@ -22,12 +26,16 @@ class Split(NamedTuple):
         return np.bincount(self.train, minlength=n_rows)
 
 
-def make_splits(cv: Any, X: Array, y: Array, groups: Any, seed: int | None) -> list[Split]:
+def make_splits(cv: Any, X: Array, y: Array, groups: Any, seed: int | None, **metadata: Any) -> list[Split]:
     """Return the folds of a count, a scikit-learn splitter, one fold id per row, or (train, test) pairs.
 
-    A count without a seed is not shuffled.
+    A count without a seed is not shuffled. `metadata` goes to a splitter, beside the groups.
     """
-    n_rows = len(y)
+    if is_traced(*jax.tree.leaves((cv, groups))):
+        raise ValueError(
+            "cv and groups set the folds' shapes, so they cannot be traced. Let the function close over them."
+        )
+    n_rows, groups = len(y), values_on_host(groups)
     if groups is not None and len(groups) != n_rows:
         raise ValueError(
             f"groups must have one entry for each of the {n_rows} rows, but it has {len(groups)}."
@@ -35,11 +43,11 @@ def make_splits(cv: Any, X: Array, y: Array, groups: Any, seed: int | None) -> l
     if isinstance(cv, Integral):
         cv = _stratified(int(cv), y, groups is not None, seed)
     if hasattr(cv, "split") and not isinstance(cv, str):
-        pairs = cv.split(np.empty((n_rows, 0)) if is_traced(X) else X, _labels(y), groups)
+        pairs = cv.split(np.empty((n_rows, 0)) if is_traced(X) else X, _labels(y), groups, **metadata)
     elif isinstance(cv, Iterable) and not isinstance(cv, str):
         if groups is not None:
             raise ValueError("groups has no effect when cv already names the folds. Pass only one of them.")
-        pairs = cv if hasattr(cv, "__array__") else list(cv)
+        pairs = values_on_host(cv) if hasattr(cv, "__array__") else list(cv)
         if not isinstance(next(iter(pairs), None), tuple | list):
             return _by_id(np.asarray(pairs), n_rows)
     else:
@@ -86,8 +94,8 @@ def _by_id(ids: np.ndarray, n_rows: int) -> list[Split]:
         raise ValueError("cv has a missing fold id.")
     folds = np.unique(ids)
     if len(folds) < 2:
-        raise ValueError("cv must name at least two folds.")
-    return [Split(np.flatnonzero(ids == fold), None) for fold in folds]
+        raise ValueError("cv must name at least two folds, or one beside rows of -1, which only train.")
+    return [Split(np.flatnonzero(ids == fold), None) for fold in folds[folds != _NEVER_HELD_OUT]]
 
 
 def _from_pair(train: Any, test: Any, n_rows: int) -> Split:

@@ -1,5 +1,6 @@
 """Turning what callers pass into arrays, and naming a bad cell."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import jax
@@ -7,12 +8,14 @@ import jax.dlpack
 import jax.numpy as jnp
 import numpy as np
 
+from jlr.host.inputs.frames import is_polars_frame, refuse_categories, refuse_text_columns
 from jlr.maths.arrays import Array, is_traced
 from jlr.maths.matrix import as_jax_sparse, entries, is_jax_sparse, is_sparse
 from jlr.maths.row_blocks import map_row_blocks
 
 _CHECKED_AT_ONCE = 1 << 16  # cells
 _DLPACK_GPUS = (2, 10)  # CUDA and ROCm
+_NO_REAL_NUMBERS = "it has a column of dates, durations or complex numbers"
 
 
 def as_numbers(name: str, value: Any) -> Array:
@@ -22,7 +25,8 @@ def as_numbers(name: str, value: Any) -> Array:
     if is_sparse(value):
         raise TypeError(f"{name} is sparse, and only X may be.")
     if isinstance(value, list | tuple) and value and isinstance(value[0], jax.Array):
-        value = jnp.asarray(value)
+        with _at_once_if_known(value):
+            value = jnp.asarray(value)
     if is_on_a_gpu(value):
         with jax.enable_x64(True):  # or float64 would be narrowed
             value = jax.dlpack.from_dlpack(_contiguous(value))
@@ -34,17 +38,9 @@ def as_numbers(name: str, value: Any) -> Array:
     return _real(name, array)
 
 
-def refuse_text_columns(name: str, value: Any) -> None:
-    """Name the first column of a pandas frame that holds text other than numbers."""
-    for label, column in value.items() if hasattr(value, "iloc") and value.ndim == 2 else ():
-        try:
-            if column.dtype.kind == "O":
-                column.dropna().astype(float)
-        except (TypeError, ValueError):
-            raise ValueError(
-                f"{name} must hold numbers, but its column {label!r} does not. "
-                "Turn categories into indicators first, as pandas.get_dummies does."
-            ) from None
+def _at_once_if_known(arrays: Any) -> Any:
+    """Inside someone's jit, JAX would stage each step on concrete arrays too, and hide their values."""
+    return nullcontext() if is_traced(*jax.tree.leaves(arrays)) else jax.core.eval_context()
 
 
 def is_on_a_gpu(value: Any) -> bool:
@@ -74,9 +70,14 @@ def _as_numpy(value: Any) -> np.ndarray:
     if hasattr(value, "iloc"):  # pandas: NumPy would box each cell of mixed or nullable columns
         dtypes = set(value.dtypes) if value.ndim == 2 else {value.dtype}
         if any(dtype.kind in "cmM" for dtype in dtypes):
-            raise TypeError("it has a column of dates, durations or complex numbers")
+            raise TypeError(_NO_REAL_NUMBERS)
         if len(dtypes) > 1 or not all(isinstance(dtype, np.dtype) for dtype in dtypes):
             return value.to_numpy(dtype=float, na_value=np.nan)
+    if is_polars_frame(value):
+        if any(dtype.is_temporal() for dtype in value.dtypes):
+            raise TypeError(_NO_REAL_NUMBERS)
+        if len(set(value.dtypes)) > 1:  # polars would choose a common type, which may be text or float32
+            return np.array([np.asarray(column).astype(float) for column in value.get_columns()]).T
     array = np.asarray(value)
     return array.astype(float) if array.dtype.kind in "OSU" else array
 
@@ -85,6 +86,7 @@ def as_matrix(X: Any) -> Any:
     """Return a dense array, a SciPy CSR array or a BCOO. A sparse one has no cell in two parts."""
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
         return X
+    refuse_categories(X)
     if _is_sparse_frame(X):
         X = X.sparse.to_coo()
     X = _real("X", X) if is_sparse(X) else as_numbers("X", X)
@@ -93,7 +95,10 @@ def as_matrix(X: Any) -> Any:
     if len(X.shape) != 2:
         hint = " Use X.reshape(-1, 1) for one column, or (1, -1) for one row." if len(X.shape) == 1 else ""
         raise ValueError(f"X must have shape (rows, columns), but its shape is {X.shape}.{hint}")
-    return _as_bcoo(X) if is_jax_sparse(X) else _as_csr(X) if is_sparse(X) else X
+    if is_jax_sparse(X):
+        with _at_once_if_known(X):
+            return _as_bcoo(X)
+    return _as_csr(X) if is_sparse(X) else X
 
 
 def _is_sparse_frame(X: Any) -> bool:
@@ -124,7 +129,7 @@ def _as_bcoo(X: Any) -> Any:
     X = X.to_bcoo() if isinstance(X, sparse.BCSR) else X
     X = X.update_layout(n_batch=0, n_dense=0, on_inefficient=None)
     X = X.astype(jnp.result_type(X.dtype, 1.0))
-    if is_traced(X.data + 0) and not X.unique_indices:  # inside a jit, a constant is traced too
+    if is_traced(X.data, X.indices) and not X.unique_indices:
         X = X.sum_duplicates(nse=max(1, X.nse))
     last = jnp.array(X.shape, X.indices.dtype) - 1
     values = jnp.where((X.indices <= last).all(axis=1), X.data, 0)
@@ -139,7 +144,8 @@ def on_host_if_sparse(X: Any) -> Any:
         return X
     from scipy.sparse import csr_array
 
-    values, rows, columns = map(np.asarray, entries(X))
+    with _at_once_if_known(X):
+        values, rows, columns = map(np.asarray, entries(X))
     return csr_array(
         (values.astype(np.promote_types(values.dtype, np.float32)), (rows, columns)), shape=X.shape
     )
@@ -150,9 +156,10 @@ def refuse_non_finite(X: Any, first_row: int = 0) -> None:
     if is_sparse(X):
         if not np.isfinite(X.data).all():
             cell = np.argmin(np.isfinite(X.data))
-            value, row, column = (np.asarray(part)[cell] for part in entries(X))
+            with _at_once_if_known(X):
+                value, row, column = (np.asarray(part)[cell] for part in entries(X))
             _refuse_cell(value, first_row + row, column)
-    elif X.dtype.kind not in "biu" and not (isinstance(X, jax.Array) and jnp.isfinite(X).all()):
+    elif X.dtype.kind not in "biu" and not (isinstance(X, jax.Array) and _is_finite_on_device(X)):
         X = np.asarray(X)
         if X.size < _CHECKED_AT_ONCE:
             is_finite = bool(np.isfinite(X).all())
@@ -161,6 +168,11 @@ def refuse_non_finite(X: Any, first_row: int = 0) -> None:
         if not is_finite:
             row, column = np.unravel_index(np.argmin(np.isfinite(X)), X.shape)
             _refuse_cell(X[row, column], first_row + row, column)
+
+
+def _is_finite_on_device(X: jax.Array) -> bool:
+    with _at_once_if_known(X):
+        return bool(jnp.isfinite(X).all())
 
 
 def _refuse_cell(value: Array, row: Array, column: Array) -> None:

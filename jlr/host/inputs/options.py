@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jlr.host.inputs.frames import Names, in_order
 from jlr.maths.arrays import is_traced
 from jlr.solvers.directions import NAMED
 
@@ -41,10 +42,12 @@ class Options:
     history: bool = False
     dtype: Any = None
     device: Any = None
+    feature_names: Names = None
+    """No keyword: `for_columns` takes them from X."""
 
     @classmethod
     def from_keywords(cls, keywords: dict[str, Any]) -> "Options":
-        if unknown := keywords.keys() - cls.__dataclass_fields__.keys():
+        if unknown := keywords.keys() - (cls.__dataclass_fields__.keys() - {"feature_names"}):
             name = min(unknown)
             hint = "Pass the penalties as sigmas." if name == "sigma" else "See help(jlr.fit)."
             raise TypeError(f"There is no option {name!r}. {hint}")
@@ -106,6 +109,22 @@ class Options:
         if self.max_iter is None:
             return 1000 if self.is_named else 10_000
         return min(int(self.max_iter), np.iinfo(np.int32).max)
+
+    def for_columns(self, names: Names) -> "Options":
+        """Return these options for a frame's columns, with those that name columns put in its order."""
+        if names is None:
+            return self
+        bounds = self.bounds
+        if isinstance(bounds, tuple | list):
+            sides = [in_order("bounds", side, "X", names) for side in bounds]
+            bounds = sides if isinstance(bounds, list) else tuple(sides)
+        return replace(
+            self,
+            feature_names=names,
+            bounds=bounds,
+            penalty_factor=in_order("penalty_factor", self.penalty_factor, "X", names),
+            init=in_order("init", self.init, "X", names),
+        )
 
     def with_arrays(self, of_rows: Callable[[Any], Any], of_others: Callable[[Any], Any]) -> "Options":
         """Return these options with a function applied to each of their arrays."""

@@ -52,7 +52,8 @@ class Problem:
         coef_shape = (*data.family.class_shape, n_columns)
         bounds = checks.bounds(options.bounds, coef_shape) if options.has_kinks else None
         self.shares = checks.class_shares(data)
-        if namespace(X) is np and (X.size <= _CHECKED_UP_FRONT or precision.traced):
+        is_small = namespace(X) is np and X.size <= _CHECKED_UP_FRONT
+        if is_small or (precision.traced and not is_traced(X)):
             refuse_non_finite(X)
         if device is not None:
             data = jax.tree.map(lambda a: jax.device_put(a, device) if isinstance(a, jax.Array) else a, data)
@@ -162,5 +163,6 @@ class Problem:
             length = self.options.iteration_limit if self.precision.traced else int(solution.n_iter.max())
             history = take_lanes(history, np.s_[..., :length])
         outcome = solution.objective, solution.gap, solution.n_iter, solution.status
-        fit = Fit(*unpack(solution.theta), sigmas, *outcome, history, self.data.family.n_classes)
+        n_classes, names = self.data.family.n_classes, self.options.feature_names
+        fit = Fit(*unpack(solution.theta), sigmas, *outcome, history, n_classes, names)
         return jax.tree.map(self.precision.output, fit)

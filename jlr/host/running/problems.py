@@ -9,11 +9,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jlr.host.inputs.checks import as_pair
+from jlr.host.inputs.checks import as_pair, refuse_other_classes
+from jlr.host.inputs.frames import Names, column_names, in_order, is_frame
 from jlr.host.inputs.matrices import as_matrix, as_numbers
 from jlr.host.inputs.options import Options
 from jlr.host.running.batches import Chunk, repeated_start
 from jlr.host.running.problem import Problem
+from jlr.host.runtime.devices import kept_concrete
 from jlr.host.staging.sharding import adopted, mesh_for
 from jlr.maths.arrays import Array, is_traced, take_lanes
 from jlr.maths.design import Params
@@ -29,13 +31,17 @@ class Problems:
 
     @classmethod
     def of(cls, X: Any, y: Any, sigma: Any, options: Options) -> "Problems":
-        X, y = X if is_sparse(X) or hasattr(X, "columns") else as_numbers("X", X), as_numbers("y", y)
+        (X, names), y = _matrices_and_names(X), kept_concrete(as_numbers("y", y))
+        options = options.for_columns(names)
+        n_classes = options.n_classes or _usual_n_classes(y)
+        refuse_other_classes("init", options.init, n_classes)
+        if y.ndim == 2:  # a shared y is left to the rules of `fit`
+            options = replace(options, n_classes=n_classes)
         if not is_traced(X, y) and (mesh := mesh_for(X, options.device)):
             X, y, options = adopted(X, mesh), adopted(y, mesh), replace(options, device=list(mesh.devices))
-        options = replace(options, n_classes=options.n_classes or _usual_n_classes(y))
         weight, offset, init = options.sample_weight, options.offset, options.init
         arguments = Chunk(
-            X=X if len(X.shape) == 3 else as_matrix(X),
+            X=X if len(X.shape) == 3 or is_sparse(X) else as_matrix(X),
             y=y,
             sample_weight=None if weight is None else as_numbers("sample_weight", weight),
             offset=None if offset is None else as_numbers("offset", offset),
@@ -44,8 +50,7 @@ class Problems:
             if init is None
             else Params(*(as_numbers("init", part) for part in as_pair("init", init))),
         )
-        has_classes = options.n_classes > 2 if options.n_classes else not is_traced(y) and y.max() > 1
-        problems = cls(arguments, _axes(arguments, bool(has_classes)), options)
+        problems = cls(arguments, _axes(arguments, n_classes > 2), options)
         problems._refuse_unequal_counts()
         return problems
 
@@ -106,11 +111,19 @@ class Problems:
         return chunk._replace(sigma=self.sigmas[lanes])
 
 
-def _usual_n_classes(y: Array) -> int | None:
-    if is_traced(y) or y.ndim != 2 or y.size == 0:
-        return None
-    largest = np.nan_to_num(np.asarray(y.max(axis=1), float), posinf=0, neginf=0)
-    counts, n_lanes = np.unique(np.clip(np.ceil(largest), 1, y.shape[1]), return_counts=True)
+def _matrices_and_names(X: Any) -> tuple[Any, Names]:
+    """Return one matrix or a stack. Each of a list of frames takes the first one's order of columns."""
+    if isinstance(X, list | tuple) and any(map(is_frame, X)):
+        names = next(filter(None, map(column_names, X)), None)
+        return as_numbers("X", [as_matrix(in_order("Each X", own, "the first", names)) for own in X]), names
+    return as_matrix(X) if is_sparse(X) or hasattr(X, "columns") else as_numbers("X", X), column_names(X)
+
+
+def _usual_n_classes(y: Array) -> int:
+    if is_traced(y) or y.ndim == 0 or y.size == 0:
+        return 2
+    largest = np.nan_to_num(np.asarray(y.max(axis=-1), float), posinf=0, neginf=0)
+    counts, n_lanes = np.unique(np.clip(np.ceil(largest), 1, y.shape[-1]), return_counts=True)
     return int(counts[n_lanes.argmax()]) + 1
 
 

@@ -4,46 +4,116 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jlr.fitting.results import Fit
+from jlr.host.inputs.weights import are_counts
 from jlr.host.running.batches import Batch, Chunk, repeated_start
 from jlr.host.running.problem import Problem
 from jlr.host.runtime.reporting import caller_level
 from jlr.host.staging.columns import Columns
-from jlr.maths.arrays import Array
+from jlr.maths.arrays import Array, is_traced
 from jlr.maths.design import Params, unpack
 from jlr.maths.matrix import dense, is_sparse, sum_rows
 from jlr.solvers.status import Status
 
 _RARE_ROWS = 25  # a resample misses more than so many with a chance of 1e-11
+_LISTED_UNITS = 1 << 14  # so few are drawn one by one as fast as by their counts
+_MOST_UNITS = 1 << 62
+
+
+class Draws:
+    """How often each row occurs in a resample. The units drawn are rows, or what the weights count."""
+
+    def __init__(self, y: np.ndarray, weight: np.ndarray, weight_type: str | None, entropy: Any) -> None:
+        self.y, self.weight, self.entropy = y, weight, entropy
+        successes, has_shares = np.round(y * weight), bool((y % 1).any())
+        are_trials = has_shares and np.allclose(y * weight, successes, rtol=1e-6, atol=0)
+        is_table = are_counts(weight) and (are_trials or not has_shares)
+        self.draws_counts = is_table if weight_type is None else weight_type == "frequency"
+        # A share of trials stands for successes and failures, and their numbers vary between resamples too.
+        self.draws_trials = self.draws_counts and are_trials
+        self.units = weight if self.draws_counts else np.ones(len(y))
+        if self.draws_trials:
+            self.units = np.concatenate([np.maximum(weight - successes, 0), successes])
+        self.total = int(np.clip(np.round(self.units.sum()), 1, _MOST_UNITS))
+        is_short = are_counts(self.units) and self.total <= max(_LISTED_UNITS, 2 * len(y))
+        self._owners = np.repeat(np.arange(len(self.units)), self.units.astype(int)) if is_short else None
+
+    def __call__(self, numbers: Iterable[int]) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return each resample's weights, and its y if that varies."""
+        counts = np.stack([self._counts(number) for number in numbers])
+        if not self.draws_counts:
+            return counts * self.weight, None
+        if not self.draws_trials:
+            return 1.0 * counts, None
+        failures, successes = np.split(1.0 * counts, 2, axis=1)
+        return failures + successes, successes / np.maximum(failures + successes, 1)
+
+    def _counts(self, number: int) -> np.ndarray:
+        """Each resample has a generator of its own, so it does not depend on how many others there are."""
+        random = np.random.default_rng([self.entropy, number])
+        if self._owners is None:
+            return random.multinomial(self.total, self.units / self.units.sum())
+        # The same distribution, and the very resamples that the repeated rows would get.
+        drawn = self._owners[random.integers(self.total, size=self.total)]
+        return np.bincount(drawn, minlength=len(self.units))
 
 
 class Resamples:
-    def __init__(self, problem: Problem, sigma: Any, seed: int | None) -> None:
+    def __init__(self, problem: Problem, sigma: Any, seed: int | None, weight_type: str | None) -> None:
         self.problem, self.sigma = problem, problem.checks.sigma(sigma)
         self.entropy: Any = np.random.SeedSequence(seed).entropy
+        given = problem.options.sample_weight
+        self.weight_type = "sampling" if given is None else weight_type
+        n_rows = len(problem.data.y)
+        self.weight = problem.data.weight if given is None else problem.checks.raw_weights(given, n_rows)
+        if self.weight_type == "frequency":
+            problem.checks.require(
+                self.weight.sum() >= 2, lambda: "Frequency weights count rows, but these add up to under 2."
+            )
 
-    def weights(self, numbers: Iterable[int]) -> Array:
-        """Each resample has a generator of its own, so it does not depend on how many others there are."""
-        n_rows = len(self.problem.data.y)
-        draws = (
-            np.random.default_rng([self.entropy, number]).integers(n_rows, size=n_rows) for number in numbers
-        )
-        return np.stack([np.bincount(rows, minlength=n_rows) for rows in draws]) * self.problem.data.weight
+    def _draws(self, y: Array, weight: Array) -> Draws:
+        return Draws(np.asarray(y, float), np.asarray(weight, float), self.weight_type, self.entropy)
+
+    def traced(self, n_resamples: int) -> tuple[Array, Array]:
+        """Return the y and the weights of all resamples, for `fit_many` under a JAX transformation."""
+        y, weight, numbers = self.problem.data.y, self.weight, range(n_resamples)
+        if self.weight_type == "sampling":
+            ones = np.ones(len(y))
+            return y, self._draws(ones, ones)(numbers)[0] * self.problem.data.weight
+        if not is_traced(y, weight):
+            weights, shares = self._draws(y, weight)(numbers)
+            return y if shares is None else shares, weights
+
+        def draw(y: Array, weight: Array) -> np.ndarray:
+            """Return factors, so that derivatives still reach the weights, and y or else NaN."""
+            draws = self._draws(y, weight)
+            weights, shares = draws(numbers)
+            factors = weights / np.where(draws.weight > 0, draws.weight, 1)
+            # A callback may run in a thread where JAX is in 32-bit mode.
+            return np.array([factors, np.nan * factors if shares is None else shares], np.float32)
+
+        # The values decide what is drawn, so the host draws once they are known.
+        known = jax.lax.stop_gradient([jnp.where(self.problem.checks.valid, part, 1) for part in (y, weight)])
+        shape = jax.ShapeDtypeStruct((2, n_resamples, len(y)), np.float32)
+        factors, shares = jax.pure_callback(draw, shape, *known, vmap_method="sequential")
+        return jnp.where(jnp.isnan(shares), y, shares), weight * factors
 
     def fit(self, n_resamples: int) -> Fit:
         sigmas = np.full(n_resamples, self.sigma, float)
         start, (rare, in_rare) = self._start(sigmas[:1]), self._rare_columns()
-        missed = set()
+        draws, missed = self._draws(self.problem.data.y, self.weight), set()
 
         def chunk_at(lanes: np.ndarray) -> Chunk:
-            weight, init = np.asarray(self.weights(lanes)), repeated_start(start, len(lanes))
+            (weight, y), init = draws(lanes), repeated_start(start, len(lanes))
             for lane, column in np.argwhere(weight @ in_rare == 0):
                 missed.add(int(rare[column]))
                 if init is not None:  # nothing would move it from the start, and `fit` leaves it at 0
                     init.coef[lane, ..., rare[column]] = 0
-            return Chunk(X=None, y=None, sample_weight=weight, offset=None, sigma=sigmas[lanes], init=init)
+            return Chunk(X=None, y=y, sample_weight=weight, offset=None, sigma=sigmas[lanes], init=init)
 
         result = Batch(self.problem, n_resamples, chunk_at).fit(sigmas, is_stack=False)
         if missed:

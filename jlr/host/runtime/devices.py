@@ -63,6 +63,17 @@ def viewed_on_host(value: Any) -> Any:
     return np.asarray(value) if len(devices) == 1 and devices[0].platform == "cpu" else value
 
 
+def kept_concrete(value: Any) -> Any:
+    """Return a JAX array that a `jit` or a `scan` closes over as NumPy's, and anything else as it is.
+
+    There every JAX operation gives a tracer, so checks could not raise, nor classes be counted.
+    """
+    if type(value) is np.ndarray or not isinstance(value, jax.Array) or is_traced(value):
+        return value
+    is_staging = is_traced(jax.device_put(0))  # not under `grad` or `vmap` alone, which need no copy
+    return np.asarray(value) if is_staging else value
+
+
 def on_host(array: Array) -> np.ndarray:
     """Return all of an array, even if other processes hold some of it."""
     if getattr(array, "is_fully_addressable", True):

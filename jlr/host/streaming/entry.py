@@ -55,7 +55,7 @@ def fit_streamed(X: Any, y: Any, sigmas: Any, options: Options) -> Fit:
     wanted = Checks(FLOAT64).sigmas(sigmas)  # before a long pass
     with single_threaded_blas(), explaining_exhaustion(), np.errstate(all="ignore"):
         found = survey(source, options.n_classes)
-        source.family = found.sample.family
+        source.family, options = found.sample.family, options.for_columns(source.names)
         precision = Precision.of(
             np.empty(0, source.dtype), (y, sigmas, options.arrays), options.dtype, options.device
         )

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jlr.host.inputs.checks import Checks
+from jlr.host.inputs.frames import Names, column_names, in_order
 from jlr.host.inputs.matrices import as_matrix, as_numbers, on_host_if_sparse
 from jlr.host.inputs.options import Options
 from jlr.host.runtime.precision import FLOAT64
@@ -34,6 +35,8 @@ class ChunkSource:
     family: Family = Sigmoid()  # noqa: RUF009
     """It means nothing until the first pass has counted the classes."""
     dtype: np.dtype | None = None
+    names: Names = None
+    """The columns of the first chunk that is a frame. Later frames are matched to them."""
     n_passes: int = 0
     _extent: tuple[int, float] | None = None
 
@@ -99,7 +102,8 @@ class ChunkSource:
         self._expect(first, label_total)
 
     def _checked(self, X: Any, y: Any, weight: Any = None, offset: Any = None) -> Rows:
-        X = on_host_if_sparse(as_matrix(X))
+        self.names = self.names or column_names(X)
+        X = on_host_if_sparse(as_matrix(in_order("X", X, "earlier chunks", self.names)))
         X = X if is_sparse(X) else np.asarray(X)
         self.dtype = X.dtype if self.dtype is None else np.promote_types(self.dtype, X.dtype)
         y, weight, offset = Checks(FLOAT64).part_of_rows(X.shape[0], y, weight, offset)

@@ -33,7 +33,8 @@ def make_splits(cv: Any, X: Array, y: Array, groups: Any, seed: int | None, **me
     """
     if is_traced(*jax.tree.leaves((cv, groups))):
         raise ValueError(
-            "cv and groups set the folds' shapes, so they cannot be traced. Let the function close over them."
+            "cv and groups set the folds' shapes, so they cannot be traced. Make them outside the "
+            "transformed function, or with NumPy."
         )
     n_rows, groups = len(y), values_on_host(groups)
     if groups is not None and len(groups) != n_rows:

@@ -14,7 +14,7 @@ from sklearn.model_selection import GroupKFold
 
 import jlr
 from jlr import metrics
-from tests import problems
+from tests import problems, reference
 
 N, D = 48, 3
 RNG = np.random.default_rng(3)
@@ -193,3 +193,11 @@ def test_metrics(name, k):
 
     for found in each(given):
         assert_allclose(found, metric(**given), rtol=1e-5)
+
+
+def test_a_traced_sparse_matrix_may_hold_a_timestamp(x64):
+    columns = X * [1, 1, 0] + [0, 0, 1] * (X > 0)
+    matrix = BCOO.fromdense(columns + np.array([1.7e9, 0, 0]), nse=N * D)
+    model = jax.jit(lambda X: jlr.fit(X, Y))(matrix)
+    assert model.converged
+    assert_allclose(model.objective, reference.minimum(columns, Y), rtol=1e-6)

@@ -8,7 +8,7 @@ import numpy as np
 
 from jlr.maths.arrays import Array, is_traced, namespace
 from jlr.maths.design import Params, pack, unpack
-from jlr.maths.matrix import is_jax_sparse, is_sparse
+from jlr.maths.matrix import add_by_group, entries, is_jax_sparse, is_sparse
 from jlr.objective.plain import Rows
 
 _SAMPLE_ROWS = 63
@@ -28,8 +28,8 @@ class Columns(NamedTuple):
 
     @classmethod
     def of(cls, data: Rows, centre: bool) -> "Columns":
-        if is_jax_sparse(data.X):  # traced: a shift would need cells that the pattern may lack
-            return cls(*np.zeros((3, data.X.shape[1])))
+        if is_jax_sparse(data.X):
+            return cls._of_traced_sparse(data.X, centre)
         if len(data.X.shape) > 2:  # a few rows of each problem: a poor shift costs only a second attempt
             return cls.of_sample(
                 data.X[:, np.arange(7) * data.X.shape[1] // 7].swapaxes(0, 1), centre, far=10
@@ -67,6 +67,15 @@ class Columns(NamedTuple):
         if np.count_nonzero(table[0]) * X.shape[0] > 2 * X.nnz:  # the weighted rows are unlike the rest
             table[0] = 0
         return cls(*table)
+
+    @classmethod
+    def _of_traced_sparse(cls, X: Any, centre: bool) -> "Columns":
+        """The pattern cannot grow, so only full columns get a shift. No others can lie far from 0."""
+        (values, _, columns), (n_rows, n_columns) = jax.lax.stop_gradient(entries(X)), X.shape
+        is_full = add_by_group((values != 0).astype(np.int32), columns, n_columns) == n_rows
+        least, most = (end(values, columns, n_columns) for end in (jax.ops.segment_min, jax.ops.segment_max))
+        far = jnp.where(is_full & (abs(least) > 10 * (most - least)), least, 0)
+        return cls(far * centre, abs(far), np.zeros(n_columns))
 
     def shifted(self, theta: Array, sign: int) -> Array:
         """Return the parameters (f, ..., d + 1) that give the same logits on the columns X - sign * shift."""

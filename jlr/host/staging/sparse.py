@@ -21,7 +21,7 @@ def sparse_cells(X: Any, shift: np.ndarray, n_rows: int, dtype: np.dtype, device
     """Return X - shift, padded to `n_rows` rows."""
     if is_jax_sparse(X):
         values, rows, columns = entries(X)
-        values = values.astype(dtype)
+        values = (values - shift[columns] * (values != 0)).astype(dtype)  # zeros may be padding
         return SparseCells(
             _of_traced(values, rows, columns, n_rows), _of_traced(values, columns, rows, X.shape[1])
         )

@@ -22,6 +22,7 @@ from jlr.host.inputs.labels import aligned, encode
 from jlr.host.runtime.precision import callers_float, standard_promotion
 from jlr.maths import scores
 from jlr.maths.arrays import Array, is_traced, namespace
+from jlr.maths.masking import maskable
 
 __all__ = [
     "accuracy",
@@ -112,8 +113,7 @@ def log_loss(
     labels: ArrayLike | None = None,
 ) -> Array:
     """Return the mean of -log(the true class's probability), for probabilities of shape (n,) or (n, k)."""
-    checked = aligned(y, prediction, sample_weight, labels, least=0, most=1)
-    return _result(scores.log_loss(*checked), y, prediction, sample_weight)
+    return _of_probabilities(scores.log_loss, y, prediction, sample_weight, labels)
 
 
 @standard_promotion()
@@ -125,8 +125,15 @@ def brier(
     labels: ArrayLike | None = None,
 ) -> Array:
     """Return the mean squared error of the probabilities, summed over the classes if more than two."""
-    checked = aligned(y, prediction, sample_weight, labels, least=0, most=1)
-    return _result(scores.brier(*checked), y, prediction, sample_weight)
+    return _of_probabilities(scores.brier, y, prediction, sample_weight, labels)
+
+
+def _of_probabilities(
+    formula: Callable[[Array, Array, Array], Array], y: Any, prediction: Any, sample_weight: Any, labels: Any
+) -> Array:
+    truth, probability, weight = aligned(y, prediction, sample_weight, labels, least=0, most=1)
+    value = maskable(lambda probability: formula(truth, probability, weight), probability)
+    return _result(value, y, prediction, sample_weight)
 
 
 def _ranking_metric(formula: Callable[[Array, Array, Array], Array]) -> Callable[..., Array]:

@@ -5,7 +5,7 @@ moves those parameters by -H^-1 dg. Parameters at zero or at a bound stay there.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,12 @@ _LARGEST_FACTORED = 1024  # parameters
 _POLISHING_STEPS = 2  # each squares the error, which starts near 1e-4
 
 
+class _Attempt(NamedTuple):
+    answer: jax.Array
+    is_done: jax.Array
+    next_damping: jax.Array
+
+
 def with_derivative(objective: Objective, solution: Solution) -> Solution:
     """Return the same solution, which must not depend on the objective itself, with its derivative."""
     theta, value = _attached(
@@ -40,6 +46,7 @@ def _attached(objective: Objective, theta: jax.Array, value: jax.Array, converge
 @_attached.defjvp
 def _attached_jvp(primals: Any, tangents: Any) -> Any:
     objective, theta, _, converged = primals
+    theta = jnp.where(jnp.isfinite(theta), theta, 0)  # a lane that overflowed; see maths/masking.py
 
     def at_optimum(objective: Objective) -> tuple[jax.Array, jax.Array]:
         best = _on_kinks(objective, theta, _optimum(objective, theta, converged))
@@ -87,10 +94,10 @@ def _gradient(objective: Objective, near: jax.Array, theta: jax.Array) -> jax.Ar
 def _inverse_hessian(
     objective: Objective, near: jax.Array, theta: jax.Array, converged: jax.Array
 ) -> Callable[[jax.Array], jax.Array]:
-    """Return a linear map that autodiff can transpose. It gives NaN where it has no answer."""
+    """Return a linear map that autodiff can transpose. It gives NaN for a lane that did not converge."""
     scale, precondition, most_steps = _preconditioner(*jax.lax.stop_gradient((objective, near, theta)))
     _, hessian = jax.linearize(lambda theta: _gradient(objective, near, theta), theta)
-    tol = float(jnp.finfo(theta.dtype).eps) ** 0.7
+    eps = float(jnp.finfo(theta.dtype).eps)
 
     def times(vector: jax.Array) -> jax.Array:
         return scale * objective.balance(hessian(objective.balance(scale * vector)))
@@ -98,10 +105,27 @@ def _inverse_hessian(
     def solve(times: Callable[[jax.Array], jax.Array], target: jax.Array) -> jax.Array:
         size = jnp.abs(target).max()
         unit = jnp.where(converged & (size > 0), target / size, 0)
-        answer, _ = cg(times, unit, tol=tol, maxiter=most_steps, M=precondition)
-        is_solved = converged & (jnp.abs(times(answer) - unit).max() <= tol**0.5)
+
+        def attempt(last: _Attempt) -> _Attempt:
+            answer, _ = cg(
+                lambda v: times(v) + last.next_damping * v,
+                unit,
+                tol=eps**0.7,
+                maxiter=most_steps,
+                M=precondition,
+            )
+            error, rounding = jnp.abs(times(answer) - unit).max(), 100 * eps * jnp.abs(answer).max()
+            is_solved = (error <= eps**0.35) | ((error <= rounding) & (rounding < 0.1))
+            return _Attempt(answer, is_solved | (last.next_damping > 0), zero + eps**0.5)
+
+        # Collinear columns or an absent class make the Hessian singular. Damping then keeps the derivative
+        # of all that the data determines, such as predictions, and makes that of the rest finite.
+        zero = jnp.zeros_like(size)
+        answer = jax.lax.while_loop(
+            lambda last: ~last.is_done, attempt, _Attempt(unit, zero > 0, zero)
+        ).answer
         # A lane that nobody asks about must not put NaN into the gradient of data that it shares.
-        return jnp.where(size == 0, 0, jnp.where(is_solved, size * answer, jnp.nan))
+        return jnp.where(size == 0, 0, jnp.where(converged, size * answer, jnp.nan))
 
     def inverse(vector: jax.Array) -> jax.Array:
         scaled = jax.lax.custom_linear_solve(times, scale * objective.balance(vector), solve, symmetric=True)

@@ -12,10 +12,12 @@ from jlr.host.inputs.checks import Checks, family_of
 from jlr.host.inputs.frames import column_names, in_order, names_in
 from jlr.host.inputs.matrices import as_matrix, refuse_non_finite
 from jlr.host.planning.shape import row_bucket
+from jlr.host.runtime.forks import refuse_after_fork
 from jlr.host.runtime.precision import Precision
 from jlr.host.staging.padding import padded, padded_copy
 from jlr.maths.arrays import is_traced, namespace
 from jlr.maths.design import Params
+from jlr.maths.masking import nan_unless
 from jlr.maths.matrix import as_jax_sparse, is_sparse
 from jlr.maths.penalty import ElasticNet, standardizing_variance
 from jlr.objective.plain import Rows
@@ -28,6 +30,7 @@ class LossArguments(NamedTuple):
 
     def bucketed(self) -> "LossArguments":
         """Pad NumPy rows with weightless ones, so that nearby row counts share a compiled program."""
+        refuse_after_fork()
         X, *vectors, family = self.data
         if namespace(X) is not np:
             return self
@@ -61,11 +64,13 @@ class LossKeywords:
             data = checks.rows(X, y, self.sample_weight, self.offset, family_of(params))
             if not is_traced(X):
                 refuse_non_finite(X)
-            params = checks.params("params", params, X.shape[1], data.family, lanes=False)
+            params = Checks(precision.dtype).params("params", params, X.shape[1], data.family, lanes=False)
             sigma = checks.sigma(self.sigma)
             l1_ratio = checks.l1_ratio(self.l1_ratio)
             strength = sigma * checks.penalty_factor(penalty_factor, X.shape[1])
             variance = standardizing_variance(X, data.weight) if self.standardize else 1.0
+            if is_traced(checks.valid):
+                data = data._replace(weight=nan_unless(checks.valid, precision.to_jax(data.weight)))
             arguments = LossArguments(params, data, ElasticNet.of(strength, l1_ratio, variance))
             if precision.jax_out:
                 arguments = jax.tree.map(precision.to_jax, arguments, is_leaf=is_sparse)

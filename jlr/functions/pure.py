@@ -19,6 +19,7 @@ from jlr.host.runtime.devices import viewed_on_host
 from jlr.host.runtime.precision import Precision
 from jlr.maths.arrays import Array, is_traced, namespace
 from jlr.maths.design import Params, linear_logits
+from jlr.maths.masking import maskable
 from jlr.objective.plain import objective
 
 _compiled_objective = jax.jit(objective)
@@ -65,7 +66,8 @@ def loss(
     """
     keywords = LossKeywords(sigma, l1_ratio, sample_weight, offset, penalty_factor, standardize)
     with keywords.open(params, X, y) as (arguments, precision):
-        return precision.output((_compiled_objective if precision.jax_out else objective)(*arguments))
+        function, (model, data, penalty) = _compiled_objective if precision.jax_out else objective, arguments
+        return precision.output(maskable(lambda model: function(model, data, penalty), model))
 
 
 def gradient(params: Params | Fit, X: ArrayLike, y: ArrayLike, **keywords: Any) -> Params:
@@ -119,10 +121,14 @@ def predict(link: Callable[[Array], Array], params: Params | Fit, X: Any, offset
         if namespace(X, *model, offset) is np:
             result = predict_in_blocks(link, model, X, offset, family, precision.dtype)
             return precision.output(result) if precision.jax_out else result
-        logits = linear_logits(model, precision.to_jax(X))
-        # A bad cell shows in the logits, which are far fewer.
-        if not is_traced(X) and (is_traced(logits) or not (jnp.isfinite(logits).all() and model.coef.all())):
-            refuse_non_finite(X)
-        return precision.output(
-            classes_last(link(logits if offset is None else logits + offset), model, family)
-        )
+
+        def linked(model: Params) -> Array:
+            logits = linear_logits(model, precision.to_jax(X))
+            # A bad cell shows in the logits, which are far fewer.
+            if not is_traced(X) and (
+                is_traced(logits) or not (jnp.isfinite(logits).all() and model.coef.all())
+            ):
+                refuse_non_finite(X)
+            return classes_last(link(logits if offset is None else logits + offset), model, family)
+
+        return precision.output(maskable(linked, model, model.intercept.ndim - len(family.class_shape)))

@@ -14,6 +14,8 @@ from jlr.host.runtime.devices import kept_concrete
 from jlr.maths.arrays import Array, is_traced, namespace
 from jlr.maths.design import Params, StackedParams
 from jlr.maths.family import Family
+from jlr.maths.masking import stand_in
+from jlr.maths.matrix import is_jax_sparse
 from jlr.maths.penalty import Bounds
 from jlr.maths.sigmoid import Sigmoid
 from jlr.maths.softmax import Softmax
@@ -65,10 +67,14 @@ def as_pair(name: str, model: Any) -> tuple[Any, ...]:
 
 
 class Checks:
-    """Rules on values. A broken rule raises; one on traced values is gathered into `valid` instead."""
+    """Rules on values. A broken rule raises; one on traced values is gathered into `valid` instead.
 
-    def __init__(self, dtype: np.dtype) -> None:
-        self.dtype = dtype
+    A caller that makes its results NaN unless `valid` may ask for `stand_ins`, which keep the rules, in place
+    of traced values that do not.
+    """
+
+    def __init__(self, dtype: np.dtype, stand_ins: bool = False) -> None:
+        self.dtype, self.stand_ins = dtype, stand_ins
         self.valid: Array = True
 
     def require(self, holds: Array, message: Callable[[], str]) -> None:
@@ -99,7 +105,20 @@ class Checks:
             largest = _LARGEST[array.dtype]
             is_in_range = (array.min() >= max(least, -largest)) & (array.max() <= min(most, largest))
             self.require(is_in_range, lambda: _first_fault(name, array, least, most))
+            return self._or_ones(is_in_range, array)
         return array
+
+    def traced_cells(self, X: Any) -> Any:
+        cells = X.data if is_jax_sparse(X) else X
+        if cells.dtype.kind in "biu":
+            return X
+        is_finite = namespace(cells).isfinite(cells)
+        self.valid = self.valid & is_finite.all()
+        cells = self._or_ones(is_finite, cells)
+        return type(X)((cells, X.indices), shape=X.shape) if is_jax_sparse(X) else cells
+
+    def _or_ones(self, holds: Array, array: Array) -> Array:
+        return stand_in(holds, array, 1.0) if self.stand_ins and is_traced(holds) else array
 
     def sigma(self, sigma: Any) -> Array:
         return self.numbers("sigma", sigma, (), least=0)
@@ -126,8 +145,9 @@ class Checks:
         if sample_weight is None:
             return np.ones(n_rows)
         weight = self.numbers("sample_weight", sample_weight, (n_rows,), least=0)
-        self.require(weight.max() > 0, lambda: "sample_weight is zero for every row.")
-        return weight
+        has_weight = weight.max() > 0
+        self.require(has_weight, lambda: "sample_weight is zero for every row.")
+        return self._or_ones(has_weight, weight)
 
     def rows(self, X: Any, y: Any, sample_weight: Any, offset: Any, family: Family | None) -> Rows:
         """Return the training rows. X stays the caller's own array, and its cells are checked apart.

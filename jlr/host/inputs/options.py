@@ -1,9 +1,11 @@
 """The options that every fitting function takes."""
 
+import gc
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral
+from types import FunctionType
 from typing import Any
 
 import jax
@@ -133,4 +135,20 @@ class Options:
 
     @property
     def arrays(self) -> tuple[Any, ...]:
-        return tuple(getattr(self, name) for name in _ARRAYS)
+        own = tuple(getattr(self, name) for name in _ARRAYS)
+        return own if self.is_named else (*own, _tracers_in(self.solver))
+
+
+def _tracers_in(optimiser: Any) -> list[Any]:
+    """Return the traced values, such as a learning rate, that an optax optimiser's functions close over."""
+    found, seen, pending = [], set(), [optimiser]
+    while pending:
+        for leaf in jax.tree.leaves(pending.pop()):
+            if is_traced(leaf):
+                found.append(leaf)
+            elif isinstance(leaf, FunctionType) and leaf not in seen:
+                seen.add(leaf)
+                pending += [leaf.__defaults__, *gc.get_referents(*leaf.__closure__ or ())]
+            elif isinstance(leaf, partial):
+                pending += [leaf.func, leaf.args, leaf.keywords]
+    return found

@@ -16,6 +16,7 @@ from jlr.host.runtime.progress import with_progress
 from jlr.host.runtime.reporting import caller_level, warn_of
 from jlr.maths.arrays import Array, choose_lanes, is_traced, namespace, take_lanes
 from jlr.maths.design import Params, unpack
+from jlr.maths.masking import nan_unless
 from jlr.maths.row_blocks import map_row_blocks
 from jlr.objective.plain import Rows
 from jlr.solvers.loop import Solution
@@ -96,7 +97,9 @@ def conclude(
     """Choose sigma, given the lanes of all rows, and each fold's lanes and scores."""
     path, (solutions, scores) = problem.report(whole, sigmas), zip(*folds, strict=True)
     fold_scores = namespace(*scores).stack(scores)
-    if not problem.precision.traced:
+    if problem.precision.traced:
+        fold_scores = nan_unless(problem.checks.valid, fold_scores)
+    else:
         fits = whole, *solutions
         warn_of(np.stack([lanes.status for lanes in fits]), np.stack([lanes.gap for lanes in fits]))
         warn_of_undefined(np.asarray(fold_scores))

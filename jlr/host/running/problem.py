@@ -23,10 +23,12 @@ from jlr.host.running.settings import Folds, Settings
 from jlr.host.running.starts import given_start, mean_offset, null_intercept, null_start
 from jlr.host.runtime.blas import single_threaded_blas
 from jlr.host.runtime.devices import viewed_on_host
+from jlr.host.runtime.interrupts import stop_flag
 from jlr.host.runtime.precision import Precision
 from jlr.host.staging.placement import placed
-from jlr.maths.arrays import Array, choose_lanes, is_traced, namespace, take_lanes
+from jlr.maths.arrays import Array, is_traced, namespace, take_lanes
 from jlr.maths.design import unpack
+from jlr.maths.masking import nan_unless
 from jlr.maths.matrix import column_variance
 from jlr.maths.penalty import ElasticNet, standardizing_variance
 from jlr.objective.plain import Rows
@@ -43,9 +45,10 @@ class Problem:
 
     def __init__(self, X: Any, y: Any, options: Options, precision: Precision) -> None:
         self.options, self.precision = options, precision
-        self.checks = checks = Checks(precision.dtype)
+        self.checks = checks = Checks(precision.dtype, stand_ins=True)
         device, n_columns = precision.device, X.shape[1]
         family = None if options.n_classes is None else family_for(options.n_classes)
+        X = checks.traced_cells(X) if is_traced(X) else X
         data = checks.rows(X, y, options.sample_weight, options.offset, family)
         self.penalty_factor = checks.penalty_factor(options.penalty_factor, n_columns)
         self.l1_ratio = checks.l1_ratio(options.l1_ratio)
@@ -61,7 +64,12 @@ class Problem:
         self.shape = Shape.of(data, precision)
         tol = default_tol(precision.dtype) if options.tol is None else options.tol
         self.settings = Settings(
-            options, Request.of(options), precision, bounds, checks.numbers("tol", tol, (), least=0)
+            options,
+            Request.of(options),
+            precision,
+            bounds,
+            checks.numbers("tol", tol, (), least=0),
+            stop_flag(),
         )
 
     @classmethod
@@ -153,8 +161,8 @@ class Problem:
         if self.precision.traced:
             valid = self.checks.valid & (solution.status != Status.INVALID_INPUT)
             solution = solution._replace(
-                theta=solution.theta * choose_lanes(valid, jnp.ones_like(solution.theta), jnp.nan),
-                objective=solution.objective * jnp.where(valid, 1, jnp.nan),  # so are their derivatives
+                theta=nan_unless(valid, solution.theta),
+                objective=nan_unless(valid, solution.objective),
                 gap=jnp.where(valid, solution.gap, jnp.nan),
                 status=jnp.where(valid, solution.status, jnp.int32(Status.INVALID_INPUT)),
             )

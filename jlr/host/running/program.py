@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jlr.fitting.lanes import Lanes, LaneTask, minimise
+from jlr.fitting.lanes import Lanes, LaneTask, Staged, minimise
 from jlr.host.planning.compiling import ONE_BATCH_AT_A_TIME, Compiled, Plan, compile_effort
 from jlr.host.planning.matrices import (
     USUAL_BLOCK,
@@ -114,11 +114,9 @@ class Program(NamedTuple):
             method = replace(method, data_eps=float(np.finfo(FLOAT32).eps))
         effort = compile_effort(matrix.shape, request, len(lanes.sigma))
         program = Plan(task, method, precision.mesh, precision.traced, effort).program(staged, lanes)
-        return (
-            program.run(staged, lanes, tol)
-            if precision.traced
-            else self._wait_for(program, staged, lanes, tol)
-        )
+        if precision.traced:
+            return program.run(staged, lanes, tol)
+        return self._wait_for(program, staged, lanes, tol)
 
     def _wait_for(self, program: Compiled, staged: Staged, lanes: Lanes, tol: Array) -> Any:
         """Return the results as NumPy's, since each eager JAX step would compile. Ctrl-C ends the wait."""
@@ -133,14 +131,12 @@ class Program(NamedTuple):
 
         def run() -> Any:
             with ONE_BATCH_AT_A_TIME if takes_turns else nullcontext():
-                leaves, tree = jax.tree.flatten(program.run(staged, lanes, tol))
-                leaves[-1].block_until_ready()  # unlike a conversion, this wait heeds signals
-                return tree.unflatten(map(np.asarray, leaves))
+                results = program.run(staged, lanes, tol)
+                results[0].block_until_ready()  # unlike a conversion, this wait heeds signals
+                return jax.tree.map(np.asarray, results)
 
-        with stopping_on_error(flag):
-            result = (
-                run() if program.has_run else in_background(with_callers_settings(run))
-            )  # compiling does not
+        with stopping_on_error(flag):  # the first run compiles, which no signal can interrupt
+            result = run() if program.has_run else in_background(with_callers_settings(run))
         program.has_run = True
         return result
 

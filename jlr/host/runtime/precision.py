@@ -14,6 +14,7 @@ from jax.sharding import AbstractMesh, Mesh
 from numpy.typing import DTypeLike
 
 from jlr.host.runtime.devices import free_bytes, named_devices
+from jlr.host.runtime.forks import refuse_after_fork
 from jlr.host.runtime.reporting import PrecisionWarning, caller_level
 from jlr.maths.arrays import Array, is_traced, namespace
 from jlr.maths.matrix import as_jax_sparse, is_sparse
@@ -65,6 +66,8 @@ class Precision:
 
     @contextmanager
     def scope(self) -> Iterator[None]:
+        if self.jax_out:
+            refuse_after_fork()
         with ExitStack() as stack:
             stack.enter_context(standard_promotion())
             if not self.traced:  # constants inside someone's jit are computed now, not staged into it

@@ -1,0 +1,51 @@
+"""Results of NaN that a caller can mask out under `grad`.
+
+Masking a result gives it a cotangent of 0, and autodiff makes NaN of 0 times NaN, which then spreads to the
+gradient of all that its lane shares with others. So jlr computes on finite stand-ins, and adds NaN last.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jlr.maths.arrays import Array, is_traced
+
+
+@jax.custom_jvp
+def stand_in(is_kept: Array, values: Array, substitute: Array) -> jax.Array:
+    """Like `where`, but derivatives pass through, so that those of a result that is not masked stay NaN."""
+    return jnp.where(is_kept, values, substitute)
+
+
+stand_in.defjvp(lambda primals, tangents: (stand_in(*primals), tangents[1]))
+
+
+@jax.custom_jvp
+def nan_unless(is_valid: Array, values: Array) -> jax.Array:
+    """Make the invalid lanes, along the leading axes, NaN. So are their derivatives, unless masked."""
+    return jnp.where(_by_lane(is_valid, values), values, jnp.nan)
+
+
+@nan_unless.defjvp
+def _nan_unless_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    def spoil(_: Any, change: jax.Array) -> jax.Array:
+        return jnp.where(_by_lane(primals[0], change) | (change == 0), change, jnp.nan)
+
+    # This is JAX's one way to declare a function linear, so that it serves reverse mode too.
+    return nan_unless(*primals), jax.lax.custom_linear_solve(lambda x: x, tangents[1], spoil, symmetric=True)
+
+
+def maskable(function: Callable[[Any], Array], inputs: Any, n_lane_axes: int = 0) -> Array:
+    """Return function(inputs), for a pytree whose traced lanes may hold NaN, as a failed fit's do."""
+    leaves = jax.tree.leaves(inputs)
+    if not is_traced(*leaves):
+        return function(inputs)
+    by_leaf = [jnp.isfinite(leaf).all(axis=range(n_lane_axes, leaf.ndim)) for leaf in leaves]
+    finite = jax.tree.map(lambda leaf: stand_in(jnp.isfinite(leaf), leaf, 0.5), inputs)
+    return nan_unless(jnp.stack(by_leaf).all(axis=0), function(finite))
+
+
+def _by_lane(flags: Array, values: Array) -> jax.Array:
+    return jnp.expand_dims(flags, tuple(range(jnp.ndim(flags), values.ndim)))

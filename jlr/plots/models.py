@@ -14,6 +14,7 @@ import jlr
 from jlr.fitting.results import CrossValidation, Fit
 from jlr.host.inputs.labels import classes_of_columns
 from jlr.host.inputs.matrices import as_matrix
+from jlr.maths.matrix import dense
 from jlr.plots.canvas import GREY, axes, fonts, legend, text
 from jlr.plots.classes import class_names, order_or_names
 
@@ -148,7 +149,7 @@ def decision_boundary(
     `model` is a `Fit`, anything with `predict_proba`, or a function from rows to probabilities. `labels` is
     as for `roc`, and by default an estimator's `classes_`.
     """
-    points, columns = np.asarray(as_matrix(X), float), getattr(X, "columns", None)
+    points, columns = dense(as_matrix(X)).astype(float), getattr(X, "columns", None)
     if points.shape[1:] != (2,):
         raise ValueError(f"A decision boundary needs X with two columns, but its shape is {points.shape}.")
     low, high = np.nanmin(points, axis=0), np.nanmax(points, axis=0)

@@ -1,6 +1,7 @@
 """The cells of a dense design."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -38,9 +39,9 @@ class DenseCells(NamedTuple):
     def take(self, rows: jax.Array | None) -> jax.Array:
         return self.X if rows is None else self.X.at[rows].get(mode="promise_in_bounds")
 
-    def filled(self) -> "DenseCells":
-        """Return ones in place of the cells that are not zero."""
-        return DenseCells((self.X != 0).astype(self.X.dtype))
+    def marked(self, test: Callable[[jax.Array], jax.Array]) -> "DenseCells":
+        """Return ones where the cells pass a test, which zeros must fail."""
+        return DenseCells(test(self.X).astype(self.X.dtype))
 
     def column_mean_squares(self) -> jax.Array:
         return (self.X * self.X).mean(axis=0)
@@ -71,8 +72,8 @@ class SmallCells(NamedTuple):
     def take(self, rows: jax.Array | None) -> jax.Array:
         return DenseCells(self.columns.T).take(rows)
 
-    def filled(self) -> "SmallCells":
-        return SmallCells((self.columns != 0).astype(self.columns.dtype))
+    def marked(self, test: Callable[[jax.Array], jax.Array]) -> "SmallCells":
+        return SmallCells(test(self.columns).astype(self.columns.dtype))
 
     def gram(self, weight: jax.Array, ones: jax.Array) -> jax.Array:
         """The last column is added afterwards, which saves a copy of the others."""

@@ -78,8 +78,10 @@ class SparseCells(NamedTuple):
         empty = jnp.zeros((len(rows), len(self.by_columns.first) - 1), strips.values.dtype)
         return jax.lax.fori_loop(jnp.zeros((), first.dtype), (end - first).max(), add_strips, empty)
 
-    def filled(self) -> "SparseCells":
-        return SparseCells(*(part._replace(values=jnp.abs(jnp.sign(part.values))) for part in self))
+    def marked(self, test: Callable[[jax.Array], jax.Array]) -> "SparseCells":
+        return SparseCells(
+            *(part._replace(values=test(part.values).astype(part.values.dtype)) for part in self)
+        )
 
     def column_mean_squares(self) -> jax.Array:
         return self.squares_times_rows(jnp.full(self._n_rows, 1 / self._n_rows, self.by_rows.values.dtype))

@@ -4,6 +4,8 @@ With P built on row curvatures c, the step u = X P^-1 g gives the dual point h +
 sum_i w_i (c_i u_i)^2 / (2 h_i (1 - h_i)), provided that it stays inside [0, 1]. See docs/method.md.
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 
@@ -22,16 +24,29 @@ def certified_decrease(line: Line, rows: RowModel, is_fresh: bool) -> jax.Array:
     objective = line.objective
     move = jnp.abs(objective.family.log_odds_move(line.origin.logits, objective.y, line.logit_direction))
     if rows.remeasure is not None:
-        return _doubt_of_rough_model(line, move, rows.curvature, rows.remeasure(line.origin))
+        return _doubt_of_rough_model(line, move, rows, rows.remeasure)
     return _doubt_of_exact_model(line, move, rows) if is_fresh else _duality_gap(line, move, rows)
 
 
-def _doubt_of_rough_model(line: Line, move: jax.Array, assumed: jax.Array, found: jax.Array) -> jax.Array:
+def _doubt_of_rough_model(
+    line: Line, move: jax.Array, rows: RowModel, remeasure: Callable[[Point], jax.Array]
+) -> jax.Array:
     """Return inf if a row is on its way out, or rows that have gone left most of a column's curvature."""
     objective, design = line.objective, line.objective.design
-    is_leaving = (move > 0.2) & (objective.weight * objective.curvature(line.origin) > 0)
-    overrated = design.gram_diagonal(objective.weight * (assumed - 4 * found))
-    in_doubt = design.parts.any(is_leaving.any()) | (overrated > 3 * objective.ridge).any()
+    curvature = objective.curvature(line.origin)
+    is_leaving = (move > 0.2) & (objective.weight * curvature > 0)
+
+    def overrates_a_column() -> jax.Array:
+        excess = design.gram_diagonal(objective.weight * (rows.curvature - 4 * remeasure(line.origin)))
+        return (excess > 3 * objective.ridge).any()
+
+    def overrates_an_intercept() -> jax.Array:
+        by_logit = curvature.reshape(-1, *objective.y.shape)
+        assumed = rows.curvature.reshape(-1, *objective.y.shape)[: len(by_logit)]
+        return (design.ones * jax.vmap(objective.mean)(assumed - 4 * by_logit) > 0).any()
+
+    is_overrated = jax.lax.cond(rows.relies_on_ridge, overrates_an_intercept, overrates_a_column)
+    in_doubt = design.parts.any(is_leaving.any()) | is_overrated
     return jnp.where(in_doubt, jnp.inf, jnp.zeros_like(line.initial_slope))
 
 

@@ -13,7 +13,8 @@ from jlr.objective.point import Point
 from jlr.solvers.status import Status
 
 SAFETY_FACTOR = 4
-"""Between the default tol and the promised gap. A sampled Hessian may understate the gap twofold."""
+"""Between the default tol and the promised gap, since a sampled Hessian may understate the gap twofold. A bound
+that holds in the worst case needs no such margin, and may be divided by it."""
 
 
 def promised_gap(dtype: DTypeLike) -> float:

@@ -21,7 +21,7 @@ from jlr.solvers.hessians.cholesky import Cholesky
 from jlr.solvers.hessians.diagonal import Diagonal
 from jlr.solvers.hessians.gram import Gram
 from jlr.solvers.hessians.models import Preconditioner
-from jlr.solvers.hessians.products import Products
+from jlr.solvers.hessians.products import BlockedProducts, Products
 from jlr.solvers.hessians.proximal import ProximalMatrix
 from jlr.solvers.hessians.sampling import BATCH_ROWS
 from jlr.solvers.state import Method
@@ -118,12 +118,10 @@ def _hessian_model(
     """Return the preconditioner, and the iterations that cost as much as building it."""
     if matrix == Matrix.ROW_SPACE:
         return Blocks(None), 5
+    if matrix == Matrix.NONE and request.block_size:
+        return BlockedProducts(request.block_size), 0
     if matrix == Matrix.NONE:
-        return (
-            (Products(request.block_size), 0)
-            if request.has_kinks or request.block_size
-            else (Diagonal(), 100)
-        )
+        return (Products(), 0) if request.has_kinks else (Diagonal(), 100)
     kind = Blocks if matrix == Matrix.CLASS_BLOCKS else ProximalMatrix if request.has_kinks else Cholesky
     if matrix == Matrix.WHOLE and is_exact(shape, request, n_sigmas):
         return kind(Gram()), 0

@@ -17,6 +17,7 @@ from jlr.solvers.hessians.gap_bounds import RidgeBound
 from jlr.solvers.hessians.gram import Gram
 from jlr.solvers.hessians.models import Round, RowModel, where_curved
 from jlr.solvers.hessians.row_space import RowFactor
+from jlr.solvers.stopping import SAFETY_FACTOR
 
 _UNDERSTATEMENT = 1e4
 """By how much the couplings between classes may hide the gap. It grows as the classes become separable."""
@@ -37,9 +38,10 @@ class BlocksModel(NamedTuple):
         direction = where_curved(
             self.factors.scale[: len(by_class)] > 0, -matmul(members.T, steps), point, by_class
         )
-        decrease = self.bound.decrease(point, gradient)
+        decrease = self.bound.decrease(point, gradient) / SAFETY_FACTOR
         if isinstance(self.factors, Factor):  # unlike those in the rows' space, they see between any columns
-            decrease = jnp.minimum(decrease, -_UNDERSTATEMENT * (by_class * direction).sum() / 2)
+            estimate = -_UNDERSTATEMENT * (by_class * direction).sum() / 2
+            decrease = jnp.where(self.rows.relies_on_ridge, decrease, jnp.minimum(decrease, estimate))
         return self.objective.balance(direction.reshape(gradient.shape)), decrease
 
     def flattest_direction(self) -> tuple[jax.Array, jax.Array]:
@@ -97,6 +99,9 @@ class Blocks:
             centring = Centring.of_moments(*jax.vmap(Factor.last_row_and_diagonal)(of_classes))
         else:
             centring = Centring.of(objective.design, objective.weight * objective.curvature(point))
+        # Where the ridge is firm, its bound is the smaller one anyway.
+        is_weak = (centring.diagonal > _UNDERSTATEMENT * objective.ridge)[..., :-1].any()
+        rows = rows._replace(relies_on_ridge=~round_.axes.any(is_weak))
         return BlocksModel(
             objective, groups, factors, rows, RidgeBound.of(objective, point, centring, round_)
         )

@@ -49,7 +49,11 @@ class Diagonal:
             diagonal + ridge * (_crowding(diagonal, ridge, row_weight, objective.design.parts) - 1),
             RidgeBound.of(objective, point, centring, round_),
             rounding_hides_gain(objective, point, centring.diagonal, round_),
-            RowModel(curvature, remeasure=objective.curvature),
+            RowModel(
+                curvature,
+                remeasure=objective.curvature,
+                relies_on_ridge=~round_.axes.any((ridge[:-1] == 0).any()),
+            ),
         )
 
 

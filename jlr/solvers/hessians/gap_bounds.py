@@ -52,11 +52,13 @@ class SubgradientBound(NamedTuple):
     """What a quadratic model with kinks has left to gain, given its least subgradient s. Vectors are flat.
 
     Each coordinate counts in the way that asks less of it: by s^2 / (2 curvature), or by v = |s| / l1.
-    Dividing the residuals by 1 + max v makes them a dual point, whose gap is at most 2 v L1 + v^2 F.
+    Dividing the residuals by 1 + max v makes them a dual point, whose gap is at most s . theta + v L1 + v^2 F.
     """
 
     per_square: jax.Array
     per_size: jax.Array
+    theta: jax.Array
+    """Of the coordinates that count by v."""
     l1_term: jax.Array
     value: jax.Array
 
@@ -69,12 +71,14 @@ class SubgradientBound(NamedTuple):
         allowed_by_curvature = jnp.sqrt(least_curvature * (goal * value / len(least_curvature)))
         by_l1 = allowed_by_l1 > allowed_by_curvature
         per_square = jnp.where(by_l1 | (least_curvature == 0), 0, 0.5 / least_curvature)
-        return cls(per_square, jnp.where(by_l1, 1 / kinks.l1, 0), l1_term, value)
+        return cls(per_square, jnp.where(by_l1, 1 / kinks.l1, 0), -kinks.zero * by_l1, l1_term, value)
 
     def remainder(self, subgradient: jax.Array) -> jax.Array:
         v = (jnp.abs(subgradient) * self.per_size).max()
-        bound = row_sum(self.per_square * subgradient * subgradient) + v * (2 * self.l1_term + v * self.value)
-        return bound / SAFETY_FACTOR  # which the default tol holds for estimates, and a worst case can spare
+        bound = row_sum(subgradient * (self.per_square * subgradient + self.theta)) + v * (
+            self.l1_term + v * self.value
+        )
+        return bound / SAFETY_FACTOR
 
 
 def rounding_hides_gain(objective: Objective, point: Point, diagonal: jax.Array, round_: Round) -> jax.Array:

@@ -71,6 +71,8 @@ class RowModel(NamedTuple):
     """Times a row's size and weighted curvature, a bound on its share of P's diagonal."""
     remeasure: Callable[[Point], jax.Array] | None = None
     """Gives `curvature` at another point, where P is too rough for its step to give a dual point."""
+    relies_on_ridge: jax.Array | bool = False
+    """Whether, in all lanes, the gap of such a rough model assumes no curvature but the intercepts'."""
 
 
 class HessianModel(Protocol):

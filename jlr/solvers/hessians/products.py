@@ -18,6 +18,10 @@ from jlr.solvers.hessians.models import Round, RowModel
 from jlr.solvers.hessians.quadratic import Answer, Elimination, Quadratic, descend, pivot
 
 _MOST_PRODUCTS = 500
+_ONLY_A_START = 0.02  # so loose a tol is not worth a proof
+_FLATTEST_OF_INDICATORS = 1e-5
+"""Columns of zeros and ones differ by whole ones. A step between them thus uses up its gain within a few
+logits, and the gain is at most a few times the slope. That asks of their slope what this curvature would."""
 
 
 class ProductsModel(NamedTuple):
@@ -28,9 +32,16 @@ class ProductsModel(NamedTuple):
     round_: Round
     rows: RowModel
     centring: Centring
+    is_indicator: jax.Array | bool = False
+
+    @classmethod
+    def at(cls, objective: Objective, point: Point, round_: Round) -> "ProductsModel":
+        curvature = objective.curvature(point)
+        centring = Centring.of(objective.design, objective.weight * curvature)
+        return cls(objective, point, round_, RowModel(curvature), centring)
 
     def newton(self, point: Point, gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
-        objective, _, round_, _, centring = self
+        objective, round_, centring = self.objective, self.round_, self.centring
 
         def times(flat: jax.Array) -> jax.Array:
             step = centring.plain_step(flat.reshape(gradient.shape))
@@ -41,8 +52,10 @@ class ProductsModel(NamedTuple):
             objective, point, centring.centred_gradient(gradient), times, diagonal.ravel(), damping
         )
         # In these coordinates, only other classes' intercepts can cancel an intercept.
-        of_intercept = (round_.jitter if objective.family.class_shape else 1) * diagonal[..., -1]
-        least = (added.reshape(gradient.shape) + objective.ridge).at[..., -1].add(of_intercept)
+        flattest = _FLATTEST_OF_INDICATORS * jnp.append(self.is_indicator, True).astype(diagonal.dtype)
+        flattest = flattest if objective.family.class_shape else flattest.at[-1].set(1)
+        flattest = jnp.where(round_.goal >= _ONLY_A_START, _ONLY_A_START, flattest)
+        least = added.reshape(gradient.shape) + objective.ridge + flattest * diagonal
         bound = SubgradientBound.of(problem.kinks, least.ravel(), point.value, round_.goal)
         answer = descend(problem, bound.remainder, round_.goal * point.value, _MOST_PRODUCTS, round_)
         return objective.balance(centring.plain_step(answer.step.reshape(gradient.shape))), answer.gain
@@ -133,20 +146,26 @@ class BlockedProductsModel(NamedTuple):
 
 @dataclass(frozen=True)
 class Products:
-    """`block_size` columns get a matrix of their own."""
-
-    block_size: int = 0
-
-    def prepare(self, objective: Objective, axes: Axes) -> ColumnBlock | None:
-        return ColumnBlock.of_weakest(objective, self.block_size, axes) if self.block_size else None
+    def prepare(self, objective: Objective, axes: Axes) -> jax.Array:
+        """Tell which columns are indicators."""
+        return objective.design.count_cells(lambda x: (x != 0) & (jnp.abs(x) != 1), objective.weight) == 0
 
     def build(
-        self, objective: Objective, point: Point, block: ColumnBlock | None, round_: Round
-    ) -> ProductsModel | BlockedProductsModel:
-        curvature = objective.curvature(point)
-        centring = Centring.of(objective.design, objective.weight * curvature)
-        whole = ProductsModel(objective, point, round_, RowModel(curvature), centring)
-        if block is None:
-            return whole
+        self, objective: Objective, point: Point, is_indicator: jax.Array, round_: Round
+    ) -> ProductsModel:
+        return ProductsModel.at(objective, point, round_)._replace(is_indicator=is_indicator)
+
+
+@dataclass(frozen=True)
+class BlockedProducts:
+    block_size: int
+
+    def prepare(self, objective: Objective, axes: Axes) -> ColumnBlock:
+        return ColumnBlock.of_weakest(objective, self.block_size, axes)
+
+    def build(
+        self, objective: Objective, point: Point, block: ColumnBlock, round_: Round
+    ) -> BlockedProductsModel:
         of_block = block.own_objective(objective, point)
-        return BlockedProductsModel(whole, block, of_block, block.hessian_root(of_block, point, round_))
+        root = block.hessian_root(of_block, point, round_)
+        return BlockedProductsModel(ProductsModel.at(objective, point, round_), block, of_block, root)

@@ -60,7 +60,7 @@ class Quadratic(NamedTuple):
 class Answer(NamedTuple):
     step: jax.Array
     gain: jax.Array
-    """What the step gains. Where that is little, it includes a bound on what a better step would add."""
+    """What the step gains. Where that is little, it is at least a bound on what a better step would add."""
     solved: jax.Array
 
 
@@ -134,7 +134,7 @@ def descend(
         return (state.size <= rounding_size) | (state.left <= 1e-3 * enough)
 
     def answer(state: _Descent) -> Answer:
-        bound, is_large = state.gain + state.left, state.gain > enough
+        bound, is_large = jnp.maximum(state.gain, state.left), state.gain > enough  # the step takes the gain
         solved = jnp.where(is_large, state.size <= _ROUGHLY * state.gain, ~(bound > enough))
         return Answer(state.step, jnp.where(is_large, state.gain, bound), solved | is_spent(state))
 
@@ -179,7 +179,10 @@ def descend(
         )
 
     def goes_on(state: _Descent) -> jax.Array:
-        return round_.axes.any(round_.running & ~answer(state).solved) & (state.n_steps < limit)
+        is_open, is_large = round_.running & ~answer(state).solved, state.gain > enough
+        # A proof takes many products. Where other lanes will want one in the next iteration, all share it then.
+        is_next = round_.axes.any(round_.running & is_large & (state.gain < 1e3 * enough))
+        return round_.axes.any(is_open & (is_large | ~is_next)) & (state.n_steps < limit)
 
     one = jnp.ones_like(gain)
     start = _Descent(

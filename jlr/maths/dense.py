@@ -39,9 +39,8 @@ class DenseCells(NamedTuple):
     def take(self, rows: jax.Array | None) -> jax.Array:
         return self.X if rows is None else self.X.at[rows].get(mode="promise_in_bounds")
 
-    def marked(self, test: Callable[[jax.Array], jax.Array]) -> "DenseCells":
-        """Return ones where the cells pass a test, which zeros must fail."""
-        return DenseCells(test(self.X).astype(self.X.dtype))
+    def count_cells(self, test: Callable[[jax.Array], jax.Array]) -> jax.Array:
+        return test(self.X).sum(axis=0, dtype=self.X.dtype)
 
     def column_mean_squares(self) -> jax.Array:
         return (self.X * self.X).mean(axis=0)
@@ -72,8 +71,8 @@ class SmallCells(NamedTuple):
     def take(self, rows: jax.Array | None) -> jax.Array:
         return DenseCells(self.columns.T).take(rows)
 
-    def marked(self, test: Callable[[jax.Array], jax.Array]) -> "SmallCells":
-        return SmallCells(test(self.columns).astype(self.columns.dtype))
+    def count_cells(self, test: Callable[[jax.Array], jax.Array]) -> jax.Array:
+        return test(self.columns).sum(axis=1, dtype=self.columns.dtype)
 
     def gram(self, weight: jax.Array, ones: jax.Array) -> jax.Array:
         """The last column is added afterwards, which saves a copy of the others."""

@@ -100,9 +100,9 @@ class Design(NamedTuple):
             jnp.append(self.cells.squares_times_rows(row_weight), self.ones * row_sum(row_weight))
         )
 
-    def count_cells(self, test: Callable[[jax.Array], jax.Array], like_rows: jax.Array) -> jax.Array:
+    def count_cells(self, test: Callable[[jax.Array], jax.Array]) -> jax.Array:
         """Return how many cells of each of X's columns pass a test, which zeros must fail."""
-        return self.parts.sum(self.cells.marked(test).times_rows(jnp.ones_like(like_rows)))
+        return self.parts.sum(self.cells.count_cells(test))
 
     def take(self, rows: jax.Array | None) -> jax.Array:
         """Return the rows of [X, 1] with the given flat numbers, or all of them, as a dense matrix."""

@@ -78,10 +78,9 @@ class SparseCells(NamedTuple):
         empty = jnp.zeros((len(rows), len(self.by_columns.first) - 1), strips.values.dtype)
         return jax.lax.fori_loop(jnp.zeros((), first.dtype), (end - first).max(), add_strips, empty)
 
-    def marked(self, test: Callable[[jax.Array], jax.Array]) -> "SparseCells":
-        return SparseCells(
-            *(part._replace(values=test(part.values).astype(part.values.dtype)) for part in self)
-        )
+    def count_cells(self, test: Callable[[jax.Array], jax.Array]) -> jax.Array:
+        values, _, column, first = self.by_columns
+        return jax.ops.segment_sum(test(values).sum(axis=1, dtype=values.dtype), column, len(first) - 1)
 
     def column_mean_squares(self) -> jax.Array:
         return self.squares_times_rows(jnp.full(self._n_rows, 1 / self._n_rows, self.by_rows.values.dtype))

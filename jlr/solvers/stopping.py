@@ -16,6 +16,9 @@ SAFETY_FACTOR = 4
 """Between the default tol and the promised gap, since a sampled Hessian may understate the gap twofold. A bound
 that holds in the worst case needs no such margin, and may be divided by it."""
 
+STARTING_TOL = 0.03
+"""A tol this loose asks only for a start, whose gap is estimated and not proved."""
+
 
 def promised_gap(dtype: DTypeLike) -> float:
     """Return the true gap that `converged` guarantees by default."""

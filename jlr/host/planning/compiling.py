@@ -61,6 +61,7 @@ class Plan(NamedTuple):
             lanes.max_iter.shape,
             staged.y.dtype,
             staged.offset is None,
+            lanes.stop_flag is None,
             *(part.shape for part in jax.tree.leaves(staged.design.cells)),
         )
         return _program(self, sizes)

@@ -63,6 +63,16 @@ def head_start(shape: Shape, request: Request, n_sigmas: int) -> int:
 
 
 @lru_cache
+def is_brief(shape: Shape, request: Request, n_lanes: int, n_iterations: int) -> bool:
+    """Tell whether a call ends within about a second, even if it takes all its iterations at their slowest."""
+    n_products = 500 if request.has_kinks or request.block_size else 10
+    cost = 20_000 + n_products * shape.iteration_cost(n_lanes)
+    if (matrix := stored_matrix(shape, request)) != Matrix.NONE:
+        cost += n_lanes * shape.n_logits * shape.model_cost(matrix_width(shape, matrix), shape.n_rows, 1)
+    return n_iterations * cost < 1e9
+
+
+@lru_cache
 def choose_method(shape: Shape, request: Request, n_sigmas: int) -> Method:
     """Return the method for a chunk of `n_sigmas` sigmas."""
     preconditioner, round_length = _hessian_model(shape, request, n_sigmas, stored_matrix(shape, request))

@@ -18,7 +18,7 @@ from jlr.host.planning.matrices import (
     is_light,
     stored_matrix,
 )
-from jlr.host.planning.methods import choose_method, choose_warm_up
+from jlr.host.planning.methods import choose_method, choose_warm_up, is_brief
 from jlr.host.planning.request import Request
 from jlr.host.planning.shape import Shape
 from jlr.host.running.settings import Folds, Settings
@@ -107,7 +107,7 @@ class Program(NamedTuple):
         """Return the task's results for lanes (f, s), whose start is for the shifted columns."""
         refuse_after_fork()
         matrix, (_, request, precision, bounds, tol, _) = self.matrix, self.settings
-        staged, lanes = matrix.with_labels(self.data, bounds), self._placed(lanes)
+        staged, lanes = matrix.with_labels(self.data, bounds), self._stoppable(self._placed(lanes))
         # A positive tol must stay positive, since 0 means "to rounding error".
         tol = (tol + (tol > 0) * float(np.finfo(matrix.dtype).tiny)).astype(matrix.dtype)
         if precision.dtype.itemsize < matrix.dtype.itemsize:
@@ -124,15 +124,15 @@ class Program(NamedTuple):
         if flag[0]:  # this is a worker thread, and its caller has left
             raise CancelledError
         is_cpu = self.matrix.shape.free_bytes is None
-        if is_cpu and not precision.spans_processes:  # other processes would still want the result
-            lanes = lanes._replace(stop_flag=flag)
+        is_long = lanes.stop_flag is not None or not is_cpu or precision.mesh is not None
         # Devices that got two threads' programs in different orders would wait for each other too.
         takes_turns = (is_cpu and lanes.max_iter.size > 1) or precision.mesh is not None
 
         def run() -> Any:
             with ONE_BATCH_AT_A_TIME if takes_turns else nullcontext():
                 results = program.run(staged, lanes, tol)
-                results[0].block_until_ready()  # unlike a conversion, this wait heeds signals
+                if is_long:  # unlike the conversion, this wait heeds signals
+                    results[0].block_until_ready()
                 return jax.tree.map(np.asarray, results)
 
         with stopping_on_error(flag):  # the first run compiles, which no signal can interrupt
@@ -149,6 +149,17 @@ class Program(NamedTuple):
         if precision.mesh is not None and not precision.traced:  # they may be tied to any device
             return Lanes(lanes.weight, *jax.tree.map(np.asarray, tuple(lanes[1:])))
         return lanes
+
+    def _stoppable(self, lanes: Lanes) -> Lanes:
+        """Give a long run on CPUs the flag that ends it early. On the smallest, that would add a fifth."""
+        shape, (_, request, precision, *_, flag) = self.matrix.shape, self.settings
+        if precision.traced or precision.spans_processes or shape.free_bytes is not None:
+            return lanes
+        return (
+            lanes
+            if is_brief(shape, request, lanes.max_iter.size, int(lanes.max_iter.max()))
+            else lanes._replace(stop_flag=flag)
+        )
 
     def _in_callers_terms(self, theta: Array) -> Array:
         bounds, class_shape = self.settings.bounds, self.data.family.class_shape

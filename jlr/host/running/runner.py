@@ -20,6 +20,7 @@ from jlr.maths.arrays import Array, choose_lanes, namespace, take_lanes
 from jlr.objective.plain import Rows
 from jlr.solvers.loop import Solution
 from jlr.solvers.status import Status
+from jlr.solvers.stopping import STARTING_TOL
 
 
 class Runner:
@@ -65,7 +66,9 @@ class Runner:
         sound = (attempt.status == Status.CONVERGED) | (attempt.status == Status.MAX_ITER)
         if not self.program.provisional:
             return attempt if (sound | (attempt.status == Status.SEPARATED)).all() else None
-        return confirmed(attempt, self.data, folds, sigmas) if sound.all() else None
+        if not sound.all():
+            return None
+        return attempt if self.settings.tol >= STARTING_TOL else confirmed(attempt, self.data, folds, sigmas)
 
     def _in_float64(
         self, attempt: Solution, folds: Folds, sigmas: Array, start: Array, limit: Array

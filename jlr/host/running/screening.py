@@ -17,10 +17,10 @@ from jlr.maths.matrix import is_sparse
 from jlr.maths.penalty import ElasticNet
 from jlr.objective.plain import Rows
 from jlr.solvers.loop import Solution
+from jlr.solvers.stopping import STARTING_TOL
 
 _FEW = 0.06  # as a share of the set: so few columns left outside end the scouting
 _N_SCOUTS = 8
-_SCOUTING_TOL = 3e-2
 
 _ROUNDS_TO_DOUBLE = 12  # a set that has not settled by then grows, so that the search must end
 
@@ -73,7 +73,7 @@ class Screening:
     ) -> tuple[_WorkingSet, np.ndarray, np.ndarray]:
         """Return a set that lacks few columns, the sigmas' rough models on it, and all columns' pressures."""
         pressure, _ = self._pressure(chosen, start, sigmas[:1])  # only their order matters
-        theta, tol = np.repeat(start, len(sigmas), axis=0), np.maximum(self.settings.tol, _SCOUTING_TOL)
+        theta, tol = np.repeat(start, len(sigmas), axis=0), np.maximum(self.settings.tol, STARTING_TOL)
         for n_round in range(1, self.shape.n_columns):
             chosen, theta = self._renew(chosen, theta, pressure, n_round)
             theta = self._solve_on(chosen, sigmas, theta, len(sigmas), tol).theta
@@ -125,7 +125,9 @@ class Screening:
 
     def _only(self, columns: np.ndarray) -> _WorkingSet:
         X = self.data.X
-        if len(columns) < X.shape[1]:
+        if is_sparse(X) and not len(columns):  # SciPy would make a pass
+            X = type(X)((X.shape[0], 0))
+        elif len(columns) < X.shape[1]:
             X = X[:, columns] if is_sparse(X) else X.take(columns, axis=1)
         return _WorkingSet(columns, self.data._replace(X=X))
 

@@ -84,7 +84,7 @@ def _priority(objective: Objective, axes: Axes) -> jax.Array:
     strength = objective.ridge + (0 if objective.kinks is None else objective.kinks.l1**2)
     squares = design.gram_diagonal(every_row)[:-1] / design.total(every_row)
     weakness = jnp.minimum(_AS_GOOD_AS_FREE * squares / axes.smallest(strength[:-1]), 1)
-    n_filled = design.count_cells(lambda cells: cells != 0, every_row)
+    n_filled = design.count_cells(lambda cells: cells != 0)
     return jnp.where(squares > 0, jnp.log(weakness * n_filled) + jnp.log(squares) / 100, -jnp.inf)
 
 

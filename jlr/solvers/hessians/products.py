@@ -16,9 +16,9 @@ from jlr.solvers.hessians.column_block import ColumnBlock
 from jlr.solvers.hessians.gap_bounds import SubgradientBound, rounding_hides_gain
 from jlr.solvers.hessians.models import Round, RowModel
 from jlr.solvers.hessians.quadratic import Answer, Elimination, Quadratic, descend, pivot
+from jlr.solvers.stopping import STARTING_TOL
 
 _MOST_PRODUCTS = 500
-_ONLY_A_START = 0.02  # so loose a tol is not worth a proof
 _FLATTEST_OF_INDICATORS = 1e-5
 """Columns of zeros and ones differ by whole ones. A step between them thus uses up its gain within a few
 logits, and the gain is at most a few times the slope. That asks of their slope what this curvature would."""
@@ -54,10 +54,12 @@ class ProductsModel(NamedTuple):
         # In these coordinates, only other classes' intercepts can cancel an intercept.
         flattest = _FLATTEST_OF_INDICATORS * jnp.append(self.is_indicator, True).astype(diagonal.dtype)
         flattest = flattest if objective.family.class_shape else flattest.at[-1].set(1)
-        flattest = jnp.where(round_.goal >= _ONLY_A_START, _ONLY_A_START, flattest)
+        is_start = round_.goal >= STARTING_TOL  # then the diagonal's own estimate will do
+        flattest, kinks = jnp.where(is_start, STARTING_TOL, flattest), problem.kinks
+        kinks = kinks._replace(l1=kinks.l1 * ~is_start)
         least = added.reshape(gradient.shape) + objective.ridge + flattest * diagonal
-        bound = SubgradientBound.of(problem.kinks, least.ravel(), point.value, round_.goal)
-        answer = descend(problem, bound.remainder, round_.goal * point.value, _MOST_PRODUCTS, round_)
+        bound = SubgradientBound.of(kinks, least.ravel(), point.value, round_.goal)
+        answer = descend(problem, bound, round_.goal * point.value, _MOST_PRODUCTS, round_)
         return objective.balance(centring.plain_step(answer.step.reshape(gradient.shape))), answer.gain
 
     def times(self, step: jax.Array, logit_step: jax.Array) -> jax.Array:
@@ -119,7 +121,7 @@ class BlockedProductsModel(NamedTuple):
             problem.kinks, (added + objective.ridge).ravel(), point.value, round_.goal
         )
         enough = round_.goal * point.value
-        answer = descend(problem, bound.remainder, enough, _MOST_PRODUCTS, round_, elimination)
+        answer = descend(problem, bound, enough, _MOST_PRODUCTS, round_, elimination)
         return objective.balance(answer.step.reshape(shape)), answer.gain
 
     def _step_of_block(
@@ -148,7 +150,7 @@ class BlockedProductsModel(NamedTuple):
 class Products:
     def prepare(self, objective: Objective, axes: Axes) -> jax.Array:
         """Tell which columns are indicators."""
-        return objective.design.count_cells(lambda x: (x != 0) & (jnp.abs(x) != 1), objective.weight) == 0
+        return objective.design.count_cells(lambda x: (x != 0) & (jnp.abs(x) != 1)) == 0
 
     def build(
         self, objective: Objective, point: Point, is_indicator: jax.Array, round_: Round

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jlr.maths.arrays import row_sum
 from jlr.maths.design import Sizes
 from jlr.objective.point import Objective, Point
 from jlr.solvers.axes import SIGMAS, Axes
@@ -33,13 +32,9 @@ class ProximalMatrixModel(NamedTuple):
         problem, added = Quadratic.around(
             objective, point, gradient, hessian.times, hessian.diagonal(), round_.jitter
         )
-
-        def remainder(subgradient: jax.Array) -> jax.Array:  # no direction is flatter than the jitter
-            return row_sum(problem.inverse_diagonal * subgradient * subgradient) / (2 * round_.jitter)
-
         # As many products as cost about the same as the few factorisations that would replace them.
         limit = 10 + int(gradient.size * (1.5 if round_.axes.names else 1 / 8))
-        answer = descend(problem, remainder, round_.goal * point.value, limit, round_)
+        answer = descend(problem, None, round_.goal * point.value, limit, round_)
         answer = jax.lax.cond(  # or XLA would make each lane's matrix, needed or not
             round_.axes.any(round_.running & ~answer.solved),
             lambda: pivot(

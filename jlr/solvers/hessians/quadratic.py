@@ -16,6 +16,7 @@ from jlr.maths.penalty import Kinks, steps_to_edge
 from jlr.objective.point import Objective, Point
 from jlr.solvers.axes import Axes
 from jlr.solvers.hessians.cholesky import Factor
+from jlr.solvers.hessians.gap_bounds import SubgradientBound
 from jlr.solvers.hessians.models import Round
 
 _ROUGHLY = 0.02  # of the gain so far: what a step that cannot be the last may leave in the subgradient
@@ -103,7 +104,7 @@ class Elimination(NamedTuple):
 
 def descend(
     problem: Quadratic,
-    remainder: Callable[[jax.Array], jax.Array],
+    bound: SubgradientBound | None,
     enough: jax.Array,
     limit: int,
     round_: Round,
@@ -111,8 +112,8 @@ def descend(
 ) -> Answer:
     """Run projected conjugate gradients, with one product a step.
 
-    It goes on until the gain is roughly known to exceed `enough`, or is proved not to. For that proof,
-    `remainder` maps the least subgradient to a bound on what is left to gain.
+    It goes on until the gain is roughly known to exceed `enough`, or is proved not to. Without a `bound`, the
+    proof is that P has no direction flatter than its jitter.
     """
     kinks, inverse = problem.kinks, problem.inverse_diagonal
     step = change = jnp.zeros_like(problem.gradient)
@@ -129,14 +130,17 @@ def descend(
     first_size = row_sum(inverse * first * first)
     rounding_size = jnp.finfo(step.dtype).eps ** 2 * first_size
 
+    def remainder(subgradient: jax.Array, size: jax.Array) -> jax.Array:
+        return size / (2 * round_.jitter) if bound is None else bound.remainder(subgradient)
+
     def is_spent(state: _Descent) -> jax.Array:
         """Lanes that wait for others stop here, before rounding and underflow make them diverge."""
         return (state.size <= rounding_size) | (state.left <= 1e-3 * enough)
 
     def answer(state: _Descent) -> Answer:
-        bound, is_large = jnp.maximum(state.gain, state.left), state.gain > enough  # the step takes the gain
-        solved = jnp.where(is_large, state.size <= _ROUGHLY * state.gain, ~(bound > enough))
-        return Answer(state.step, jnp.where(is_large, state.gain, bound), solved | is_spent(state))
+        most, is_large = jnp.maximum(state.gain, state.left), state.gain > enough  # the step takes the gain
+        solved = jnp.where(is_large, state.size <= _ROUGHLY * state.gain, ~(most > enough))
+        return Answer(state.step, jnp.where(is_large, state.gain, most), solved | is_spent(state))
 
     def advance(state: _Descent) -> _Descent:
         step, steepest = state.step, state.steepest
@@ -162,6 +166,7 @@ def descend(
 
         new = kinks.steepest(step, problem.gradient, change)
         scaled = inverse * new
+        size = row_sum(scaled * new)
         # Coordinates that are about to land will hardly move, so they have no say in what is conjugate.
         momentum = jnp.where(share > 0, jnp.maximum(row_sum(scaled * bend * (to_edge > 1)) / curvature, 0), 0)
         best_length = jnp.where(share > 0, -state.length * slope / curvature, state.length)
@@ -169,8 +174,8 @@ def descend(
             step,
             change,
             new,
-            size=row_sum(scaled * new),
-            left=remainder(new),
+            size=size,
+            left=remainder(new, size),
             direction=momentum * move - scaled,
             length=jnp.clip(best_length, 1e-6, 1e3),
             gain=state.gain - share * (slope + share * curvature / 2),
@@ -180,13 +185,27 @@ def descend(
 
     def goes_on(state: _Descent) -> jax.Array:
         is_open, is_large = round_.running & ~answer(state).solved, state.gain > enough
+        if bound is None:
+            return round_.axes.any(is_open) & (state.n_steps < limit)
         # A proof takes many products. Where other lanes will want one in the next iteration, all share it then.
-        is_next = round_.axes.any(round_.running & is_large & (state.gain < 1e3 * enough))
-        return round_.axes.any(is_open & (is_large | ~is_next)) & (state.n_steps < limit)
+        is_next = round_.running & is_large & (state.gain < 1e3 * enough)
+        needs_step, is_shared, needs_proof = round_.axes.any(
+            jnp.stack([is_open & is_large, is_next, is_open])
+        )
+        return (needs_step | (needs_proof & ~is_shared)) & (state.n_steps < limit)
 
     one = jnp.ones_like(gain)
     start = _Descent(
-        step, change, first, first_size, remainder(first), -inverse * first, one, gain, jnp.int32(0), factor
+        step,
+        change,
+        first,
+        first_size,
+        remainder(first, first_size),
+        -inverse * first,
+        one,
+        gain,
+        jnp.int32(0),
+        factor,
     )
     end = jax.lax.while_loop(goes_on, advance, start)
     # A column that only an outlier holds up has nothing to gain, but the certificate must see that row move.

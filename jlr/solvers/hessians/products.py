@@ -54,11 +54,9 @@ class ProductsModel(NamedTuple):
         # In these coordinates, only other classes' intercepts can cancel an intercept.
         flattest = _FLATTEST_OF_INDICATORS * jnp.append(self.is_indicator, True).astype(diagonal.dtype)
         flattest = flattest if objective.family.class_shape else flattest.at[-1].set(1)
-        is_start = round_.goal >= STARTING_TOL  # then the diagonal's own estimate will do
-        flattest, kinks = jnp.where(is_start, STARTING_TOL, flattest), problem.kinks
-        kinks = kinks._replace(l1=kinks.l1 * ~is_start)
+        flattest = jnp.where(round_.goal >= STARTING_TOL, STARTING_TOL, flattest)
         least = added.reshape(gradient.shape) + objective.ridge + flattest * diagonal
-        bound = SubgradientBound.of(kinks, least.ravel(), point.value, round_.goal)
+        bound = SubgradientBound.of(problem.kinks, least.ravel(), point.value, round_.goal)
         answer = descend(problem, bound, round_.goal * point.value, _MOST_PRODUCTS, round_)
         return objective.balance(centring.plain_step(answer.step.reshape(gradient.shape))), answer.gain
 

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
@@ -102,3 +103,72 @@ def test_a_lane_without_an_optimum_gives_nan_and_spares_the_others():
     assert jacobian[0, 0] < 0
     with pytest.raises(NotImplementedError, match="fit_to_norm"):
         jax.eval_shape(jax.jacfwd(lambda limit: jlr.fit_to_norm(X, y, limit).coef), 1.0)
+
+
+def test_collinear_columns_leave_the_derivative_of_predictions():
+    def readout(offset, columns, tol=None):
+        fit = jlr.fit(columns, y, offset=offset * X[:, 2] ** 2, tol=tol)
+        return jlr.predict_proba(fit, columns)[0], fit.coef[0]
+
+    plain = X[:, :2]
+    slope = jax.jit(jax.jacrev(readout))(100.0, np.column_stack([plain, 3 * plain[:, 0]]))
+    assert_allclose(slope[0], central_difference(lambda a: readout(a, plain, 0)[0], 100.0, 100.0) / 100, 1e-5)
+    assert np.isfinite(slope[1])  # though the data does not determine it
+
+
+def test_an_absent_class_leaves_the_derivative_of_the_others():
+    def contrast(sigma, n_classes, tol=None):
+        fit = jlr.fit(X, y, sigma=sigma, n_classes=n_classes, tol=tol)
+        return fit.coef[1, 0] - fit.coef[0, 0] + 0 * fit.intercept[2] if n_classes == 3 else fit.coef[0]
+
+    # Two classes of a softmax share the ridge, which halves it for their contrast.
+    expected = central_difference(lambda sigma: contrast(sigma / 2, 2, 0), 0.1, 1.0)
+    assert_allclose(jax.jit(jax.grad(contrast), static_argnums=1)(0.1, 3), expected, rtol=1e-4)
+
+
+def test_bad_lanes_can_be_masked_out_of_a_gradient():
+    X, y = problems.correlated(60, 3)
+    good = {"X": X, "y": y, "sample_weight": np.ones(60), "offset": np.zeros(60)}
+    faults = [{"y": 0 * y}, {"y": 7 * y}, {"sample_weight": 0 * y}, {"offset": np.where(y, np.nan, 0)}]
+    lanes = [good | fault for fault in ({}, *faults, {"X": np.where(X > 2, np.inf, X)})]
+    lanes = jax.tree.map(lambda *leaves: np.stack(leaves), *lanes)
+
+    def outer(shared, mask):
+        def episode(lane):
+            lane = lane | {"X": lane["X"] + shared["shift"]}
+            fit = jlr.fit(**lane, sigma=shared["sigma"], standardize=True, fit_intercept=False)
+            query = X + shared["shift"]
+            return jlr.loss(fit, query, y) + jlr.metrics.log_loss(
+                y, jlr.predict_proba(fit, query)
+            ), fit.converged
+
+        values, converged = jax.vmap(episode)(lanes)
+        return jnp.where(mask, values, 0).sum(), converged
+
+    def alone(shared):
+        query = X + shared["shift"]
+        fit = jlr.fit(query, y, sigma=shared["sigma"], standardize=True, fit_intercept=False, tol=0)
+        return 2 * jlr.loss(fit, query, y)
+
+    shared, slope = {"shift": 0.1, "sigma": 0.2}, jax.jit(jax.grad(outer, has_aux=True))
+    masked, converged = slope(shared, np.arange(6) == 0)
+    assert converged.tolist() == [True] + 5 * [False]
+    for name in shared:
+        expected = central_difference(alone, shared, dict.fromkeys(shared, 0.0) | {name: 1.0})
+        assert_allclose(masked[name], expected, rtol=1e-5)
+    for lane in range(1, 6):  # one that is not masked must show
+        assert np.isnan(slope(shared, np.arange(6) == lane)[0]["sigma"])
+
+
+@pytest.mark.filterwarnings("ignore::jlr.ConvergenceWarning")
+def test_an_optimiser_may_hold_a_traced_learning_rate():
+    X, y = problems.base()
+
+    def steps(rate):
+        optimiser = optax.chain(optax.clip(10.0), optax.sgd(optax.constant_schedule(rate)))
+        return jlr.fit(X, y, sigma=0.01, solver=optimiser, max_iter=1).coef
+
+    first_step = X.T @ (y - 0.5) / len(y)
+    assert_allclose(jax.vmap(steps)(jnp.array([0.1, 0.5])), np.outer([0.1, 0.5], first_step))
+    with pytest.raises(NotImplementedError, match="optimiser's settings"):
+        jax.jacfwd(steps)(0.1)

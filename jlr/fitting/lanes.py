@@ -66,8 +66,7 @@ _LaneSolver: TypeAlias = Callable[[Staged, Lanes], Any]
 
 def minimise(objective: Objective, lane: Lanes, tol: Array, method: Method) -> Solution:
     fixed = jax.lax.stop_gradient((objective, lane.start, Stopping(tol, lane.max_iter, lane.stop_flag)))
-    # An optimiser may hold traced values of its own, on which the optimum does not depend.
-    return with_derivative(objective, jax.lax.stop_gradient(solve(*fixed, method)))
+    return with_derivative(objective, solve(*fixed, method))
 
 
 def in_lanes(task: LaneTask, staged: Staged, lanes: Lanes, tol: Array, method: Method) -> Any:

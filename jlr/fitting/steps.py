@@ -28,10 +28,8 @@ class Question(NamedTuple):
     value: Array
     gradient: Array
     memory: Any
-    sharp: Array
-    """1 to look between nearly collinear columns, else 0."""
     damping: Array
-    """Added to the Hessian's diagonal, so that a direction without curvature gets no endless step."""
+    """The least curvature of each column, so that one that the sample lacks gets no endless step."""
 
 
 class Step(NamedTuple):
@@ -46,16 +44,20 @@ class Step(NamedTuple):
 
 def next_step(objective: Objective, lane: Lanes, tol: Array, method: Method) -> Step:
     """A lane whose `max_iter` is 0 has ended."""
-    theta, anchor, value, gradient, memory, sharp, damping = lane.start
-    objective, running = objective._replace(ridge=objective.ridge + damping), lane.max_iter > 0
-    own_point = objective.at(theta)
+    theta, anchor, value, gradient, memory, damping = lane.start
+    own_point, running = objective.at(theta), lane.max_iter > 0
+    diagonal = objective.design.gram_diagonal(objective.weight * objective.curvature(own_point))
+    lacking = jnp.maximum(damping - jnp.atleast_2d(diagonal).min(axis=0), 0)
+    objective = objective._replace(ridge=objective.ridge + lacking)
+    own_point = own_point._replace(value=objective.value(theta, own_point.logits))
     is_anchored, blank = (anchor == theta).all(), method.direction.initial_memory(theta)
     memory = jax.tree.map(lambda new, old: jnp.where(is_anchored, new, old), blank, memory)
     point, anchor = own_point._replace(value=value), objective.at(anchor)._replace(value=value)
     round_ = Round.first(Stopping(tol, lane.max_iter).goal, method.axes, method.data_eps)
-    round_ = round_._replace(running=running, sharp=sharp > 0)
+    round_ = round_._replace(running=running)
     prepared = method.preconditioner.prepare(objective, method.axes)
-    model = method.preconditioner.build(objective, anchor, prepared, round_)
+    # The caller allows for a sample's error, so a model that iterates must aim below the goal.
+    model = method.preconditioner.build(objective, anchor, prepared, round_._replace(goal=round_.goal / 8))
     newton, decrease = model.newton(point, gradient)
     newton_line = Line.through(objective, point, gradient, newton)
     is_doubted = jnp.isinf(certified_decrease(newton_line, model.rows, is_fresh=False))

@@ -1,11 +1,12 @@
-"""Results of NaN that a caller can mask out under `grad`.
+"""Derivatives that do not exist: refusing them, or giving a NaN that a caller can mask out.
 
 Masking a result gives it a cotangent of 0, and autodiff makes NaN of 0 times NaN, which then spreads to the
 gradient of all that its lane shares with others. So jlr computes on finite stand-ins, and adds NaN last.
 """
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -13,13 +14,28 @@ import jax.numpy as jnp
 from jlr.maths.arrays import Array, is_traced
 
 
-@jax.custom_jvp
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def without_derivative(refusal: str, values: Any) -> Any:
+    return values
+
+
+@without_derivative.defjvp
+def _refuse(refusal: str, primals: Any, tangents: Any) -> NoReturn:
+    raise NotImplementedError(refusal)
+
+
+@jax.jit  # which also turns NumPy arrays under a vmap into JAX's, as a custom rule needs
 def stand_in(is_kept: Array, values: Array, substitute: Array) -> jax.Array:
     """Like `where`, but derivatives pass through, so that those of a result that is not masked stay NaN."""
+    return _stand_in(is_kept, values, substitute)
+
+
+@jax.custom_jvp
+def _stand_in(is_kept: Array, values: Array, substitute: Array) -> jax.Array:
     return jnp.where(is_kept, values, substitute)
 
 
-stand_in.defjvp(lambda primals, tangents: (stand_in(*primals), tangents[1]))
+_stand_in.defjvp(lambda primals, tangents: (_stand_in(*primals), tangents[1]))
 
 
 @jax.custom_jvp

@@ -13,6 +13,7 @@ import numpy as np
 
 from jlr.host.inputs.frames import Names, in_order
 from jlr.maths.arrays import is_traced
+from jlr.maths.masking import without_derivative
 from jlr.solvers.directions import NAMED
 
 SOLVERS = ("auto", *NAMED)
@@ -136,7 +137,10 @@ class Options:
     @property
     def arrays(self) -> tuple[Any, ...]:
         own = tuple(getattr(self, name) for name in _ARRAYS)
-        return own if self.is_named else (*own, _tracers_in(self.solver))
+        if self.is_named:
+            return own
+        refusal = "jlr differentiates the optimum, which does not depend on an optimiser's settings."
+        return (*own, without_derivative(refusal, _tracers_in(self.solver)))
 
 
 def _tracers_in(optimiser: Any) -> list[Any]:

@@ -35,12 +35,18 @@ def choose_warm_up(shape: Shape, request: Request, is_near: bool) -> WarmUp | No
     return WarmUp((3,), is_pooled=shape.shares_outer_products) if is_near else WarmUp((1, 2, 2, 2))
 
 
+def with_largest_block(shape: Shape, request: Request) -> Request:
+    """A block is dense, so beside a sparse X each of its columns adds more to the cost of a product."""
+    wanted = 4 * LARGEST_BLOCK if shape.n_stored is None else LARGEST_BLOCK
+    return request._replace(block_size=affordable_block(shape, wanted))
+
+
 @lru_cache
 def fallbacks(shape: Shape, request: Request) -> tuple[Request, ...]:
     """Return the fuller models of the Hessian that a lane goes on with, in turn, if it crawls or stalls."""
     with_matrix = request._replace(block_size=0, is_thorough=True)
     is_dense = shape.n_stored is None
-    with_block = request._replace(block_size=affordable_block(shape, LARGEST_BLOCK * (4 if is_dense else 1)))
+    with_block = with_largest_block(shape, request)
     # Products with a sparse X are cheap. A matrix over all columns is not, and has half the block's digits.
     is_matrix_first = is_dense or stored_matrix(shape, request) != Matrix.NONE
     in_turn = (with_matrix, with_block) if is_matrix_first else (with_block, with_matrix)
@@ -112,7 +118,11 @@ def _direction(request: Request, preconditioner: Preconditioner, round_length: i
 
 def choose_step_method(shape: Shape, request: Request, n_streamed: int) -> Method:
     """Return the method for a sample's steps. Its Hessian may cost as much as a pass over all rows."""
-    matrix = Matrix.WHOLE if shape.n_parameters <= 2048 else stored_matrix(shape, request)
+    matrix = (
+        Matrix.WHOLE
+        if shape.n_parameters <= 2048 and not request.block_size
+        else stored_matrix(shape, request)
+    )
     preconditioner, _ = _hessian_model(shape, request, 1, matrix)
     if isinstance(preconditioner, Cholesky | ProximalMatrix | Blocks):
         width = matrix_width(shape, matrix)

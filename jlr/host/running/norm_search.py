@@ -1,6 +1,6 @@
 """The search for the sigma at which the coefficients have a given norm, a vmapped grid at a time."""
 
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from jlr.host.running.problem import Problem
 from jlr.maths.arrays import Array, namespace, take_lanes
 from jlr.maths.design import unpack
+from jlr.maths.masking import without_derivative
 from jlr.objective.plain import mean_loss
 from jlr.solvers.loop import Solution
 from jlr.solvers.status import Status
@@ -43,7 +44,9 @@ class NormSearch:
         unknown = Bracket(top, top + xp.inf, 0 * top - 1, top, take_lanes(solution, 0), xp.int32(0))
         bracket = self._narrowed(unknown, sigmas, solution)
         if xp is not np:
-            return _without_derivative(jax.lax.while_loop(self._is_open, self._advance, bracket))
+            # Forward mode would run, and return the derivative of the search in place of the optimum's.
+            refusal = "jlr cannot differentiate through fit_to_norm. Use fit, at the sigma that it found."
+            return without_derivative(refusal, jax.lax.while_loop(self._is_open, self._advance, bracket))
         while self._is_open(bracket):
             bracket = self._advance(bracket)
         return bracket
@@ -98,16 +101,3 @@ class NormSearch:
             jax.tree.map(new_inside, solution, bracket.best),
             bracket.n_grids + 1,
         )
-
-
-@jax.custom_jvp
-def _without_derivative(bracket: Bracket) -> Bracket:
-    return bracket
-
-
-@_without_derivative.defjvp
-def _refuse_derivative(primals: object, tangents: object) -> NoReturn:
-    # Forward mode would run, and return the derivative of the search in place of the optimum's.
-    raise NotImplementedError(
-        "jlr cannot differentiate through fit_to_norm. Use fit, at the sigma that it found."
-    )

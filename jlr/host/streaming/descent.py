@@ -43,7 +43,9 @@ class Descent:
         self.settings, n_lanes = sample.problem.settings, len(sigmas)
         self.value, self.gap, self.best_gap = np.full((3, n_lanes), np.inf)
         self.found = Measurement(self.value.copy(), np.zeros_like(self.theta), *np.zeros((2, n_lanes)))
-        self.status, self.sharp = np.full(n_lanes, RUNNING, np.int32), np.zeros(n_lanes, bool)
+        self.status = np.full(n_lanes, RUNNING, np.int32)
+        self.needs_block = False
+        """Whether a matrix has been blind to the difference of some columns."""
         self.n_samples, self.is_doubted = 0, False
         self.n_iter, self.n_idle = np.zeros((2, n_lanes), np.int32)
         self.memory: Any = None
@@ -96,21 +98,23 @@ class Descent:
 
     def _read_gap(self, value_before: Array, most_steps: int) -> Step:
         """Ask the sample for Newton's steps, and end the lanes that are done."""
-        question = Question(
-            self.theta, self.anchor, self.value, self._gradient(), self.memory, self.sharp, None
+        question = Question(self.theta, self.anchor, self.value, self._gradient(), self.memory, None)
+        step, tol = (
+            self.sample.step(self.sigmas, question, self.running, self.needs_block),
+            float(self.settings.tol),
         )
-        step, tol = self.sample.step(self.sigmas, question, self.running), float(self.settings.tol)
+        if (self.running & step.is_blind).any():
+            self.needs_block = True
+            step = self.sample.step(self.sigmas, question._replace(memory=None), self.running, True)
         decrease = np.maximum(step.decrease, 0) * _UNDERSTATEMENT
         gap = relative_gap(decrease, self.value)
         is_near = gap <= max(tol, default_tol(float))
         busy = (self.value < value_before * (1 - _ROUNDING)) | (gap < self.best_gap / 2)
         self.n_idle, self.best_gap = np.where(busy, 0, self.n_idle + 1), np.minimum(gap, self.best_gap)
-        is_hidden = is_near & step.is_blind
         self.memory, self.is_doubted = step.memory, bool((self.running & is_near & step.is_doubted).any())
-        certified = np.where(is_hidden | (is_near & step.is_doubted), np.inf, gap)
+        certified = np.where(is_near & step.is_doubted, np.inf, gap)
         self.gap = np.where(self.running, certified, self.gap)
-        is_stalled = (self.n_idle >= _PATIENCE) | (is_hidden & self.sharp)
-        self.sharp = self.sharp | is_hidden
+        is_stalled = self.n_idle >= _PATIENCE
         # A model that classifies every row proves separation, unless an offset does the classifying.
         is_plain = self.settings.options.bounds is None and self.survey.sample.offset is None
         stopping, stall = Stopping(np.float64(tol), most_steps), np.where(is_stalled, Status.STALLED, RUNNING)

@@ -11,7 +11,7 @@ from jlr.fitting.lanes import Lanes
 from jlr.fitting.steps import Question, Step, next_step
 from jlr.host.inputs.options import Options
 from jlr.host.planning.chunks import lane_chunks, sigmas_per_call
-from jlr.host.planning.methods import choose_step_method
+from jlr.host.planning.methods import choose_step_method, with_largest_block
 from jlr.host.running.problem import Problem
 from jlr.host.running.program import Program
 from jlr.host.running.rounding import allowing_for_rounding
@@ -52,10 +52,11 @@ class Sample:
         rough.settings = rough.settings._replace(tol=np.asarray(default_tol(rough.precision.dtype)))
         return rough.solve_folds(self._folds, sigmas, rough.start(len(sigmas))).theta[0].astype(float)
 
-    def step(self, sigmas: np.ndarray, question: Question, running: np.ndarray) -> Step:
+    def step(self, sigmas: np.ndarray, question: Question, running: np.ndarray, needs_block: bool) -> Step:
         """Answer a question that has no damping yet. A memory of None starts afresh."""
         shape, columns = self.problem.shape, self.program.matrix.columns
         request = self.program.for_penalties(self._folds, sigmas).settings.request
+        request = with_largest_block(shape, request) if needs_block else request
         method = choose_step_method(shape, request, self.survey.n_rows)
         # An outlier can be all of its column's variance, so the sample's usual size caps that.
         variance = np.minimum(self.survey.variance, np.where(columns.reach > 0, columns.reach**2, np.inf))

@@ -5,6 +5,7 @@ digits. Two rounds of Cholesky QR keep it: the first makes the columns roughly
 orthonormal, and the second factors their Hessian.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -91,5 +92,8 @@ def _priority(objective: Objective, axes: Axes) -> jax.Array:
 def _against_drift(root: jax.Array, round_: Round) -> jax.Array:
     """Return rows that give exactly collinear columns the usual jitter, lest rounding drive them apart."""
     size = jnp.linalg.norm(root, axis=0)
-    _, singular, directions = lapack(jnp.linalg.svd, root * jnp.where(size > 0, 1 / size, 0))
+    _, singular, directions = lapack(
+        partial(jnp.linalg.svd, full_matrices=False, compute_uv=True, hermitian=False),
+        root * jnp.where(size > 0, 1 / size, 0),
+    )
     return (jnp.sqrt(round_.jitter) * (singular < round_.resolution))[:, None] * directions * size

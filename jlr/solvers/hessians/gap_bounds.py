@@ -75,10 +75,8 @@ class SubgradientBound(NamedTuple):
 
     def remainder(self, subgradient: jax.Array) -> jax.Array:
         v = (jnp.abs(subgradient) * self.per_size).max()
-        bound = row_sum(subgradient * (self.per_square * subgradient + self.theta)) + v * (
-            self.l1_term + v * self.value
-        )
-        return bound / SAFETY_FACTOR
+        summed = row_sum(subgradient * (self.per_square * subgradient + self.theta / SAFETY_FACTOR))
+        return summed + v * (self.l1_term + v * self.value) / SAFETY_FACTOR
 
 
 def rounding_hides_gain(objective: Objective, point: Point, diagonal: jax.Array, round_: Round) -> jax.Array:

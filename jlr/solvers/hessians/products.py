@@ -54,7 +54,7 @@ class ProductsModel(NamedTuple):
         # In these coordinates, only other classes' intercepts can cancel an intercept.
         flattest = _FLATTEST_OF_INDICATORS * jnp.append(self.is_indicator, True).astype(diagonal.dtype)
         flattest = flattest if objective.family.class_shape else flattest.at[-1].set(1)
-        flattest = jnp.where(round_.goal >= STARTING_TOL, STARTING_TOL, flattest)
+        flattest = jnp.where(round_.goal >= STARTING_TOL, 0.1, flattest)
         least = added.reshape(gradient.shape) + objective.ridge + flattest * diagonal
         bound = SubgradientBound.of(problem.kinks, least.ravel(), point.value, round_.goal)
         answer = descend(problem, bound, round_.goal * point.value, _MOST_PRODUCTS, round_)

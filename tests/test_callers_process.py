@@ -1,0 +1,82 @@
+"""What a fit does to the process that calls it: signals, BLAS threads and forks."""
+
+import multiprocessing
+import signal
+import sys
+import threading
+
+import numpy as np
+import optax
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import jlr
+from jlr.host.runtime.blas import single_threaded_blas
+from jlr.host.runtime.interrupts import in_background
+from tests import problems
+
+ENDLESS = {"solver": optax.sgd(1e-12), "max_iter": 2_000_000_000, "sigma": 0.1}
+"""Each lane would take days."""
+
+
+def interrupt_in(seconds):
+    threading.Timer(seconds, signal.pthread_kill, (threading.main_thread().ident, signal.SIGINT)).start()
+
+
+@pytest.mark.filterwarnings("ignore::jlr.ConvergenceWarning")
+@pytest.mark.parametrize("fit", [jlr.fit, lambda X, y, **options: jlr.fit_many(X, [y, 1 - y], **options)])
+def test_ctrl_c_ends_a_running_program(fit, monkeypatch):
+    X, y = problems.base()
+    monkeypatch.setattr("jlr.host.running.program.is_brief", lambda *_: False)
+    fit(X, y, **ENDLESS | {"max_iter": 1})  # so that the signal finds it compiled
+    interrupt_in(0.3)
+    with pytest.raises(KeyboardInterrupt):
+        fit(X, y, **ENDLESS)
+    # Programs on one device run in turn, so this would wait for one that went on. Nor is it cut short itself.
+    assert np.all(fit(X, y, **ENDLESS | {"max_iter": 120}).n_iter == 120)
+
+
+def test_ctrl_c_does_not_wait_for_a_call_that_ignores_signals():
+    release = threading.Event()
+    interrupt_in(0.05)
+    with pytest.raises(KeyboardInterrupt):
+        in_background(release.wait)
+    release.set()
+
+
+def test_blas_gets_its_threads_back_when_the_first_of_two_fits_ends_first():
+    entered, may_leave = threading.Event(), threading.Event()
+
+    def second():
+        with single_threaded_blas():
+            entered.set()
+            may_leave.wait()
+
+    with single_threaded_blas():  # this loads SciPy's BLAS
+        pass
+    with threadpool_limits(2, "blas"):
+        before, thread = threadpool_info(), threading.Thread(target=second)
+        with single_threaded_blas():
+            thread.start()
+            entered.wait()
+        may_leave.set()
+        thread.join()
+        assert threadpool_info() == before
+
+
+def in_child(fit, X, y):
+    assert np.isfinite(jlr.loss(fit, X, y) + jlr.predict_proba(fit, X).sum())  # these need no JAX
+    for call in (lambda: jlr.fit(X, y), lambda: jlr.gradient(fit, X, y), lambda: jlr.bootstrap(X, y, 2)):
+        with pytest.raises(RuntimeError, match=r"forked.*spawn"):
+            call()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forking is safe only there")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_predicts_and_refuses_to_fit():
+    X, y = problems.base()
+    child = multiprocessing.get_context("fork").Process(target=in_child, args=(jlr.fit(X, y), X, y))
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jlr.maths.arrays import row_sum
 from jlr.maths.penalty import Kinks
 from jlr.objective.point import Objective, Point
 from jlr.solvers.hessians.centring import Centring
@@ -75,7 +74,7 @@ class SubgradientBound(NamedTuple):
 
     def remainder(self, subgradient: jax.Array) -> jax.Array:
         v = (jnp.abs(subgradient) * self.per_size).max()
-        summed = row_sum(subgradient * (self.per_square * subgradient + self.theta / SAFETY_FACTOR))
+        summed = (subgradient * (self.per_square * subgradient + self.theta / SAFETY_FACTOR)).sum()
         return summed + v * (self.l1_term + v * self.value) / SAFETY_FACTOR
 
 

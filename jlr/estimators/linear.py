@@ -130,8 +130,8 @@ class LogisticRegression(LinearClassifier):
     ) -> "Summary":
         """Return the table of coefficients and the fit statistics, given the data passed to `fit`.
 
-        Weights are frequencies, unless there are class weights. `options` are `jlr.logit`'s `weight_type`,
-        `cov`, `cluster`, `ci` and `level`.
+        Whole-number weights are counts. Others, and class weights, are sampling weights. `options` are
+        `jlr.logit`'s `weight_type`, `cov`, `cluster`, `ci` and `level`.
         """
         from jlr.statistics.of_model import FittedModel  # pandas is slow to import
 
@@ -147,7 +147,8 @@ class LogisticRegression(LinearClassifier):
         if not np.array_equal(twin.classes_, self.classes_):
             raise ValueError("y has other classes than the model was fitted on.")
         names = self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None
-        options = options if self.class_weight is None else {"weight_type": "sampling", **options}
+        if self.class_weight is not None:
+            options["weight_type"] = options.get("weight_type") or "sampling"
         labels = Labels(str(getattr(y, "name", None) or "y"), self.classes_.tolist())
         model = FittedModel(self._params(), self.fit_intercept, names, labels)
         return model.summary(data.X, data.y, data.weight, offset, **options)

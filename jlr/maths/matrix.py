@@ -11,7 +11,7 @@ import numpy as np
 from jlr.maths.arrays import Array, matmul, namespace
 from jlr.maths.row_blocks import map_row_blocks
 
-_LOGIT_CELLS = 1 << 22  # made at a time from a sparse X, whose slices are copies
+_LOGIT_CELLS = 1 << 20  # made at once from a sparse X
 
 
 def is_sparse(X: Any) -> bool:
@@ -86,12 +86,10 @@ def map_rows(function: Callable[[slice], Array], X: Any, *others: Any, width: in
     `width` is the number of cells per row that the function makes besides those of X.
     """
     n_rows, n_columns = X.shape
+    # A slice of a sparse X is a copy, which pays only where the function makes many cells.
     if namespace(X, *others) is jnp or (is_sparse(X) and n_rows * width <= _LOGIT_CELLS):
         return [function(slice(None))]
-    if is_sparse(X):
-        size = max(1, _LOGIT_CELLS // width)
-        return [function(slice(start, start + size)) for start in range(0, n_rows, size)]
-    return map_row_blocks(function, n_rows, n_columns + width)
+    return map_row_blocks(function, n_rows, width if is_sparse(X) else n_columns + width)
 
 
 def sum_rows(function: Callable[[slice], Array], X: Any, *others: Any, width: int = 0) -> Array:

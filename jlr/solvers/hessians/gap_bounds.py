@@ -51,7 +51,7 @@ class SubgradientBound(NamedTuple):
     """What a quadratic model with kinks has left to gain, given its least subgradient s. Vectors are flat.
 
     Each coordinate counts in the way that asks less of it: by s^2 / (2 curvature), or by v = |s| / l1.
-    Dividing the residuals by 1 + max v makes them a dual point, whose gap is at most s . theta + v L1 + v^2 F.
+    Dividing the residuals by 1 + max v makes them a dual point, whose gap is s . theta + v L1 + v^2 F.
     """
 
     per_square: jax.Array

@@ -187,7 +187,7 @@ def descend(
         is_open, is_large = round_.running & ~answer(state).solved, state.gain > enough
         if bound is None:
             return round_.axes.any(is_open) & (state.n_steps < limit)
-        # A proof takes many products. Where other lanes will want one in the next iteration, all share it then.
+        # A proof takes many products. If other lanes will want one in the next iteration, all share that.
         is_next = round_.running & is_large & (state.gain < 1e3 * enough)
         needs_step, is_shared, needs_proof = round_.axes.any(
             jnp.stack([is_open & is_large, is_next, is_open])

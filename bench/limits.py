@@ -1,4 +1,4 @@
-"""jlr's memory, and how its time grows with the rows."""
+"""jlr's memory, and how its time grows with the rows and with nearly collinear columns."""
 
 import re
 from collections.abc import Callable
@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.timing import median_seconds
-from bench.workloads import synthetic
+from bench.timing import median_seconds, side_by_side
+from bench.workloads import synthetic, timestamps
 
 _PROC = Path("/proc/self")
 
@@ -25,7 +25,14 @@ def measure(scale: float, device: str | None) -> dict[str, float | None]:
     fit_small(), fit_large()
     growth = median_seconds(fit_large, 7) / median_seconds(fit_small, 7)
     copies = _peak(fit_large, large[0].nbytes)
+    twins = timestamps(100_000, 2100)(scale)
+    penalties = [partial(jlr.fit, *twins, sigma=1e-5, l1_ratio=ratio, device=device) for ratio in (0, 1)]
+    for fit in penalties:
+        fit()
+    ridge, lasso = side_by_side(*penalties)
     return {
+        "seconds for a ridge on two timestamps beside 2,100 levels": ridge,
+        "time for the lasso over that (limit 3)": lasso / ridge,
         "time for 1,000,000 rows over time for 100,000 (limit 12)": growth,
         "peak memory of a fit, in copies of its 1,000,000 x 100 X (limit 1)": copies,
         "peak memory of 32 sigmas on 100,000 x 100, in MB": _peak(path(32), 1e6),

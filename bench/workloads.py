@@ -88,6 +88,19 @@ def one_hot(n_rows: int, levels: tuple[int, ...]) -> Maker:
     return make
 
 
+def timestamps(n_rows: int, n_levels: int) -> Maker:
+    """A start and an end time in seconds beside a category's indicators. Only the duration tells of y."""
+
+    def make(scale: float) -> Data:
+        rng, n = np.random.default_rng(0), max(100, int(n_rows * scale))
+        start, duration = rng.integers(1.7e9, 1.73e9, n), rng.geometric(1 / 60, n)
+        levels = sparse.eye_array(n_levels, format="csr")[rng.integers(n_levels, size=n)]
+        X = sparse.hstack([np.column_stack([start, start + duration]), levels], format="csr")
+        return X, (rng.random(n) < expit(duration / 30 - 2)).astype(float)
+
+    return make
+
+
 def stacked(n_problems: int, n_rows: int, n_columns: int) -> Maker:
     def make(scale: float) -> Data:
         problems = [

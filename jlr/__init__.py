@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from jlr.statistics.logit import logit as logit
     from jlr.statistics.summary import Summary as Summary
 
-__version__ = "0.1.0.dev0"
+__version__ = "0.2.0.dev0"
 
 _HOMES = {
     "ConvergenceWarning": "host.runtime.reporting",

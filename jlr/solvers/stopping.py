@@ -13,8 +13,8 @@ from jlr.objective.point import Point
 from jlr.solvers.status import Status
 
 SAFETY_FACTOR = 4
-"""Between the default tol and the promised gap, since a sampled Hessian may understate the gap twofold. A bound
-that holds in the worst case needs no such margin, and may be divided by it."""
+"""Between the default tol and the promised gap, since a sampled Hessian may understate the gap twofold.
+A bound that holds in the worst case needs no such margin, and may be divided by it."""
 
 STARTING_TOL = 0.03
 """A tol this loose asks only for a start, whose gap is estimated and not proved."""

@@ -70,7 +70,7 @@ def head_start(shape: Shape, request: Request, n_sigmas: int) -> int:
 
 @lru_cache
 def is_brief(shape: Shape, request: Request, n_lanes: int, n_iterations: int) -> bool:
-    """Tell whether a call ends within about a second, even if it takes all its iterations at their slowest."""
+    """Tell whether a call ends within about a second, even if all its iterations are at their slowest."""
     n_products = 500 if request.has_kinks or request.block_size else 10
     cost = 20_000 + n_products * shape.iteration_cost(n_lanes)
     if (matrix := stored_matrix(shape, request)) != Matrix.NONE:

@@ -121,8 +121,6 @@ class Program(NamedTuple):
     def _wait_for(self, program: Compiled, staged: Staged, lanes: Lanes, tol: Array) -> Any:
         """Return the results as NumPy's, since each eager JAX step would compile. Ctrl-C ends the wait."""
         precision, flag = self.settings.precision, self.settings.stop_flag
-        if flag[0]:  # this is a worker thread, and its caller has left
-            raise CancelledError
         is_cpu = self.matrix.shape.free_bytes is None
         is_long = lanes.stop_flag is not None or not is_cpu or precision.mesh is not None
         # Devices that got two threads' programs in different orders would wait for each other too.
@@ -138,6 +136,8 @@ class Program(NamedTuple):
         with stopping_on_error(flag):  # the first run compiles, which no signal can interrupt
             result = run() if program.has_run else in_background(with_callers_settings(run))
         program.has_run = True
+        if flag[0]:  # this is a worker thread whose caller has left, and the result may be cut short
+            raise CancelledError
         return result
 
     def _placed(self, lanes: Lanes) -> Lanes:
@@ -155,11 +155,8 @@ class Program(NamedTuple):
         shape, (_, request, precision, *_, flag) = self.matrix.shape, self.settings
         if precision.traced or precision.spans_processes or shape.free_bytes is not None:
             return lanes
-        return (
-            lanes
-            if is_brief(shape, request, lanes.max_iter.size, int(lanes.max_iter.max()))
-            else lanes._replace(stop_flag=flag)
-        )
+        ends_soon = is_brief(shape, request, lanes.max_iter.size, int(lanes.max_iter.max()))
+        return lanes if ends_soon else lanes._replace(stop_flag=flag)
 
     def _in_callers_terms(self, theta: Array) -> Array:
         bounds, class_shape = self.settings.bounds, self.data.family.class_shape

@@ -50,8 +50,9 @@ class Runner:
         settings = self.program.settings
         most = settings.options.iteration_limit
         has_fallback = settings.takes_shortcuts and fallbacks(self.shape, settings.request)
-        early = head_start(self.shape, settings.request, len(sigmas)) if has_fallback else most
-        limit = np.full(start.shape[:2], min(most, early), np.int32)
+        if has_fallback:  # which needs some iterations too
+            most = min(head_start(self.shape, settings.request, len(sigmas)), most - most // 5)
+        limit = np.full(start.shape[:2], most, np.int32)
         solution = self.program.run(folds, sigmas, start, limit)
         if self.program.matrix.dtype == FLOAT32 and settings.may_switch:
             trusted = self._trusted(solution, folds, sigmas)

@@ -19,13 +19,17 @@ ENDLESS = {"solver": optax.sgd(1e-12), "max_iter": 2_000_000_000, "sigma": 0.1}
 """Each lane would take days."""
 
 
-def interrupt_in(seconds):
-    threading.Timer(seconds, signal.pthread_kill, (threading.main_thread().ident, signal.SIGINT)).start()
+@pytest.fixture
+def interrupt_in():
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores the signal
+    main = threading.main_thread().ident
+    yield lambda seconds: threading.Timer(seconds, signal.pthread_kill, (main, signal.SIGINT)).start()
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.mark.filterwarnings("ignore::jlr.ConvergenceWarning")
 @pytest.mark.parametrize("fit", [jlr.fit, lambda X, y, **options: jlr.fit_many(X, [y, 1 - y], **options)])
-def test_ctrl_c_ends_a_running_program(fit, monkeypatch):
+def test_ctrl_c_ends_a_running_program(fit, monkeypatch, interrupt_in):
     X, y = problems.base()
     monkeypatch.setattr("jlr.host.running.program.is_brief", lambda *_: False)
     fit(X, y, **ENDLESS | {"max_iter": 1})  # so that the signal finds it compiled
@@ -36,7 +40,7 @@ def test_ctrl_c_ends_a_running_program(fit, monkeypatch):
     assert np.all(fit(X, y, **ENDLESS | {"max_iter": 120}).n_iter == 120)
 
 
-def test_ctrl_c_does_not_wait_for_a_call_that_ignores_signals():
+def test_ctrl_c_does_not_wait_for_a_call_that_ignores_signals(interrupt_in):
     release = threading.Event()
     interrupt_in(0.05)
     with pytest.raises(KeyboardInterrupt):

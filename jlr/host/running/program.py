@@ -128,6 +128,7 @@ class Program(NamedTuple):
 
         def run() -> Any:
             with ONE_BATCH_AT_A_TIME if takes_turns else nullcontext():
+                _refuse_if_abandoned(flag)
                 results = program.run(staged, lanes, tol)
                 if is_long:  # unlike the conversion, this wait heeds signals
                     results[0].block_until_ready()
@@ -136,8 +137,7 @@ class Program(NamedTuple):
         with stopping_on_error(flag):  # the first run compiles, which no signal can interrupt
             result = run() if program.has_run else in_background(with_callers_settings(run))
         program.has_run = True
-        if flag[0]:  # this is a worker thread whose caller has left, and the result may be cut short
-            raise CancelledError
+        _refuse_if_abandoned(flag)  # the result may be cut short
         return result
 
     def _placed(self, lanes: Lanes) -> Lanes:
@@ -166,3 +166,9 @@ class Program(NamedTuple):
             theta = pack(Params(xp.where(at_lower, lower, xp.where(at_upper, upper, coef)), intercept))
         theta = self.matrix.columns.shifted(theta, -1)
         return pack(with_centred_intercepts(unpack(theta), class_shape)) if class_shape else theta
+
+
+def _refuse_if_abandoned(stop_flag: np.ndarray) -> None:
+    """End a worker thread whose caller has left."""
+    if stop_flag[0]:
+        raise CancelledError

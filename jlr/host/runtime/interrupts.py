@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
@@ -59,14 +59,12 @@ def with_callers_settings(call: Callable[..., Result]) -> Callable[..., Result]:
 
 
 def in_background(call: Callable[[], Result]) -> Result:
-    """Wait for a call in another thread, so that Ctrl-C need not wait for it, nor the process's exit."""
-    future: Future[Result] = Future()
+    """Wait for a call in another thread, so that Ctrl-C need not wait for it.
 
-    def run() -> None:
-        try:
-            future.set_result(call())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="jlr", daemon=True).start()
-    return future.result()
+    Python's exit does wait. It would abort if the thread came back from XLA while it shuts down.
+    """
+    pool = ThreadPoolExecutor(1, "jlr")
+    try:
+        return pool.submit(call).result()
+    finally:
+        pool.shutdown(wait=False)

@@ -38,6 +38,10 @@ def zero_if_missing(values):
     return values.fillna(0)
 
 
+def last_digit(values):
+    return values.astype(str).str[-1]
+
+
 def assert_is_the_fit_on(summary, *columns, rows=slice(None)):
     X = np.column_stack([np.ones(N), *columns]).astype(float)
     peer = sm.Logit(WARD["died"].to_numpy()[rows], X[rows]).fit(disp=False)
@@ -117,6 +121,12 @@ def test_what_the_fit_learnt_is_remembered(terms):
         ("zero_if_missing(crp)", [crp.fillna(0)]),
         ("I(np.nan_to_num(crp) > 9)", [crp > 9]),
         ("I(gp.fillna('west') == 'west')", [IS_GAP | (WARD["gp"] == "west")]),
+        ("I(stage.astype(str) == '2')", [stage == 2]),
+        ("I(stage.map(lambda code: str(code)[-1]) == '2')", [stage == 2]),
+        ("last_digit(stage)", [stage == 2, stage == 3]),
+        ("I(stage & 1) + I(np.array([0, 5, 7, 20])[stage])", [stage != 2, stage.map({1: 5, 2: 7, 3: 20})]),
+        ("np.log(stage**50)", [50 * np.log(stage)]),
+        ("C(stage, Treatment('2'))", [stage == 1, stage == 3]),
         ("(bmi + stage)**2 - stage", [bmi, bmi * stage]),
     ],
 )
@@ -160,7 +170,34 @@ def test_levels_in_single_precision_and_beyond_double():
     frame = WARD.assign(dose=np.float32(stage / 10), code=stage + 2**60)
     risks = WARD.groupby("stage")["died"].mean()
     assert_allclose(jlr.logit("died ~ C(dose)", frame).predict({"dose": [0.1, 0.2, 0.3]}), risks)
-    assert_allclose(jlr.logit("died ~ C(code)", frame).predict({"code": 2**60 + risks.index}), risks)
+    for term in ("C(code)", "C(code % 10)"):
+        assert_allclose(jlr.logit(f"died ~ {term}", frame).predict({"code": 2**60 + risks.index}), risks)
+
+
+def test_a_level_spelt_in_two_types_is_one_level():
+    frame = WARD.assign(stage=stage.astype(object).where(fever, stage.astype(str)))
+    assert_is_the_fit_on(jlr.logit("died ~ C(stage)", frame), stage == 2, stage == 3)
+
+
+def test_single_precision_compares_as_written():
+    summary = jlr.logit("died ~ I(dose > 0.2)", WARD.assign(dose=np.float32(stage / 10)))
+    risks = WARD.groupby(stage > 2)["died"].mean()
+    assert_allclose(summary.predict({"dose": [0.2, 0.3]}), risks)
+
+
+def test_levels_made_of_integers_read_as_integers():
+    frame = WARD.assign(grade=stage.astype("Int64").mask(IS_GAP))
+    assert "C(stage + fever)[T.4]" in jlr.logit("died ~ C(stage + fever)", frame).table.index
+    assert jlr.logit("died ~ C(grade.fillna(0).astype(str))", frame).table.index[-1].endswith("[T.3]")
+    assert jlr.logit("stage ~ bmi", frame, positive="2").positive == 2
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_a_categoricals_gaps_become_a_new_level(ordered):
+    levels = ["west", "east", "north"]
+    frame = WARD.assign(gp=pd.Categorical(WARD["gp"], levels, ordered))
+    summary = jlr.logit("died ~ gp.fillna('absent')", frame)
+    assert_is_the_fit_on(summary, WARD["gp"] == "east", WARD["gp"] == "north", IS_GAP)
 
 
 def test_code_meets_an_ordered_categorical_in_new_text():

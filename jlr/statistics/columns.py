@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 
 def as_frame(data: Any) -> pd.DataFrame:
@@ -49,6 +50,9 @@ class Kind(Enum):
     INDICATOR = auto()
     """Integers that are all 0 or 1."""
     INTEGER = auto()
+    """Handed to a term's code as floats, since an integer would wrap around in a power."""
+    DIGITS = auto()
+    """Integers that a term's code spells or looks up, and so gets as integers."""
     REAL = auto()
     TEXT = auto()
     OTHER = auto()
@@ -69,10 +73,12 @@ def holds_numbers(column: pd.Series) -> bool:
     return column.dtype.kind in "biuf" or kind_of(column) not in (Kind.TEXT, Kind.OTHER)
 
 
-def type_of(column: pd.Series) -> Any:
+def type_of(column: pd.Series, needs_digits: bool) -> Any:
     """Return what `with_type` needs to make later columns like this one: a `Kind`, or else a dtype."""
-    has_own_type = isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind in "mM"
-    return column.dtype if has_own_type else kind_of(column)
+    if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind in "mM":
+        return column.dtype
+    kind = kind_of(column)
+    return Kind.DIGITS if needs_digits and kind is Kind.INTEGER else kind
 
 
 def with_type(column: pd.Series, wanted: Any) -> pd.Series:
@@ -89,8 +95,10 @@ def with_type(column: pd.Series, wanted: Any) -> pd.Series:
         return column.astype(object).map(spelling, na_action="ignore").astype(object)
     if wanted in (Kind.TEXT, Kind.OTHER):
         return column.astype(object)
-    numbers = as_floats(column, str(column.name))  # an integer would wrap around in a power
-    if wanted in (Kind.INTEGER, Kind.REAL):
+    numbers = as_floats(_as_written(column), str(column.name))
+    if wanted is Kind.DIGITS and not (numbers % 1).any():
+        return (column if column.dtype.kind in "iu" else numbers).astype("Int64" if column.hasnans else int)
+    if wanted in (Kind.INTEGER, Kind.DIGITS, Kind.REAL):
         return numbers
     is_gap, is_binary = numbers.isna(), (numbers == 0) | (numbers == 1)
     if wanted is Kind.INDICATOR:
@@ -100,6 +108,14 @@ def with_type(column: pd.Series, wanted: Any) -> pd.Series:
     return (numbers == 1).astype(object).mask(is_gap) if is_gap.any() else numbers == 1
 
 
+def _as_written(column: pd.Series) -> pd.Series:
+    """Widen single precision by its decimals. Widened by its bits, 0.2 would be above 0.2."""
+    if column.dtype.kind != "f" or column.dtype.itemsize != 4:
+        return column
+    widened = pa.array(column).cast(pa.string()).cast(pa.float64())
+    return pd.Series(np.asarray(widened), column.index, name=column.name)
+
+
 def as_floats(column: pd.Series, name: str) -> pd.Series:
     if column.dtype.kind not in "biuf":
         column = column.astype(object).where(column.notna(), np.nan)
@@ -107,6 +123,14 @@ def as_floats(column: pd.Series, name: str) -> pd.Series:
         return column.astype(float)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name!r} must hold numbers, as it did in the fit: {error}.") from None
+
+
+def distinct_levels(column: pd.Series) -> list[Any]:
+    """Return the levels in order. Two files joined may spell one level both as 2 and as "2"."""
+    by_spelling: dict[str, Any] = {}
+    for level in pd.factorize(column, sort=True)[1].tolist():
+        by_spelling.setdefault(spelling(level), level)
+    return list(by_spelling.values())
 
 
 def with_levels(column: pd.Series, levels: list[Any], name: str) -> pd.Categorical:
@@ -122,6 +146,12 @@ def with_levels(column: pd.Series, levels: list[Any], name: str) -> pd.Categoric
 def unknown_levels(column: pd.Series, levels: list[Any]) -> list[Any]:
     found = pd.factorize(column)[1]
     return found[_positions(found.tolist(), levels) < 0].tolist()
+
+
+def as_level(value: Any, levels: list[Any]) -> Any:
+    """Return the level that a value stands for, or the value if there is none."""
+    (position,) = _positions([value], levels)
+    return value if position < 0 else levels[position]
 
 
 def _positions(values: list[Any], levels: list[Any]) -> np.ndarray:

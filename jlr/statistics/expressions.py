@@ -21,6 +21,7 @@ _GAP_WORDS = frozenset(
     | {"fillna", "fill_value", "nan_to_num", "combine_first", "ffill", "bfill", "interpolate"}
     | {"fmin", "fmax", "nanmin", "nanmax", "nansum", "nanmean"}
 )
+_TEXT_WORDS = frozenset({"str", "string", "format"})
 
 
 class _Module(NamedTuple):
@@ -38,6 +39,8 @@ class Expression(NamedTuple):
     """The columns that it reads, and their identifiers in the source."""
     fills: set[str]
     """The columns whose gaps it deals with itself."""
+    spells: set[str]
+    """The columns whose digits or bits it reads, or that it uses as positions."""
     helpers: dict[str, Any]
     """The caller's functions, modules and constants."""
     is_column: bool
@@ -49,7 +52,7 @@ class Expression(NamedTuple):
         if factor.eval_method.value == "lookup":
             if text not in frame:
                 raise ValueError(f"The formula names {text!r}, which is not a column of data.")
-            return cls(text, "column", {text: "column"}, set(), {}, is_column=True)
+            return cls(text, "column", {text: "column"}, set(), set(), {}, is_column=True)
         quoted: dict[str, str] = {}
         tree = ast.parse(sanitize_variable_names(text, {}, quoted, template="_quoted_{}"), mode="eval")
         if any(isinstance(node, ast.BitXor) for node in ast.walk(tree)):
@@ -57,16 +60,16 @@ class Expression(NamedTuple):
         names = _Names(frame, quoted)
         code = names.visit(tree).body
         helpers = _helpers(names.others, scope, len(frame))
-        handled = _handling_gaps(code, helpers)
-        fills = {column for column, identifier in names.columns.items() if identifier in handled}
+        fills = names.columns_of(_handling_gaps(code, helpers))
+        spells = names.columns_of(_needing_integers(code, helpers))
         inner = code if "C" in helpers else _inside(code, "C")
         is_column = isinstance(inner, ast.Name) and [inner.id] == list(names.columns.values())
-        source = ast.unparse(_Booleans().visit(code))
-        return cls(text, source, names.columns, fills, helpers, is_column)
+        source = ast.unparse(_Lenient().visit(code))
+        return cls(text, source, names.columns, fills, spells, helpers, is_column)
 
     def run(self, columns: Mapping[str, pd.Series], state: dict[str, Any]) -> Any:
         """Transforms such as `center` put what they learn into an empty state, and then read it there."""
-        names = {**TRANSFORMS, "_counted": _counted}
+        names = {**TRANSFORMS, "_counted": _counted, "_admitting": _admitting}
         for name, value in self.helpers.items():
             names[name] = import_module(value.name) if isinstance(value, _Module) else value
         names.update({identifier: columns[name] for name, identifier in self.columns.items()})
@@ -107,6 +110,9 @@ class _Names(ast.NodeTransformer):
     def visit_Lambda(self, node: ast.Lambda) -> ast.AST:
         return node  # formulaic shows it only its own arguments
 
+    def columns_of(self, identifiers: set[str]) -> set[str]:
+        return {column for column, identifier in self.columns.items() if identifier in identifiers}
+
     def _column(self, name: str) -> ast.Name:
         if name not in self.available:
             raise ValueError(f"The formula names {name!r}, which is not a column of data.")
@@ -131,21 +137,50 @@ def _helpers(names: set[str], scope: Mapping[str, Any], n_rows: int) -> dict[str
 def _handling_gaps(code: ast.AST, helpers: dict[str, Any]) -> set[str]:
     """Return the identifiers whose gaps the code fills, asks about, or hands on unchanged."""
     calls = [node for node in ast.walk(code) if isinstance(node, ast.Call)]
-    asked_about = {name.id for call in calls if _is_about_gaps(call, helpers) for name in _names_in(call)}
+    asked_about = {name for call in calls if _is_about_gaps(call, helpers) for name in _identifiers(call)}
     # np.where(smokes, packs, 0) needs packs only for smokers, and there a gap shows in the result.
     outermost = _inside(code, "I", "C")
     branches = outermost.args[1:] if isinstance(outermost, ast.Call) and _called(outermost) == "where" else []
     computed_with = {name.id for name in _names_in(code) if name not in branches}
-    return asked_about | ({name.id for name in _names_in(code)} - computed_with)
+    return asked_about | (_identifiers(code) - computed_with)
 
 
 def _is_about_gaps(call: ast.Call, helpers: dict[str, Any]) -> bool:
-    words = {_called(call), *(keyword.arg for keyword in call.keywords)}
-    for node in (call.func, *call.args):
-        if isinstance(node, ast.Name) and hasattr(helpers.get(node.id), "__code__"):
-            words.update(helpers[node.id].__code__.co_names)
     replaced = ast.walk(call.args[0]) if _called(call) == "replace" and call.args else ()
-    return bool(words & _GAP_WORDS) or any(getattr(node, "attr", None) == "nan" for node in replaced)
+    replaces_gaps = any(getattr(node, "attr", None) == "nan" for node in replaced)
+    return replaces_gaps or bool(_words(call, helpers) & _GAP_WORDS)
+
+
+def _needing_integers(code: ast.AST, helpers: dict[str, Any]) -> set[str]:
+    """Return the identifiers in code to which 2.0 is not 2: it reads "2.0", has no bits, and is no index."""
+    parts: list[ast.AST] = []
+    for node in ast.walk(code):
+        match node:
+            case ast.Call() if _words(node, helpers) & _TEXT_WORDS:
+                parts.append(node)
+            case ast.Subscript(_, index):
+                parts.append(index)
+            case ast.BinOp(ast.Name(), ast.BitAnd() | ast.RShift() | ast.Mod(), ast.Constant()):
+                parts.append(node)
+    return set().union(*map(_identifiers, parts))
+
+
+def _words(call: ast.Call, helpers: dict[str, Any]) -> set[Any]:
+    """Return the names of what a call uses, down into the caller's own functions."""
+    words: set[Any] = {_called(call), *(keyword.arg for keyword in call.keywords)}
+    for node in (call.func, *call.args):
+        match node:
+            case ast.Name(name) if hasattr(helpers.get(name), "__code__"):
+                words.update(helpers[name].__code__.co_names)
+            case ast.Name(word) | ast.Constant(str(word)):
+                words.add(word)
+            case ast.Lambda():
+                words.update(_identifiers(node))
+    return words
+
+
+def _identifiers(code: ast.AST) -> set[str]:
+    return {name.id for name in _names_in(code)}
 
 
 def _names_in(code: ast.AST) -> list[ast.Name]:
@@ -165,8 +200,11 @@ def _called(node: ast.AST) -> str | None:
     return None
 
 
-class _Booleans(ast.NodeTransformer):
-    """Makes booleans and 0/1 interchangeable. To NumPy, True + True is True, and ~1 is -2."""
+class _Lenient(ast.NodeTransformer):
+    """Makes code mean the same however its columns are stored.
+
+    To NumPy, True + True is True, and ~1 is -2. To pandas, a categorical can take no new level.
+    """
 
     def visit(self, node: ast.AST) -> Any:
         if isinstance(node, ast.Lambda | ast.ListComp | ast.GeneratorExp):  # they cannot see `_counted`
@@ -177,6 +215,10 @@ class _Booleans(ast.NodeTransformer):
                 return ast.BinOp(self._count(left), operator, self._count(right))
             case ast.Call(function, arguments, keywords) if _called(node) in ("add", "subtract"):
                 return ast.Call(function, [self._count(argument) for argument in arguments], keywords)
+            case ast.Call(ast.Attribute(column, "fillna" | "where" | "mask") as method, arguments, keywords):
+                given = [*arguments, *(keyword.value for keyword in keywords)]
+                if given and isinstance(given[-1], ast.Constant):
+                    method.value = ast.Call(ast.Name("_admitting"), [column, given[-1]], [])
             case ast.UnaryOp(ast.USub(), operand):
                 return ast.UnaryOp(ast.USub(), self._count(operand))
             case ast.UnaryOp(ast.Invert(), operand) if not isinstance(operand, ast.Constant):
@@ -191,3 +233,11 @@ class _Booleans(ast.NodeTransformer):
 def _counted(values: Any) -> Any:
     is_boolean = pd.api.types.is_bool_dtype(getattr(values, "dtype", None))
     return values.astype(np.int64) if is_boolean else values
+
+
+def _admitting(values: Any, level: Any) -> Any:
+    """A new level comes last, and has no place in an order."""
+    is_categorical = isinstance(getattr(values, "dtype", None), pd.CategoricalDtype)
+    if not is_categorical or level is None or level in values.dtype.categories:
+        return values
+    return values.astype(pd.CategoricalDtype([*values.dtype.categories, level]))

@@ -1,17 +1,21 @@
 """The values of one factor of a formula. A row's value follows from that row and from what the fit learnt."""
 
 import warnings
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from formulaic import FactorValues, ModelSpec
 from formulaic.transforms import C
+from formulaic.transforms.contrasts import TreatmentContrasts
 from formulaic.utils.cast import as_columns
 
 from jlr.statistics.columns import (
     Kind,
     as_floats,
+    as_level,
+    distinct_levels,
     holds_numbers,
     spelling,
     type_of,
@@ -58,9 +62,11 @@ class Coding(NamedTuple):
             values.metadata.encoder(column.iloc[:0], False, [], options, ModelSpec([], output="numpy"))
         if options.get("categories"):
             column = pd.Series(with_levels(column, options["categories"], name))
-        levels = pd.factorize(column, sort=True)[1].tolist()
+        levels = distinct_levels(column)
         declared = column.cat.categories.tolist() if isinstance(column.dtype, pd.CategoricalDtype) else []
         contrasts = options["contrasts"].contrasts if options else None
+        if isinstance(contrasts, TreatmentContrasts):
+            contrasts = replace(contrasts, base=as_level(contrasts.base, levels))
         spans_intercept = values.metadata.spans_intercept or not values.is_marked_categorical
         return cls(levels, unknown_levels(pd.Series(declared), levels), contrasts, spans_intercept)
 
@@ -81,7 +87,8 @@ class Factor(NamedTuple):
     @classmethod
     def of(cls, expression: Expression, frame: pd.DataFrame) -> "Factor":
         computes_with = () if expression.is_column else expression.columns
-        return cls(expression, {name: type_of(frame[name]) for name in computes_with})
+        types = {name: type_of(frame[name], name in expression.spells) for name in computes_with}
+        return cls(expression, types)
 
     @property
     def name(self) -> str:
@@ -112,8 +119,8 @@ class Factor(NamedTuple):
         if cells.ndim == 1 and (values.is_marked_categorical or not holds_numbers(cells)):
             if cells.dtype.kind in "mM" and not values.is_marked_categorical:
                 raise ValueError(f"{self.name!r} holds dates or durations. Turn it into numbers first.")
-            was_integer = self.types.get(cells.name) is Kind.INTEGER and cells.dtype.kind == "f"
-            if was_integer and (cells % 1 == 0).all():  # so that a level reads 2, not 2.0
+            was_integer = Kind.INTEGER in self.types.values() and Kind.REAL not in self.types.values()
+            if was_integer and cells.dtype.kind == "f" and (cells % 1 == 0).all():  # a level reads 2, not 2.0
                 values = values._replace(cells=cells.astype(np.int64))
             fitted = fitted._replace(coding=Coding.of(values, self.name))
         return fitted, values

@@ -12,7 +12,7 @@ from jlr.host.inputs.matrices import as_numbers
 from jlr.host.inputs.weights import are_counts
 from jlr.host.runtime.precision import FLOAT64
 from jlr.objective.plain import Rows
-from jlr.statistics.columns import as_frame, in_pandas, with_levels
+from jlr.statistics.columns import as_frame, as_level, in_pandas, with_levels
 from jlr.statistics.estimation import refuse_too_many
 from jlr.statistics.factors import Coding, Factor
 from jlr.statistics.model_frame import InferenceOptions, Labels, ModelFrame, cluster_numbers, has_shares
@@ -175,6 +175,7 @@ def _against_the_rest(y: np.ndarray, labels: Labels, positive: Any) -> tuple[np.
     """Apply `positive`, and check the number of classes that results."""
     target, classes = printable(labels.target), labels.classes
     if positive is not None:
+        positive = as_level(positive, classes)
         if positive not in classes:
             raise ValueError(f"positive={positive!r} is not among the values of {target}: {classes[:10]}.")
         others = [label for label in classes if label != positive]

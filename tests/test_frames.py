@@ -134,6 +134,13 @@ def test_a_categorical_is_no_quantity(frame):
             call(frame, Y)
 
 
+def test_an_estimator_refuses_numbered_columns_in_another_order():
+    model = jlr.LogisticRegression().fit(pd.DataFrame(X), Y)
+    assert_allclose(model.predict_proba(pd.DataFrame(X, columns=[1, 2, 3])), model.predict_proba(X))
+    with pytest.raises(ValueError, match="another order"):
+        model.predict_proba(pd.DataFrame(X)[[2, 0, 1]])
+
+
 def test_ordered_and_two_level_categoricals_are_numbers():
     frame = pd.DataFrame({"grade": pd.Categorical(SITE, ordered=True), "sex": pd.Categorical(SITE % 2)})
     assert_allclose(jlr.predict_proba(jlr.Params([1, 2], 0), frame), expit(SITE + 2 * (SITE % 2)))

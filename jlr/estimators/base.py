@@ -99,6 +99,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def _validated(self, X: Any, reset: bool) -> Array:
         """Numbers need no converting by scikit-learn, and jlr finds bad cells without a pass of their own."""
         X = as_numbers("X", X) if is_on_a_gpu(X) else X
+        self._check_column_order(column_names(X), reset)
         if not _holds_numbers(X):
             refuse_categories(X)
             refuse_text_columns("X", X)
@@ -109,6 +110,18 @@ class Classifier(ClassifierMixin, BaseEstimator):
         elif not (is_unnamed and X.shape[1] == getattr(self, "n_features_in_", X.shape[1])):
             validate_data(self, X, reset=reset, skip_check_array=True)
         return X if isinstance(X, np.memmap) else as_matrix(X)  # its type tells that it may be streamed
+
+    def _check_column_order(self, names: Names, reset: bool) -> None:
+        """scikit-learn checks only names that are text, and those of a file without a header are numbers."""
+        if reset:
+            self.column_names_ = names
+            return
+        fitted = getattr(self, "column_names_", None)
+        is_reordered = names and fitted and names != fitted and sorted(names) == sorted(fitted)
+        if is_reordered and not hasattr(self, "feature_names_in_"):
+            raise ValueError(
+                "X has the columns of the fit in another order. Put them in the same order, or pass an array."
+            )
 
     def _options(self, data: Training, **others: Any) -> Options:
         return Options(

@@ -134,6 +134,13 @@ def test_compressed_text_whole_and_cut_short(read, tmp_path, suffix):
         read(path.read_bytes()[:-200], name=path.name)
 
 
+def test_parquet_that_is_named_as_compressed(read, tmp_path):
+    FRAME.to_parquet(tmp_path / "table.parquet.gz", compression="gzip")
+    assert_is_the_frame(read(None, name="table.parquet.gz")[0])
+    with pytest.raises(ValueError, match="Unpack it"):
+        read(gzip.compress(FRAME.to_parquet()), name="table.parquet.gz")
+
+
 def test_an_archive_holds_one_file(read, tmp_path):
     FRAME.to_excel(tmp_path / "book.xlsx", index=False)
     with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
@@ -173,6 +180,9 @@ def test_hidden_sheets_are_read_only_by_name(read, tmp_path):
         ([["Exported last week"], ["* rounded"]], 0),
         ([[None], ["Confidential"]], 0),
         ([["注\uff1a数据来源"]], 0),
+        ([["Source:", "our shops"]], 0),
+        ([[None], [None, "As of last week"]], 0),
+        ([[None, None, None, "n/a"]], 1),
         ([["New York"]], 1),
         ([["Oslo"]], 1),
         ([["San José", 31]], 1),
@@ -347,6 +357,11 @@ def test_roles_of_columns(read):
     assert sparse.issparse(data.encoding.matrix(data.cells))
 
 
+def test_only_rows_with_gaps_count_as_dropped(read):
+    frame = FRAME.assign(times=np.arange(300) % 3, churn=FRAME.churn.mask(FRAME.index < 4))
+    assert read(frame.to_csv(index=False), target="churn", weights="times")[0].n_dropped == 4
+
+
 RANDOM = np.random.default_rng(1)
 ISSUED = 5000 + RANDOM.integers(1, 700, 300).cumsum()
 SCATTERED = RANDOM.permutation(ISSUED)
@@ -367,6 +382,8 @@ IS_YES = (FRAME.churn == "yes").to_numpy()
         ("serial", np.where(np.arange(300) % 9, ISSUED, np.nan), True),
         ("household_id", ISSUED[:100].repeat(3), True),
         ("household_id", [f"H{number}" for number in ISSUED[:200]] + ["H1"] * 100, True),
+        ("Policy Number", np.r_[SCATTERED[:5], SCATTERED[:295]], True),
+        ("Reynolds number", np.r_[SCATTERED[:5], SCATTERED[:295]] + 10**5 * IS_YES, False),
         ("income", ISSUED, False),
         ("SalePrice", SCATTERED, False),
         ("AMOUNT PAID", SCATTERED, False),

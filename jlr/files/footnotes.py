@@ -31,31 +31,34 @@ def _first_footnote(table: Table) -> int:
     end = len(table) - _n_wordy_at_end(table)
     if end in (0, len(table)) or len(table) - end > _MOST_FOOTNOTES:
         return len(table)
-    above = next(iter(table.columns.values()))[:end]
+    return next((row for row in range(end, len(table)) if _stands_out(table, row, end)), len(table))
+
+
+def _stands_out(table: Table, row: int, n_above: int) -> bool:
+    (name, text), *others = _filled_cells(table, row).items()
+    above = table.columns[name][:n_above]
+    is_level = pc.any(pc.equal(above, text)).as_py()  # such as New York
+    if is_level or spelling.key(text) in spelling.NO_NUMBER:
+        return False
+    is_apart, is_prose = table.lines[row] - 1 in table.source.blanks, " " in text.strip()
+    is_alone = len(table.columns) > 2 and not others
     is_under_numbers = spelling.is_number(above[-1].as_py() or "")
-    for row in range(end, len(table)):
-        text, *others = _cells(table, row)
-        if pc.any(pc.equal(above, text)).as_py():  # a level, such as New York
-            continue
-        is_apart, is_prose = table.lines[row] - 1 in table.source.blanks, " " in text.strip()
-        is_alone = len(others) > 1 and not "".join(others).strip()
-        has_a_lead = ":" in spelling.key(text) and (is_prose or not text.isascii())  # such as "Source: ..."
-        if has_a_lead or is_apart + is_prose + (is_alone or is_under_numbers) >= 2:
-            return row
-    return len(table)
+    _, colon, rest = spelling.key(text).partition(":")  # such as "Source: ..."
+    has_a_lead = colon and (is_prose or not rest or not text.isascii())
+    return bool(has_a_lead or is_apart + is_prose + (is_alone or is_under_numbers) >= 2)
 
 
 def _n_wordy_at_end(table: Table) -> int:
     """Count the last rows that are mostly empty, start with words, and hold no number."""
     most = min(len(table), _MOST_FOOTNOTES + 1)
     for count in range(most):
-        cells = _cells(table, len(table) - 1 - count)
-        filled = [cell for cell in cells if cell.strip()]
-        is_wordy = any(map(str.isalpha, cells[0])) and not spelling.is_date(cells[0])
-        if not is_wordy or len(filled) > len(cells) // 2 or any(map(spelling.is_number, filled)):
+        filled = list(_filled_cells(table, len(table) - 1 - count).values())
+        is_wordy = filled and any(map(str.isalpha, filled[0])) and not spelling.is_date(filled[0])
+        if not is_wordy or len(filled) > len(table.columns) // 2 or any(map(spelling.is_number, filled)):
             return count
     return most
 
 
-def _cells(table: Table, row: int) -> list[str]:
-    return [column[row].as_py() or "" for column in table.columns.values()]
+def _filled_cells(table: Table, row: int) -> dict[str, str]:
+    cells = {name: column[row].as_py() or "" for name, column in table.columns.items()}
+    return {name: cell for name, cell in cells.items() if cell.strip()}

@@ -57,9 +57,12 @@ def _reader_for(path: Path) -> Callable[[Path, Source], Iterator[Table]]:
     """Go by the content, since names mislead: many an .xls is text."""
     if not path.is_file():
         raise ValueError(f"{path} {'is not a regular file' if path.exists() else 'does not exist'}.")
+    with path.open("rb") as file:  # Parquet is compressed inside, and is often named .gz for that
+        if file.read(4) == b"PAR1":
+            return read_parquet
     start = start_of(path)
     if start.startswith(b"PAR1"):
-        return read_parquet
+        raise ValueError(f"{path} holds a Parquet file. Unpack it first.")
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return _npz if b".npy" in start[:300] else _workbook
     if start.lstrip(b"\xef\xbb\xbf \r\n").startswith(_OTHER_DOCUMENTS):

@@ -26,6 +26,7 @@ class Dataset(NamedTuple):
     weights_name: str | None
     weight_type: str
     n_dropped: int
+    """For missing cells. A row of weight 0 is one that occurs no times."""
 
     @property
     def repeats(self) -> np.ndarray:
@@ -46,7 +47,9 @@ def prepare(
         raise ValueError(f"{name!r} cannot be both the target and the weights. See --target.")
     if choices.weight_type is not None and (weights_name is None or choices.weight_type not in WEIGHT_TYPES):
         raise ValueError("--weight-type must be frequency or sampling, and needs --weights.")
-    table, weight = usable_rows(table, name, weights_name, notes)
+    table = labelled_rows(table, name, notes)
+    n_dropped = n_file_rows - len(table)
+    table, weight = weighted_rows(table, weights_name, notes)
     taken = [name] if weights_name is None else [name, weights_name]
     found = roles.features(table, choices, taken, n_file_rows + len(table.source.blanks), notes)
 
@@ -62,6 +65,7 @@ def prepare(
                 f"No row is complete. Missing cells are in {where}. Leave columns out with --drop."
             )
         notes.append(f"Dropped {counted((~is_complete).sum(), 'incomplete row')} ({where}).")
+        n_dropped += int((~is_complete).sum())
         table, weight, numbers = table.where(is_complete), weight[is_complete], dense(numbers)[is_complete]
         categories = {name: old._replace(codes=old.codes[is_complete]) for name, old in categories.items()}
     elif counts:
@@ -75,7 +79,6 @@ def prepare(
     described = [_category(name, levels, weight, for_inference, notes) for name, levels in categories.items()]
     cells = Cells(numbers, [category.codes(categories[category.name]) for category in described])
     encoding = Encoding(list(found.numbers), described, degree, np.zeros(0)).with_medians(cells, weight)
-    n_dropped = n_file_rows - len(table)
     return Dataset(target, encoding, cells, target.codes(table), weight, weights_name, weight_type, n_dropped)
 
 
@@ -100,9 +103,12 @@ def _weights_note(name: str, weight: np.ndarray, weight_type: str, is_guessed: b
     return f"{note}, because not all are whole numbers. See --weight-type."
 
 
-def usable_rows(table: Table, target: str, weights: str | None, notes: list[str]) -> tuple[Table, np.ndarray]:
-    """Return the rows that have a label and a positive weight, and their weights."""
-    table = _without(table, columns.levels(table, target).codes < 0, f"no value of {target!r}", notes)
+def labelled_rows(table: Table, target: str, notes: list[str]) -> Table:
+    return _without(table, columns.levels(table, target).codes < 0, f"no value of {target!r}", notes)
+
+
+def weighted_rows(table: Table, weights: str | None, notes: list[str]) -> tuple[Table, np.ndarray]:
+    """Return the rows that have a positive weight, and their weights."""
     if weights is None:
         return table, np.ones(len(table))
     weight = columns.checked_numbers(table, weights)

@@ -8,7 +8,7 @@ from jlr import metrics
 from jlr.files.table import Hints, Table
 from jlr.fitting.selection import SCORERS
 from jlr.host.inputs.checks import family_for
-from jlr.tabular.dataset import WEIGHT_TYPES, usable_rows, weight_type_of
+from jlr.tabular.dataset import WEIGHT_TYPES, labelled_rows, weight_type_of, weighted_rows
 from jlr.tabular.model import TableModel, likeliest
 from jlr.tabular.surprises import Surprises
 
@@ -49,7 +49,7 @@ def evaluate(model: TableModel, data: Any, hints: Hints) -> tuple[Predictions, l
             f"{table.source.name} has no column {name!r} of labels to evaluate on. See --target."
         )
     weights = model.weights_name if model.weights_name in table.columns else None
-    table, weight = usable_rows(table, name, weights, notes)
+    table, weight = weighted_rows(labelled_rows(table, name, notes), weights, notes)
     if weights is not None:
         notes.append(f"The rows are weighted by {weights!r}, as {WEIGHT_TYPES[weight_type_of(weight)]}.")
     predictions = Predictions(

@@ -9,6 +9,7 @@ from jlr.files import spelling
 _FEW_VALUES = 20
 _JUDGED_ROWS = 30
 _UNTIED_NEIGHBOURS = 20
+_NEARLY_ALL = 0.9
 
 
 def _any_of(words: str) -> re.Pattern[str]:
@@ -40,7 +41,7 @@ def is_id(name: str, values: np.ndarray, y: np.ndarray, is_first: bool, n_file_r
     """Tell whether numbers are ids. A name or a pattern can settle it; failing that, the target does."""
     is_known = ~np.isnan(values)
     start = values[:100][is_known[:100]]
-    if (start % 1).any() or (len(set(start)) < len(start) and not is_named_as_id(name)):
+    if (start % 1).any() or (len(set(start)) < _NEARLY_ALL * len(start) and not is_named_as_id(name)):
         return False  # most columns end here, before any sorting
     values, y = values[is_known], y[is_known]
     distinct, words = np.unique(values), _words(name)
@@ -48,11 +49,13 @@ def is_id(name: str, values: np.ndarray, y: np.ndarray, is_first: bool, n_file_r
         return False
     if is_named_as_id(name):  # one person may have several rows
         return len(distinct) > _FEW_VALUES or len(distinct) == len(values)
-    if len(distinct) < len(values) or _QUANTITY.fullmatch(words[-1]):
+    if len(distinct) < _NEARLY_ALL * len(values) or _QUANTITY.fullmatch(words[-1]):
         return False
-    if _LIKELY_ID.fullmatch(words[-1]):
+    is_likely, is_numbering = _LIKELY_ID.fullmatch(words[-1]), _NUMBERING.fullmatch(words[-1])
+    if len(distinct) < len(values):  # a few rows entered twice, or else a quantity
+        return bool(is_likely or is_numbering) and not _goes_with_the_target(values, y)
+    if is_likely:
         return True
-    is_numbering = _NUMBERING.fullmatch(words[-1])
     if not is_numbering and any(map(_QUANTITY.fullmatch, words)):  # such as "spend per customer"
         return False
     is_named = is_numbering or _THING_NUMBERED.fullmatch(words[-1])

@@ -11,12 +11,12 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import jlr
+from jlr.host.planning.compiling import Compiled, Plan
 from jlr.host.runtime.blas import single_threaded_blas
 from jlr.host.runtime.interrupts import in_background
 from tests import problems
 
-ENDLESS = {"solver": optax.sgd(1e-12), "max_iter": 2_000_000_000, "sigma": 0.1}
-"""Each lane would take days."""
+SLOW = {"solver": optax.sgd(1e-12), "max_iter": 3_000_000, "sigma": 0.1}
 
 
 @pytest.fixture
@@ -30,21 +30,30 @@ def interrupt_in():
 @pytest.mark.filterwarnings("ignore::jlr.ConvergenceWarning")
 @pytest.mark.parametrize("fit", [jlr.fit, lambda X, y, **options: jlr.fit_many(X, [y, 1 - y], **options)])
 def test_ctrl_c_ends_a_running_program(fit, monkeypatch, interrupt_in):
-    X, y = problems.base()
+    (X, y), solutions, program = problems.base(), [], Plan.program
     monkeypatch.setattr("jlr.host.running.program.is_brief", lambda *_: False)
-    fit(X, y, **ENDLESS | {"max_iter": 1})  # so that the signal finds it compiled
-    interrupt_in(0.3)
-    with pytest.raises(KeyboardInterrupt):
-        fit(X, y, **ENDLESS)
-    # Programs on one device run in turn, so this would wait for one that went on. Nor is it cut short itself.
-    assert np.all(fit(X, y, **ENDLESS | {"max_iter": 120}).n_iter == 120)
+    fit(X, y, **SLOW | {"max_iter": 1})  # so that the signal finds it compiled
+
+    def watched(*arguments):
+        def run(*inputs):
+            solutions.append(program(*arguments).run(*inputs))
+            interrupt_in(0.05)
+            return solutions[-1]
+
+        return Compiled(run, has_run=True)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(Plan, "program", watched)
+        fit(X, y, **SLOW)
+    assert np.all(solutions[0].n_iter < SLOW["max_iter"])
+    assert np.all(fit(X, y, **SLOW | {"max_iter": 120}).n_iter == 120)  # the next fit is not cut short
 
 
 def test_ctrl_c_does_not_wait_for_a_call_that_ignores_signals(interrupt_in):
     release = threading.Event()
     interrupt_in(0.05)
     with pytest.raises(KeyboardInterrupt):
-        in_background(release.wait)
+        in_background(lambda: release.wait(60))
     release.set()
 
 

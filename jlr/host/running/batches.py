@@ -21,7 +21,7 @@ from jlr.host.running.runner import with_lane
 from jlr.host.running.separated_lanes import may_be_separated
 from jlr.host.running.settings import Folds, Settings
 from jlr.host.running.starts import null_start
-from jlr.host.runtime.interrupts import stopping_on_error, with_callers_settings
+from jlr.host.runtime.interrupts import result_of, stopping_on_error, with_callers_settings
 from jlr.host.runtime.precision import Precision
 from jlr.host.runtime.progress import with_progress
 from jlr.host.runtime.reporting import ConvergenceWarning, caller_level
@@ -94,7 +94,7 @@ class Batch:
         try:
             with stopping_on_error(self.template.settings.stop_flag):
                 later = [pool.submit(solve, *job) for job in jobs]
-                parts += [future.result() for future in with_progress(later, "Fitting")]
+                parts += [result_of(future) for future in with_progress(later, "Fitting")]
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
         return take_lanes(join_lanes(parts, axis=0), np.s_[: self.n_problems, 0])

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
@@ -58,6 +58,13 @@ def with_callers_settings(call: Callable[..., Result]) -> Callable[..., Result]:
     return with_settings
 
 
+def result_of(future: Future[Result]) -> Result:
+    """Wait in short spells. One long wait ignores Ctrl-C on Windows, and once Polars has set its handler."""
+    while not future.done():
+        wait([future], timeout=0.1)
+    return future.result()
+
+
 def in_background(call: Callable[[], Result]) -> Result:
     """Wait for a call in another thread, so that Ctrl-C need not wait for it.
 
@@ -65,6 +72,6 @@ def in_background(call: Callable[[], Result]) -> Result:
     """
     pool = ThreadPoolExecutor(1, "jlr")
     try:
-        return pool.submit(call).result()
+        return result_of(pool.submit(call))
     finally:
         pool.shutdown(wait=False)

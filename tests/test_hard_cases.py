@@ -115,10 +115,13 @@ def test_raw_powers_of_a_column(dtype):
     assert reference.gap(fit, powers, labels.astype(float), sigma=0.002) < 1e-6
 
 
-def test_collinearity_beyond_the_precision_is_not_called_converged():
+def test_collinearity_beyond_a_matrixs_precision_is_solved_or_not_called_converged():
     columns = np.column_stack([X[:, 0], X[:, 0] + 1e-10 * X[:, 1]])
+    fit = jlr.fit(columns, y)
+    assert fit.converged
+    assert_allclose(fit.objective, reference.minimum(X, y), rtol=1e-6)
     with pytest.warns(jlr.ConvergenceWarning, match="collinear"):
-        assert jlr.fit(columns, y).status == jlr.Status.STALLED
+        assert jlr.fit(columns, y, solver="newton").status == jlr.Status.STALLED
 
 
 @pytest.mark.parametrize("name", ["saheart_esl_4_2", "ucla_admissions", "ex2data1", "watermelon3a"])

@@ -88,10 +88,10 @@ def test_derivatives(x64):
 
 
 def test_many_problems_are_dealt_to_the_devices(monkeypatch):
-    used, run = set(), compiling.Plan.run
+    used, run = set(), compiling.Plan.program
     monkeypatch.setattr(
         compiling.Plan,
-        "run",
+        "program",
         lambda *arguments: used.update(arguments[2].weight.devices()) or run(*arguments),
     )
     labels = RNG.random((3, 1003)) < 0.5
@@ -120,7 +120,7 @@ def test_running_out_of_memory_says_what_to_do(monkeypatch):
     def exhaust(*arguments):
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 1 TB")
 
-    monkeypatch.setattr(compiling.Plan, "run", exhaust)
+    monkeypatch.setattr(compiling.Plan, "program", exhaust)
     with pytest.raises(MemoryError, match="split the rows"):
         jlr.fit(X, y)
 

@@ -14,6 +14,7 @@ from jlr.host.planning.shape import Shape
 from jlr.host.running.program import Program
 from jlr.host.running.rounding import allowing_for_rounding, confirmed
 from jlr.host.running.schedule import solve_in_chunks
+from jlr.host.running.separated_lanes import mark_separation
 from jlr.host.running.settings import Folds, Settings
 from jlr.host.runtime.precision import FLOAT32
 from jlr.maths.arrays import Array, choose_lanes, namespace, take_lanes
@@ -87,11 +88,11 @@ class Runner:
         failed, most = self.program.settings.request, self.settings.options.iteration_limit
         requests = fallbacks(self.shape, failed)
         for request in requests:
-            crawled, stalled = solution.status == Status.MAX_ITER, solution.status == Status.STALLED
+            crawled = solution.status == Status.MAX_ITER
             if stored_matrix(self.shape, failed) != Matrix.WHOLE:
-                crawled |= stalled  # a rough model may not certify even the optimum
+                crawled |= solution.status == Status.STALLED  # a rough model may not certify the optimum
             elif request.block_size:  # it sees between columns where a matrix is blind
-                crawled |= stalled & np.isinf(solution.gap)
+                crawled |= self._blind_to_an_optimum(solution, folds, sigmas)
             left = most - solution.n_iter
             limit = left if request is requests[-1] else np.minimum(left, head_start(self.shape, request, 1))
             for fold, sigma in np.argwhere(crawled & (left > 0)):
@@ -107,6 +108,15 @@ class Runner:
                 )
             failed = request if crawled.any() else failed
         return solution
+
+    def _blind_to_an_optimum(self, solution: Solution, folds: Folds, sigmas: Array) -> np.ndarray:
+        """Separation blinds a matrix too, but there no other model could find an optimum."""
+        is_blind = (solution.status == Status.STALLED) & np.isinf(solution.gap)
+        if not is_blind.any() or self.settings.precision.spans_processes:
+            return is_blind
+        strength = sum(np.asarray(part).min(axis=0) for part in folds.penalty)
+        marked = mark_separation(solution, self.data, folds.weight, sigmas, strength, self.settings)
+        return is_blind & (marked.status != Status.SEPARATED)
 
 
 def with_lane(solution: Solution, lane: object, other: Solution) -> Solution:

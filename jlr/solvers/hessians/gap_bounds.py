@@ -68,7 +68,7 @@ class SubgradientBound(NamedTuple):
         l1_term = kinks.value(jnp.zeros_like(least_curvature))
         allowed_by_l1 = kinks.l1 * jnp.minimum(goal * value / l1_term, jnp.sqrt(goal))
         allowed_by_curvature = jnp.sqrt(least_curvature * (goal * value / len(least_curvature)))
-        by_l1 = allowed_by_l1 > allowed_by_curvature
+        by_l1 = allowed_by_l1 > 10 * allowed_by_curvature  # a maximum falls more slowly than a sum
         per_square = jnp.where(by_l1 | (least_curvature == 0), 0, 0.5 / least_curvature)
         return cls(per_square, jnp.where(by_l1, 1 / kinks.l1, 0), -kinks.zero * by_l1, l1_term, value)
 

@@ -51,15 +51,20 @@ class Factor(NamedTuple):
         scaled = jnp.vstack([root * scale, jnp.diag(scale == 0)])
         return cls(lapack(partial(jnp.linalg.qr, mode="r"), scaled).T, scale, jnp.zeros_like(size[0]))
 
+    @property
+    def size(self) -> jax.Array:
+        """The square root of P's diagonal, and 0 for the coordinates that are left out."""
+        return jnp.where(self.scale > 0, 1 / self.scale, 0)
+
     def root(self) -> jax.Array:
         """Return R, such that P = R'R."""
-        return self.lower.T * jnp.where(self.scale > 0, 1 / self.scale, 0)
+        return self.lower.T * self.size
 
     def solve(self, vector: jax.Array) -> jax.Array:
         return self.scale * lapack(_solve, self.lower, self.scale * vector)
 
     def last_row_and_diagonal(self) -> tuple[jax.Array, jax.Array]:
-        size = jnp.where(self.scale > 0, 1 / self.scale, 0)
+        size = self.size
         return matmul(self.lower, self.lower[-1]) * size * size[-1], size * size
 
     def flattest_direction(self, ridge: jax.Array) -> tuple[jax.Array, jax.Array]:

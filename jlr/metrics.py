@@ -17,12 +17,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jlr.host.inputs.checks import Checks
-from jlr.host.inputs.labels import aligned, encode
-from jlr.host.runtime.precision import callers_float, standard_promotion
-from jlr.maths import scores
-from jlr.maths.arrays import Array, is_traced, namespace
-from jlr.maths.masking import maskable
+from jlr.backend import xp
+from jlr.backend.arrays import Array, is_traced, namespace
+from jlr.inputs.checks import Checks
+from jlr.inputs.labels import aligned, encode
+from jlr.model import scores
+from jlr.runtime.precision import callers_float, standard_promotion
 
 __all__ = [
     "accuracy",
@@ -72,7 +72,7 @@ def confusion_matrix(
     """
     totals = _confusion(y, prediction, sample_weight, n_classes)
     if sample_weight is None:
-        totals = namespace(totals).nan_to_num(totals, nan=-1).astype(int)
+        totals = xp.nan_to_num(totals, nan=-1).astype(int)
     return _result(totals, y, prediction, sample_weight)
 
 
@@ -132,7 +132,7 @@ def _of_probabilities(
     formula: Callable[[Array, Array, Array], Array], y: Any, prediction: Any, sample_weight: Any, labels: Any
 ) -> Array:
     truth, probability, weight = aligned(y, prediction, sample_weight, labels, least=0, most=1)
-    value = maskable(lambda probability: formula(truth, probability, weight), probability)
+    value = xp.maskable(lambda probability: formula(truth, probability, weight), probability)
     return _result(value, y, prediction, sample_weight)
 
 
@@ -151,7 +151,7 @@ def _ranking_metric(formula: Callable[[Array, Array, Array], Array]) -> Callable
         if truth.ndim == 1:
             value = formula(truth, score, weight)
         elif average == "micro":
-            value = formula(truth.ravel(), score.ravel(), namespace(weight).tile(weight, len(truth)))
+            value = formula(truth.ravel(), score.ravel(), xp.tile(weight, len(truth)))
         else:
             value = _averaged(formula(truth, score, weight), (truth * weight).sum(axis=-1), average)
         if not is_traced(value) and np.isnan(value).any():
@@ -186,7 +186,7 @@ def _confusion(y: Any, prediction: Any, sample_weight: Any, n_classes: int | Non
     if xp is np:
         return np.bincount(cells, weight, minlength=k * k).reshape(k, k)
     in_range = xp.isin(xp.stack([truth, predicted]), xp.arange(k)).all()
-    return xp.where(in_range, xp.bincount(cells, xp.asarray(weight), length=k * k).reshape(k, k), xp.nan)
+    return xp.where(in_range, xp.bincount(cells, xp.asarray(weight), length=k * k).reshape(k, k), np.nan)
 
 
 def _refuse_unknown(average: str | None) -> None:

@@ -1,3 +1,5 @@
+import logging
+import math
 import os
 from pathlib import Path
 
@@ -10,7 +12,10 @@ import jax
 import pytest
 from hypothesis import settings
 
-if jax.__version_info__ < (0, 11):  # they compile faster; an optimised solver chooses for itself
+from jlr.engine import plan, thresholds
+from jlr.engine.runners import Account, account_for
+
+if jax.__version_info__ < (0, 11):  # the older emitters compile faster
     os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false " + os.environ.get("XLA_FLAGS", "")
 jax.config.update("jax_num_cpu_devices", 4)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -28,13 +33,41 @@ def device(request):
         yield request.param
 
 
-# Compiling is nearly all of the suite's time. Only the tests of accuracy get the programs that users get.
-OPTIMISED = {"test_hard_cases", "test_parity", "test_paths", "test_raw_data"}
+def pytest_addoption(parser):
+    parser.addoption("--compiled", action="store_true", help="compile every fit that leaves jit at 'auto'")
 
 
 @pytest.fixture(autouse=True)
-def quick_compilation(request):
-    jax.config.update("jax_disable_most_optimizations", request.path.stem not in OPTIMISED)
+def backend(request, monkeypatch):
+    """Under jit="auto" a test stays on NumPy, however slow the machine is and whatever ran before it."""
+    account_for.cache_clear()
+    seconds = 0 if request.config.getoption("--compiled") else math.inf
+    monkeypatch.setattr(Account, "compile_seconds", lambda _: seconds)
+    # Compiling is most of the suite's time. Only the tests of accuracy get the programs that users get.
+    jax.config.update("jax_disable_most_optimizations", request.path.stem != "test_both_ways")
+
+
+@pytest.fixture
+def set_threshold(monkeypatch):
+    def forget_plans():
+        for function in vars(plan).values():
+            getattr(function, "cache_clear", list)()
+
+    yield lambda name, value: (monkeypatch.setattr(thresholds, name, value), forget_plans())
+    forget_plans()
+
+
+@pytest.fixture
+def attempts(caplog):
+    """A function that returns the attempts that have run since its last call."""
+
+    def since_last_call():
+        found = [record.attempt for record in caplog.records if hasattr(record, "attempt")]
+        caplog.clear()
+        return found
+
+    caplog.set_level(logging.DEBUG, "jlr")
+    return since_last_call
 
 
 @pytest.fixture

@@ -24,7 +24,7 @@ from typer.testing import CliRunner
 
 import jlr
 from jlr.cli.app import app
-from jlr.host.inputs.folds import dealt_folds
+from jlr.inputs.folds import dealt_folds
 from tests.spreadsheets import customers
 
 FRAME = customers(gaps=True)

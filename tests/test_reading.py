@@ -15,10 +15,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
+from jlr.designs.matrix import dense
 from jlr.files import delimited, spelling
 from jlr.files.reading import read_table
 from jlr.files.table import Hints
-from jlr.maths.matrix import dense
 from jlr.tabular.dataset import prepare
 from jlr.tabular.leaks import note_leaks
 from jlr.tabular.roles import Choices

@@ -11,7 +11,7 @@ from jlr.cli.terminal import say
 from jlr.files.atomic import replacing
 from jlr.files.reading import read_table
 from jlr.files.table import Hints
-from jlr.host.runtime.progress import working
+from jlr.runtime.reporting import working
 from jlr.tabular.recipe import Recipe
 from jlr.tabular.roles import Choices
 from jlr.tabular.training import train

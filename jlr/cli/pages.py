@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from rich.console import Console
 
-from jlr.maths.matrix import column_variance
+from jlr.designs.matrix import column_variance
 from jlr.tabular.dataset import WEIGHT_TYPES
 from jlr.tabular.evaluation import Predictions
 from jlr.tabular.target import Target

@@ -18,7 +18,7 @@ from jlr.cli.outputs import refuse_bad_outputs
 from jlr.cli.terminal import say
 from jlr.files.atomic import replacing
 from jlr.files.table import Hints, Table, column_names
-from jlr.host.runtime.progress import working
+from jlr.runtime.reporting import working
 from jlr.tabular.evaluation import evaluate
 from jlr.tabular.model import TableModel, likeliest
 from jlr.tabular.roles import columns_named

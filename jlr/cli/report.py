@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 import jlr
 from jlr import plots
 from jlr.cli.pages import fit_pages, spreads
-from jlr.maths.matrix import dense
+from jlr.designs.matrix import dense
 from jlr.tabular.encoding import Cells
 from jlr.tabular.model import likeliest
 from jlr.tabular.training import Trained

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from numbers import Real
 from typing import Any, NamedTuple, Self
 
-import jax
 import numpy as np
 from scipy import sparse
 from sklearn import exceptions
@@ -14,28 +13,23 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from jlr.fitting.results import Fit
-from jlr.functions.pure import predict
-from jlr.host.inputs.checks import Checks, family_for
-from jlr.host.inputs.frames import (
-    Names,
-    column_names,
-    is_polars_frame,
-    refuse_categories,
-    refuse_text_columns,
-)
-from jlr.host.inputs.labels import sorted_labels
-from jlr.host.inputs.matrices import as_matrix, as_numbers, is_on_a_gpu, values_on_host
-from jlr.host.inputs.options import Options
-from jlr.host.runtime import reporting
-from jlr.host.runtime.precision import FLOAT64
-from jlr.host.staging.processes import refuse_across_processes
-from jlr.maths.arrays import Array, namespace
-from jlr.maths.design import Params
-from jlr.maths.family import Family
-from jlr.maths.matrix import dense, is_jax_sparse
-from jlr.solvers.status import Status
-from jlr.solvers.stopping import default_tol
+from jlr.api.predictions import predict
+from jlr.backend import xp
+from jlr.backend.arrays import Array, is_jax_array, tree_map
+from jlr.designs.matrix import dense, is_jax_sparse
+from jlr.engine.sharding import refuse_across_processes
+from jlr.inputs.checks import Checks
+from jlr.inputs.conversion import as_matrix, as_numbers, is_on_a_gpu, values_on_host
+from jlr.inputs.frames import Names, column_names, is_polars_frame, refuse_categories, refuse_text_columns
+from jlr.inputs.labels import sorted_labels
+from jlr.inputs.options import Options
+from jlr.losses.loss import Loss
+from jlr.losses.softmax import loss_for
+from jlr.model.params import Params
+from jlr.model.results import Fit
+from jlr.runtime import reporting
+from jlr.runtime.precision import FLOAT64
+from jlr.solvers.stopping import Status, default_tol
 
 _SCIKIT_LEARN_SOLVERS = (
     "lbfgs",
@@ -134,6 +128,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             max_iter=self.max_iter,
             dtype=self.dtype,
             device=self.device,
+            jit=self.jit,
             **others,
         )
 
@@ -143,7 +138,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.n_iter_ = np.array(result.n_iter, ndmin=1)
         self.sigma_ = sigma
         self.status_ = Status(int(result.status))
-        self.history_ = result.history and jax.tree.map(np.array, result.history)
+        self.history_ = result.history and tree_map(np.array, result.history)
         reporting.warn_of(result.status, result.gap, ConvergenceWarning)
         return self
 
@@ -151,8 +146,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if not hasattr(self, "coef_"):  # scikit-learn's check takes as long as a small prediction
             check_is_fitted(self)
 
-    def _family(self) -> Family:
-        return family_for(len(self.classes_))
+    def _loss(self) -> Loss:
+        return loss_for(len(self.classes_))
 
     def _params(self) -> Params:
         coef = dense(self.coef_)
@@ -170,20 +165,20 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any, offset: Any = None) -> Array:
         """Return the probabilities of `classes_`, of shape (n, k)."""
         self._require_fit()
-        return self._predict(self._family().class_probabilities, X, offset)
+        return self._predict(self._loss().class_probabilities, X, offset)
 
     def predict_log_proba(self, X: Any, offset: Any = None) -> Array:
         """Return the logarithms of the probabilities, exact even where those underflow."""
         self._require_fit()
-        logarithms = self._predict(self._family().log_class_probabilities, X, offset)
-        return logarithms * (namespace(logarithms).exp(logarithms) < 1)  # 0 where the probability is 1
+        logarithms = self._predict(self._loss().log_class_probabilities, X, offset)
+        return logarithms * (xp.exp(logarithms) < 1)  # 0 where the probability is 1
 
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
         """Return labels. Of two classes, a probability of exactly 0.5 gives `classes_[1]`."""
         self._require_fit()
         if len(self.classes_) > 2:
             return self.classes_[np.asarray(self.decision_function(X, offset)).argmax(axis=1)]
-        probability = np.asarray(self._predict(self._family().probability, X, offset))
+        probability = np.asarray(self._predict(self._loss().probability, X, offset))
         return self.classes_[(probability >= 0.5).astype(int)]
 
     def __sklearn_tags__(self) -> Any:
@@ -242,4 +237,4 @@ def _holds_numbers(X: Any) -> bool:
     if hasattr(type(X), "iloc"):
         return all(dtype.kind in "biuf" for dtype in X.dtypes)
     is_csr = getattr(X, "format", None) == "csr" and X.dtype.kind == "f"
-    return is_csr or isinstance(X, jax.Array) or is_jax_sparse(X)
+    return is_csr or is_jax_array(X) or is_jax_sparse(X)

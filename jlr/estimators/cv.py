@@ -1,6 +1,7 @@
 """`LogisticRegressionCV`."""
 
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -11,20 +12,20 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import check_consistent_length, column_or_1d
 
+from jlr.engine.cross_validation import fit_folds, held_out_scores, warn_of_undefined
+from jlr.engine.problem import Problem
 from jlr.estimators.base import ConvergenceWarning, LinearClassifier, Training, unchanged_on_error
 from jlr.estimators.linear import LogisticRegression
 from jlr.estimators.penalties import as_sigmas, is_set, l1_ratios_for, only_one
-from jlr.fitting.results import Fit
-from jlr.fitting.selection import SCORERS, choose
-from jlr.host.inputs.checks import Checks
-from jlr.host.inputs.folds import Split, make_splits
-from jlr.host.inputs.matrices import values_on_host
-from jlr.host.inputs.options import Options
-from jlr.host.running.cross_validation import held_out_scores, solve_each_fold, warn_of_undefined
-from jlr.host.running.problem import Problem
-from jlr.host.runtime.precision import FLOAT64
-from jlr.host.runtime.reporting import warn_of
-from jlr.maths.design import unpack
+from jlr.inputs.checks import Checks
+from jlr.inputs.conversion import values_on_host
+from jlr.inputs.folds import Split, make_splits
+from jlr.inputs.options import Options
+from jlr.model.params import unpack
+from jlr.model.results import Fit
+from jlr.model.scores import SCORERS, choose
+from jlr.runtime.precision import FLOAT64
+from jlr.runtime.reporting import warn_of
 
 # scikit-learn changed this, and a program should get the model that its own version would give.
 _SCORES_CLASS_WEIGHTS = tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 10)
@@ -99,6 +100,7 @@ class LogisticRegressionCV(LinearClassifier):
         max_iter: int | None = None,
         dtype: Any = None,
         device: Any = None,
+        jit: bool | str = "auto",
         penalty: str = "deprecated",
         use_legacy_attributes: bool = False,
         dual: bool = False,
@@ -125,6 +127,7 @@ class LogisticRegressionCV(LinearClassifier):
         self.max_iter = max_iter
         self.dtype = dtype
         self.device = device
+        self.jit = jit
         self.penalty = penalty
         self.use_legacy_attributes = use_legacy_attributes
         self.dual = dual
@@ -227,25 +230,21 @@ class LogisticRegressionCV(LinearClassifier):
         self, data: Training, splits: list[Split], options: Options, for_scorer: dict[str, Any]
     ) -> _Search:
         grid, keep_c = self._grid(data.total_weight)
-        scorer = self._built_in_scorer()
+        if scorer := self._built_in_scorer():
+            score = partial(held_out_scores, scorer, for_scorer.get("sample_weight", np.ones(len(data.y))))
+        else:
+            score = partial(self._custom_scores, data, for_scorer)
         with Problem.open(data.X, data.y, grid, options) as problem:
             sigmas = np.asarray(problem.sigmas(grid))
-            whole, folds = problem.solve(sigmas), []
-            for split, lanes in solve_each_fold(problem, splits, sigmas, whole, keep_c):
-                if scorer is None:
-                    scores = self._custom_scores(
-                        problem.data.X[split.test], data, split.test, for_scorer, lanes.theta
-                    )
-                else:
-                    row_weight = for_scorer.get("sample_weight", np.ones(len(data.y)))
-                    scores = held_out_scores(problem, split.test, row_weight, lanes.theta, scorer)
-                folds.append((scores, lanes.theta, lanes.n_iter, lanes.status, lanes.gap))
-            return _Search(problem.report(whole, sigmas), *map(np.stack, zip(*folds, strict=True)))
+            whole, folds, scores = fit_folds(problem, splits, sigmas, score, keep_c=keep_c, keep_theta=True)
+            path = problem.report(whole, sigmas)
+        return _Search(path, np.asarray(scores), folds.theta, folds.n_iter, folds.status, folds.gap)
 
     def _custom_scores(
-        self, X: Any, data: Training, test: np.ndarray, for_scorer: dict[str, Any], theta: np.ndarray
+        self, data: Training, for_scorer: dict[str, Any], problem: Problem, split: Split, theta: np.ndarray
     ) -> np.ndarray:
-        scorer, model = get_scorer(self.scoring), LogisticRegression()
+        scorer, model, test = get_scorer(self.scoring), LogisticRegression(), split.test
+        X = problem.data.X[test]
         labels = self.classes_[data.y[test].astype(int)]
         keywords = {
             name: _safe_indexing(value, test) if np.shape(value)[:1] == data.y.shape else value

@@ -7,15 +7,15 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_random_state
 
+from jlr.api.fits import fit_quietly
+from jlr.backend.arrays import Array
+from jlr.engine.kernels import KernelChoice, at_full_accuracy, kernel_logits, kernel_rows
+from jlr.engine.problem import with_weightless_rows
 from jlr.estimators.base import Classifier, Training, unchanged_on_error
 from jlr.estimators.penalties import sigma_for
-from jlr.fitting.results import Fit
-from jlr.functions.fits import fit_quietly
-from jlr.host.inputs.checks import Checks
-from jlr.host.kernels.features import KernelChoice, at_full_accuracy, kernel_logits, kernel_rows
-from jlr.host.runtime.precision import FLOAT64, Precision
-from jlr.host.staging.padding import with_weightless_rows
-from jlr.maths.arrays import Array
+from jlr.inputs.checks import Checks
+from jlr.model.results import Fit
+from jlr.runtime.precision import FLOAT64, Precision
 
 KERNELS = ("rbf", "poly", "linear")
 
@@ -86,6 +86,7 @@ class KernelLogisticRegression(Classifier):
         max_iter: int | None = None,
         dtype: Any = None,
         device: Any = None,
+        jit: bool | str = "auto",
     ) -> None:
         self.C = C
         self.sigma = sigma
@@ -104,6 +105,7 @@ class KernelLogisticRegression(Classifier):
         self.max_iter = max_iter
         self.dtype = dtype
         self.device = device
+        self.jit = jit
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit the model. A call that raises leaves the previous fit as it was."""
@@ -124,7 +126,7 @@ class KernelLogisticRegression(Classifier):
     def _fit_features(self, data: Training, sigma: float, offset: Any) -> Fit:
         checks, n_rows = Checks(FLOAT64), len(data.y)
         weight = checks.raw_weights(data.weight, n_rows)
-        offset = checks.offset(None if offset is None else np.asarray(offset), n_rows, self._family())
+        offset = checks.offset(None if offset is None else np.asarray(offset), n_rows, self._loss())
         choice = KernelChoice(
             self.kernel, self.gamma, self.degree, self.coef0, self.standardize, self.n_landmarks
         )
@@ -141,10 +143,10 @@ class KernelLogisticRegression(Classifier):
     def _predict(self, link: Callable[[Array], Array], X: Any, offset: Any) -> Array:
         if self.landmarks_ is None:
             return super()._predict(link, X, offset)
-        X, family = self._validated(X, reset=False), self._family()
+        X, loss = self._validated(X, reset=False), self._loss()
         precision = Precision.of(X, None, None)
         logits = kernel_logits(kernel_rows(X), self.kernel_, self.landmarks_, self._params())
         if offset is not None:
-            logits += Checks(FLOAT64).offset(np.asarray(offset), X.shape[0], family)
+            logits += Checks(FLOAT64).offset(np.asarray(offset), X.shape[0], loss)
         with precision.scope():
             return precision.output(link(logits).T)

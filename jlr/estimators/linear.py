@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
+from jlr.api.fits import fit_quietly
 from jlr.estimators.base import LinearClassifier, unchanged_on_error
 from jlr.estimators.penalties import l1_ratios_for, sigma_for
-from jlr.functions.fits import fit_quietly
 from jlr.statistics.model_frame import Labels
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class LogisticRegression(LinearClassifier):
         As for `jlr.fit`, but never looser than its default, since scikit-learn's `tol` is on another scale.
     l1_ratio, fit_intercept, standardize, penalty_factor, bounds
         As for `jlr.fit`.
-    line_search, max_iter, history, dtype, device
+    line_search, max_iter, history, dtype, device, jit
         As for `jlr.fit`.
     penalty : "l2", "l1", "elasticnet" or None
         scikit-learn's older way to set `l1_ratio`, or with None to switch the penalty off.
@@ -75,6 +75,7 @@ class LogisticRegression(LinearClassifier):
         history: bool = False,
         dtype: Any = None,
         device: Any = None,
+        jit: bool | str = "auto",
         penalty: str | None = "deprecated",
         dual: bool = False,
         intercept_scaling: float = 1,
@@ -99,6 +100,7 @@ class LogisticRegression(LinearClassifier):
         self.history = history
         self.dtype = dtype
         self.device = device
+        self.jit = jit
         self.penalty = penalty
         self.dual = dual
         self.intercept_scaling = intercept_scaling
@@ -115,7 +117,7 @@ class LogisticRegression(LinearClassifier):
             if self.penalty in (None, "none"):
                 sigma = 0.0
             (l1_ratio,) = l1_ratios_for(self.penalty, [self.l1_ratio or 0.0])
-            resumes = previous and np.shape(previous.coef) == (*self._family().class_shape, data.X.shape[1])
+            resumes = previous and np.shape(previous.coef) == (*self._loss().logit_shape, data.X.shape[1])
             options = self._options(
                 data,
                 l1_ratio=l1_ratio,

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from jlr.host.inputs.checks import Checks
-from jlr.host.inputs.matrices import values_on_host
-from jlr.host.runtime.precision import FLOAT64
+from jlr.inputs.checks import Checks
+from jlr.inputs.conversion import values_on_host
+from jlr.runtime.precision import FLOAT64
 
 # scikit-learn 1.10 keeps these defaults beside a C or Cs that is set, and its `get_params` passes both on.
 _DEFAULTS_BESIDE = {"C": ("alpha", 1), "Cs": ("alphas", 10)}

@@ -11,10 +11,10 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from numpy.typing import ArrayLike
 
 import jlr
-from jlr.fitting.results import CrossValidation, Fit
-from jlr.host.inputs.labels import classes_of_columns
-from jlr.host.inputs.matrices import as_matrix
-from jlr.maths.matrix import dense
+from jlr.designs.matrix import dense
+from jlr.inputs.conversion import as_matrix
+from jlr.inputs.labels import classes_of_columns
+from jlr.model.results import CrossValidation, Fit
 from jlr.plots.canvas import GREY, axes, fonts, legend, text
 from jlr.plots.classes import class_names, order_or_names
 

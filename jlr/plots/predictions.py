@@ -12,8 +12,8 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from jlr import metrics
-from jlr.host.inputs.labels import aligned, classes_of, classes_of_columns
-from jlr.maths import scores
+from jlr.inputs.labels import aligned, classes_of, classes_of_columns
+from jlr.model import scores
 from jlr.plots.canvas import GREY, axes, fonts, legend
 from jlr.plots.classes import class_names, order_or_names
 

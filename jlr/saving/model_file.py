@@ -12,7 +12,7 @@ import safetensors.numpy
 
 import jlr
 from jlr.files.atomic import replacing
-from jlr.host.runtime.reporting import caller_level
+from jlr.runtime.reporting import caller_level
 from jlr.saving import version_1
 from jlr.saving.records import Reader, Writer
 

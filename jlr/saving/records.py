@@ -5,19 +5,19 @@ import math
 from importlib import import_module
 from typing import Any
 
-import jax
 import numpy as np
 
-from jlr.solvers.status import Status
+from jlr.backend.arrays import is_jax_array
+from jlr.solvers.stopping import Status
 
 _RECORDS = {
     "Category": "tabular.encoding",
-    "CrossValidation": "fitting.results",
+    "CrossValidation": "model.results",
     "Encoding": "tabular.encoding",
-    "Fit": "fitting.results",
+    "Fit": "model.results",
     "History": "solvers.state",
-    "Kernel": "host.kernels.kernel",
-    "Params": "maths.design",
+    "Kernel": "engine.kernels",
+    "Params": "model.params",
     "TableModel": "tabular.model",
     "Target": "tabular.target",
 }
@@ -49,7 +49,7 @@ class Writer:
         kind = type(value).__name__
         if isinstance(value, Status):
             return {"type": "Status", "name": value.name}
-        if isinstance(value, np.ndarray | np.generic | jax.Array):
+        if isinstance(value, np.ndarray | np.generic) or is_jax_array(value):
             return self._array(np.asarray(value), place) | {"is_scalar": isinstance(value, np.generic)}
         if isinstance(value, float) and not math.isfinite(value):
             return {"type": "float", "text": repr(value)}

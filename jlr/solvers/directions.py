@@ -7,13 +7,11 @@ enough, since P^-1 times a change of gradient is a change of that direction.
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
-
-from jlr.maths.arrays import matmul
-from jlr.maths.design import Params, pack, unpack
-from jlr.objective.point import Objective
+from jlr.backend import xp
+from jlr.backend.arrays import Array
+from jlr.backend.linalg import solve_upper
+from jlr.model.params import Params, pack, unpack
+from jlr.solvers.point import Objective
 
 _N_PAIRS = 10  # of L-BFGS
 
@@ -21,10 +19,10 @@ _N_PAIRS = 10  # of L-BFGS
 class Iterate(NamedTuple):
     """What a direction may know about the current point."""
 
-    theta: jax.Array
-    value: jax.Array
-    gradient: jax.Array
-    newton: jax.Array
+    theta: Array
+    value: Array
+    gradient: Array
+    newton: Array
 
 
 @dataclass(frozen=True)
@@ -38,10 +36,10 @@ class Direction:
     shortest_round: ClassVar[int] = 10
     """Where users name this direction. With a new model at each step, all of them would be Newton's."""
 
-    def initial_memory(self, theta: jax.Array) -> Any:
+    def initial_memory(self, theta: Array) -> Any:
         return ()
 
-    def propose(self, memory: Any, here: Iterate, objective: Objective) -> tuple[jax.Array, Any]:
+    def propose(self, memory: Any, here: Iterate, objective: Objective) -> tuple[Array, Any]:
         raise NotImplementedError
 
 
@@ -52,10 +50,10 @@ class UnitGradient(Direction):
     preconditioned = False
     shortest_round = 0
 
-    def propose(self, memory: Any, here: Iterate, objective: Objective) -> tuple[jax.Array, Any]:
+    def propose(self, memory: Any, here: Iterate, objective: Objective) -> tuple[Array, Any]:
         # On separable data the gradient shrinks until its squares would underflow.
-        scaled = _ratio(here.gradient, jnp.abs(here.gradient).max())
-        return -_ratio(scaled, jnp.linalg.norm(scaled)), memory
+        scaled = _ratio(here.gradient, abs(here.gradient).max())
+        return -_ratio(scaled, xp.norm(scaled)), memory
 
 
 @dataclass(frozen=True)
@@ -63,62 +61,62 @@ class Newton(Direction):
     is_scaled = True
     shortest_round = 0
 
-    def propose(self, memory: Any, here: Iterate, objective: Objective) -> tuple[jax.Array, Any]:
+    def propose(self, memory: Any, here: Iterate, objective: Objective) -> tuple[Array, Any]:
         return here.newton, memory
 
 
 @dataclass(frozen=True)
 class ConjugateGradient(Direction):
-    """Polak-Ribiere, restarted where beta would be negative."""
+    """Polak and Ribiere's (1969), restarted where beta would be negative."""
 
-    def initial_memory(self, theta: jax.Array) -> Any:
-        return _no_iterate(theta), jnp.zeros_like(theta)
+    def initial_memory(self, theta: Array) -> Any:
+        return _no_iterate(theta), xp.zeros_like(theta)
 
-    def propose(self, memory: Any, here: Iterate, objective: Objective) -> tuple[jax.Array, Any]:
+    def propose(self, memory: Any, here: Iterate, objective: Objective) -> tuple[Array, Any]:
         last, last_direction = memory
         beta = _ratio(-_dot(here.newton, here.gradient - last.gradient), -_dot(last.newton, last.gradient))
-        direction = _downhill(here.newton + jnp.maximum(beta, 0) * last_direction, here)
+        direction = _downhill(here.newton + xp.maximum(beta, 0) * last_direction, here)
         return direction, (here, direction)
 
 
 @dataclass(frozen=True)
 class BFGS(Direction):
-    """BFGS, with the inverse Hessian held as P^-1 plus a dense correction."""
+    """BFGS (Nocedal and Wright 2006, section 6.1), with the inverse Hessian as P^-1 plus a correction."""
 
-    def initial_memory(self, theta: jax.Array) -> Any:
-        return _no_iterate(theta), jnp.zeros((theta.size, theta.size), theta.dtype)
+    def initial_memory(self, theta: Array) -> Any:
+        return _no_iterate(theta), xp.zeros((theta.size, theta.size), theta.dtype, like=theta)
 
-    def propose(self, memory: Any, here: Iterate, objective: Objective) -> tuple[jax.Array, Any]:
+    def propose(self, memory: Any, here: Iterate, objective: Objective) -> tuple[Array, Any]:
         last, correction = memory
         s, y, solved_y = _secant_pair(last, here)
         rho = _ratio(1, _dot(s, y))
-        mapped_y = solved_y + matmul(correction, y)
-        half = jnp.outer(rho * s, (1 + rho * _dot(y, mapped_y)) / 2 * s - mapped_y)
+        mapped_y = solved_y + xp.matmul(correction, y)
+        half = (rho * s)[:, None] * ((1 + rho * _dot(y, mapped_y)) / 2 * s - mapped_y)
         correction = correction + half + half.T
-        direction = here.newton.ravel() - matmul(correction, here.gradient.ravel())
+        direction = here.newton.ravel() - xp.matmul(correction, here.gradient.ravel())
         return _downhill(direction, here), (here, correction)
 
 
 @dataclass(frozen=True)
 class LBFGS(Direction):
-    """Limited-memory BFGS. Its two recursions are two triangular solves, which compile to little."""
+    """Limited-memory BFGS (Liu and Nocedal 1989), with its two recursions as two triangular solves."""
 
-    def initial_memory(self, theta: jax.Array) -> Any:
-        return _no_iterate(theta), jnp.zeros((_N_PAIRS, 3, theta.size), theta.dtype)
+    def initial_memory(self, theta: Array) -> Any:
+        return _no_iterate(theta), xp.zeros((_N_PAIRS, 3, theta.size), theta.dtype, like=theta)
 
-    def propose(self, memory: Any, here: Iterate, objective: Objective) -> tuple[jax.Array, Any]:
+    def propose(self, memory: Any, here: Iterate, objective: Objective) -> tuple[Array, Any]:
         last, pairs = memory
-        pairs = jnp.concatenate([pairs[1:], _secant_pair(last, here)[None]])
+        pairs = xp.concatenate([pairs[1:], _secant_pair(last, here)[None]])
         s, y, solved_y = pairs[:, 0], pairs[:, 1], pairs[:, 2]
-        products = matmul(s, y.T)
-        curvatures = jnp.diagonal(products)
-        products += jnp.diag(curvatures == 0).astype(products.dtype)  # an empty slot drops out
-        scale = jnp.where(curvatures[-1] > 0, _ratio(curvatures[-1], _dot(y[-1], solved_y[-1])), 1)
+        products = xp.matmul(s, y.T)
+        curvatures = xp.diagonal(products)
+        products = products + xp.diag((curvatures == 0).astype(products.dtype))  # an empty slot drops out
+        scale = xp.where(curvatures[-1] > 0, _ratio(curvatures[-1], _dot(y[-1], solved_y[-1])), 1)
 
-        alpha = solve_triangular(products, matmul(s, here.gradient.ravel()))
-        direction = scale * (here.newton.ravel() + matmul(alpha, solved_y))
-        beta = solve_triangular(products, curvatures * alpha + matmul(y, direction), trans="T")
-        return _downhill(direction - matmul(beta, s), here), (here, pairs)
+        alpha = solve_upper(products, xp.matmul(s, here.gradient.ravel()))
+        direction = scale * (here.newton.ravel() + xp.matmul(alpha, solved_y))
+        beta = solve_upper(products, curvatures * alpha + xp.matmul(y, direction), transposed=True)
+        return _downhill(direction - xp.matmul(beta, s), here), (here, pairs)
 
 
 @dataclass(frozen=True)
@@ -129,14 +127,14 @@ class Optax(Direction):
     preconditioned = False
     shortest_round = 50
 
-    def initial_memory(self, theta: jax.Array) -> Any:
+    def initial_memory(self, theta: Array) -> Any:
         return self.optimiser.init(unpack(theta))
 
-    def propose(self, memory: Any, here: Iterate, objective: Objective) -> tuple[jax.Array, Any]:
+    def propose(self, memory: Any, here: Iterate, objective: Objective) -> tuple[Array, Any]:
         import optax  # slow to import, and loaded already by whoever passes an optimiser
 
-        def value_fn(params: Params) -> jax.Array:
-            return objective.at(objective.design.parts.mean(pack(params))).value
+        def value_fn(params: Params) -> Array:
+            return objective.at(objective.design.shards.mean(pack(params))).value
 
         gradient = unpack(here.gradient)
         updates, memory = optax.with_extra_args_support(self.optimiser).update(
@@ -154,26 +152,26 @@ NAMED = {
 }
 
 
-def _dot(a: jax.Array, b: jax.Array) -> jax.Array:
+def _dot(a: Array, b: Array) -> Array:
     return (a * b).sum()
 
 
-def _ratio(numerator: jax.Array | float, denominator: jax.Array) -> jax.Array:
-    return jnp.where(denominator > 0, numerator / denominator, 0)
+def _ratio(numerator: Array | float, denominator: Array) -> Array:
+    return xp.where(denominator > 0, numerator / denominator, 0)
 
 
-def _no_iterate(theta: jax.Array) -> Iterate:
+def _no_iterate(theta: Array) -> Iterate:
     """Return a previous iterate from which nothing is learnt: no move, no gradient."""
-    zeros = jnp.zeros_like(theta)
-    return Iterate(theta, jnp.zeros((), theta.dtype), zeros, zeros)
+    zeros = xp.zeros_like(theta)
+    return Iterate(theta, theta.dtype.type(0), zeros, zeros)
 
 
-def _secant_pair(last: Iterate, here: Iterate) -> jax.Array:
+def _secant_pair(last: Iterate, here: Iterate) -> Array:
     """Return the move s, the change of gradient y and P^-1 y; zeros where rounding broke s'y > 0."""
-    pair = jnp.stack([here.theta - last.theta, here.gradient - last.gradient, last.newton - here.newton])
-    return jnp.where(_dot(pair[0], pair[1]) > 0, pair, 0).reshape(3, -1)
+    pair = xp.stack([here.theta - last.theta, here.gradient - last.gradient, last.newton - here.newton])
+    return xp.where(_dot(pair[0], pair[1]) > 0, pair, 0).reshape(3, -1)
 
 
-def _downhill(direction: jax.Array, here: Iterate) -> jax.Array:
+def _downhill(direction: Array, here: Iterate) -> Array:
     direction = direction.reshape(here.theta.shape)
-    return jnp.where(_dot(direction, here.gradient) < 0, direction, here.newton)
+    return xp.where(_dot(direction, here.gradient) < 0, direction, here.newton)

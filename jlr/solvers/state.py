@@ -3,17 +3,16 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 
-from jlr.maths.arrays import Array
-from jlr.objective.point import Point
-from jlr.solvers.axes import Axes
+from jlr.backend import xp
+from jlr.backend.arrays import Array
+from jlr.backend.axes import Axes
 from jlr.solvers.directions import Direction
 from jlr.solvers.hessians.models import Preconditioner
-from jlr.solvers.searches import Search
-from jlr.solvers.status import RUNNING
-from jlr.solvers.stopping import Progress
+from jlr.solvers.line_search import Search
+from jlr.solvers.point import Point
+from jlr.solvers.stopping import RUNNING, Progress
 from jlr.solvers.warm_up import WarmUp
 
 
@@ -61,22 +60,26 @@ class State(NamedTuple):
     point: Point
     memory: Any
     progress: Progress
-    n_iter: jax.Array
-    status: jax.Array
-    ending: jax.Array
+    n_iter: Array
+    status: Array
+    ending: Array
     """Why the lane takes no more steps. It becomes the status unless a last look finds a better one."""
-    sharp: jax.Array
+    minimal_jitter: Array
     """Whether the lane needs the least jitter that factors, to see between nearly collinear columns."""
     history: History | None
 
     @property
-    def running(self) -> jax.Array:
+    def running(self) -> Array:
         return self.status == RUNNING
 
     @property
-    def last_look(self) -> jax.Array:
+    def last_look(self) -> Array:
         return self.ending != RUNNING
 
-    def finish(self, when: jax.Array, status: jax.Array | int) -> "State":
+    def finish(self, when: Array, status: Array | int) -> "State":
         """Give a lane its status, unless it has one."""
-        return self._replace(status=jnp.where(self.running & when, jnp.int32(status), self.status))
+        return self._replace(
+            status=xp.where(
+                self.running & when, np.int32(status) if isinstance(status, int) else status, self.status
+            )
+        )

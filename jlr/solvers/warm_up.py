@@ -6,14 +6,15 @@ the result, and usually needs one iteration.
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 
-from jlr.objective.point import Objective, Point
-from jlr.solvers.axes import Axes
+from jlr.backend import xp
+from jlr.backend.arrays import Array, tree_map
+from jlr.backend.axes import Axes
 from jlr.solvers.hessians.cholesky import Factor
 from jlr.solvers.hessians.gram import Gram
-from jlr.solvers.hessians.models import Round
+from jlr.solvers.hessians.models import HessianContext
+from jlr.solvers.point import Objective, Point
 
 
 class WarmUp(NamedTuple):
@@ -21,36 +22,39 @@ class WarmUp(NamedTuple):
     is_pooled: bool = False
     """Whether two-class lanes on one X use the mean of their Hessians, which suits resamples."""
 
-    def run(self, objective: Objective, theta: jax.Array, axes: Axes) -> jax.Array:
+    def run(self, objective: Objective, theta: Array, axes: Axes) -> Array:
         """Return where the steps lead, or theta if they do not settle."""
-        rough: Objective = jax.tree.map(_narrowed, objective)
-        zero = jnp.zeros((), jnp.float32)
-        round_ = Round.first(zero, axes)
+        rough: Objective = tree_map(_narrowed, objective)
+        zero = np.float32(0)
+        context = HessianContext.first(zero, axes)
 
-        def at(theta: jax.Array) -> Point:
-            return Point(theta, rough.design.apply(theta) + rough.offset, zero)
+        def at(theta: Array) -> Point:
+            logits = rough.design.matvec(theta)
+            return Point(theta, logits if rough.offset is None else logits + rough.offset, zero)
 
-        def use_hessian(point: Point, n_steps: jax.Array) -> tuple[Point, jax.Array]:
-            factor = Factor.of(self._hessian(rough, point, round_), round_)
+        def use_hessian(point: Point, n_steps: Array) -> tuple[Point, Array]:
+            factor = Factor.of(self._hessian(rough, point, context), context)
 
-            def step(_: jax.Array, carry: tuple[Point, jax.Array]) -> tuple[Point, jax.Array]:
+            def step(carry: tuple[Point, Array]) -> tuple[Point, Array]:
                 gradient = rough.gradient(carry[0]).ravel()
                 newton = factor.solve(gradient) * (gradient != 0)  # a resample may lack a column altogether
-                moved = carry[0].theta - rough.balance(newton.reshape(theta.shape))
+                moved = carry[0].theta - rough.centre_classes(newton.reshape(theta.shape))
                 return at(moved), (gradient * newton).sum()
 
-            return jax.lax.fori_loop(0, n_steps, step, (point, zero))
+            return xp.fori_loop(n_steps, step, (point, zero))
 
-        point, decrements = jax.lax.scan(use_hessian, at(_narrowed(theta)), jnp.array(self.steps_per_hessian))
-        return jnp.where(decrements[-1] < 0.01, point.theta.astype(theta.dtype), theta)
+        point, decrements = xp.scan(
+            use_hessian, at(_narrowed(theta)), np.array(self.steps_per_hessian, np.int32)
+        )
+        return xp.where(decrements[-1] < 0.01, point.theta.astype(theta.dtype), theta)
 
-    def _hessian(self, objective: Objective, point: Point, round_: Round) -> jax.Array:
+    def _hessian(self, objective: Objective, point: Point, context: HessianContext) -> Array:
         if not self.is_pooled:
-            return Gram().whole(objective, point, None, round_).matrix()
-        row_weight = jnp.nan_to_num(objective.weight * objective.curvature(point))  # one lane may be invalid
-        pooled = objective._replace(weight=round_.axes.mean(row_weight))
-        return Gram().of_one_logit(pooled, jnp.ones_like(pooled.weight), None, round_).matrix()
+            return Gram().whole(objective, point, None, context).matrix()
+        row_weight = xp.nan_to_num(objective.weight * objective.curvature(point))  # one lane may be invalid
+        pooled = objective._replace(weight=context.axes.mean(row_weight))
+        return Gram().of_one_logit(pooled, xp.ones_like(pooled.weight), None, context).matrix()
 
 
-def _narrowed(array: jax.Array) -> jax.Array:
-    return array.astype(jnp.float32) if jnp.issubdtype(array.dtype, jnp.floating) else array
+def _narrowed(array: Array) -> Array:
+    return array.astype(np.float32) if array.dtype.kind == "f" else array

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, gammaln, ndtri, xlogy
 
-from jlr.host.runtime.blas import single_threaded_blas
-from jlr.host.runtime.reporting import SeparationWarning, caller_level
-from jlr.objective.plain import Rows
+from jlr.backend.threads import single_threaded_blas
+from jlr.model.objective import Rows
+from jlr.runtime.reporting import SeparationWarning, caller_level
 from jlr.statistics.coordinates import Coordinates
 from jlr.statistics.covariance import covariance
 from jlr.statistics.estimation import Estimate, estimate
@@ -110,7 +110,7 @@ def _null_loglik(data: Rows, has_intercept: bool) -> float:
     totals = data.class_shares()
     if has_intercept and data.offset is None:
         return xlogy(totals, totals / totals.sum()).sum()
-    logits = data.family.null_logits(totals / totals.sum())
+    logits = data.loss.null_logits(totals / totals.sum())
     start = (logits[1:] - logits[0] if logits.ndim else logits[None]) * has_intercept
     null = Likelihood(data._replace(X=np.ones((len(data.y), 1))))
     return null.maximise(start, np.eye(len(start)) * has_intercept).loglik

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jlr.host.staging.columns import Columns
-from jlr.maths.arrays import Array
-from jlr.maths.matrix import sum_rows
-from jlr.maths.row_blocks import map_row_blocks
+from jlr.backend.arrays import Array
+from jlr.backend.threads import map_row_blocks
+from jlr.designs.columns import Columns
+from jlr.designs.matrix import sum_rows
 
 _ALIASED = 1e-7  # of a column's spread, left after the earlier columns; as in R's lm
 _WELL_CONDITIONED = 1e-4

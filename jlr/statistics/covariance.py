@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-from jlr.maths.arrays import square
-from jlr.maths.matrix import sum_rows
+from jlr.backend.linalg import square
+from jlr.designs.matrix import sum_rows
 from jlr.statistics.estimation import Estimate
 from jlr.statistics.likelihood import inverse
 

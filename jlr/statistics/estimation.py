@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import null_space
 
-from jlr.host.inputs.options import Options
-from jlr.host.running.problem import Problem
-from jlr.host.running.separation import MAX_FREE_PARAMETERS, Separation, find_separation
-from jlr.maths.design import unpack
-from jlr.objective.plain import Rows
-from jlr.solvers.status import Status
+from jlr.engine.problem import Problem
+from jlr.engine.separation import MAX_FREE_PARAMETERS, Separation, find_separation
+from jlr.inputs.options import Options
+from jlr.model.objective import Rows
+from jlr.model.params import unpack
+from jlr.solvers.stopping import Status
 from jlr.statistics.likelihood import Evaluation, Likelihood
 
 _NEVER = 800.0  # a margin at which a rival's probability underflows to 0
@@ -45,7 +45,7 @@ def refuse_too_many(n_parameters: int) -> None:
 
 def estimate(data: Rows, column_size: np.ndarray, firth: bool) -> Estimate:
     """X must have full rank."""
-    n_contrasts = data.family.n_classes - 1
+    n_contrasts = data.loss.n_classes - 1
     basis = np.diag(np.tile(1 / column_size, n_contrasts))
     if firth:
         # The penalised likelihood can have several maxima: on a skewed column, one near 0 and one beyond.

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jlr.host.inputs.checks import Checks, family_for
-from jlr.host.inputs.matrices import as_numbers
-from jlr.host.inputs.weights import are_counts
-from jlr.host.runtime.precision import FLOAT64
-from jlr.objective.plain import Rows
+from jlr.inputs.checks import Checks, are_counts
+from jlr.inputs.conversion import as_numbers
+from jlr.losses.softmax import loss_for
+from jlr.model.objective import Rows
+from jlr.runtime.precision import FLOAT64
 from jlr.statistics.columns import as_frame, as_level, in_pandas, with_levels
 from jlr.statistics.estimation import refuse_too_many
 from jlr.statistics.factors import Coding, Factor
@@ -69,18 +69,18 @@ def read(
     y, labels = _against_the_rest(y, Labels(outcome.name, classes), positive)
     repeats_rows = "weights" in extras and options.repeats_rows(y, weight) and are_counts(weight)
     terms, X = terms.learn(frame, weight if repeats_rows else None)
-    family = family_for(len(labels.classes))
+    loss = loss_for(len(labels.classes))
     if not terms.names:
         raise ValueError("The formula has no terms.")
-    refuse_too_many(len(terms.names) * (family.n_classes - 1))
+    refuse_too_many(len(terms.names) * (loss.n_classes - 1))
 
     empty = {outcome.name: empty_classes}
     for factor in terms.factors:
         if factor.coding:
             empty[factor.name] = factor.empty_levels(factor.coding.levels, left_out)
-    offset = checks.offset(extras["offset"][rows], len(y), family) if "offset" in extras else None
+    offset = checks.offset(extras["offset"][rows], len(y), loss) if "offset" in extras else None
     sample = ModelFrame(
-        Rows(X, y, weight, offset, family),
+        Rows(X, y, weight, offset, loss),
         terms.names,
         has_intercept=terms.names[0] == "Intercept",
         labels=labels,

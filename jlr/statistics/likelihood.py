@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jlr.maths.arrays import square
-from jlr.maths.design import Params
-from jlr.maths.matrix import sum_rows
-from jlr.objective.plain import Rows
+from jlr.backend.linalg import square
+from jlr.designs.matrix import sum_rows
+from jlr.model.objective import Rows
+from jlr.model.params import Params
 
 _SETTLED = 1e-18  # twice the gain per unit of weight: the step then moves the logits by about 1e-9
 _MOST_STEPS = 500
@@ -35,34 +35,34 @@ class Likelihood(NamedTuple):
     firth: bool = False
 
     def params(self, theta: np.ndarray) -> Params:
-        if not self.data.family.class_shape:
+        if not self.data.loss.logit_shape:
             return Params(theta, np.zeros(()))
         coef = np.pad(theta.reshape(-1, self.data.X.shape[1]), ((1, 0), (0, 0)))
         return Params(coef, np.zeros(len(coef)))
 
     def misfit(self, theta: np.ndarray, rows: slice) -> np.ndarray:
         """Return y - h for each class but the first."""
-        misfit = self.data.family.misfit(self.data.logits(self.params(theta), rows), self.data.y[rows])
+        misfit = self.data.loss.residual(self.data.logits(self.params(theta), rows), self.data.y[rows])
         return misfit[1:] if misfit.ndim > 1 else misfit[None]
 
     def at(self, theta: np.ndarray) -> Evaluation:
-        X, y, weight, _, family = data = self.data
+        X, y, weight, _, loss = data = self.data
         params, size = self.params(theta), len(theta)
 
         def terms(rows: slice) -> np.ndarray:
             logits, row_weight = data.logits(params, rows), weight[rows]
-            curvature = np.atleast_2d(family.curvature(logits, y[rows]) * row_weight)
-            misfit = np.atleast_2d(family.misfit(logits, y[rows]) * row_weight)
-            if family.class_shape:
+            curvature = np.atleast_2d(loss.curvature(logits, y[rows]) * row_weight)
+            misfit = np.atleast_2d(loss.residual(logits, y[rows]) * row_weight)
+            if loss.logit_shape:
                 curvature, misfit = curvature[1:], misfit[1:]
-                by_class = (family.probability(logits)[1:] * row_weight**0.5).T[:, :, None] * X[rows, None]
+                by_class = (loss.probability(logits)[1:] * row_weight**0.5).T[:, :, None] * X[rows, None]
                 information = -square(by_class.reshape(len(row_weight), -1))
             else:
                 information = np.empty((size, size))
             for first, of_class in zip(range(0, size, X.shape[1]), curvature, strict=True):
                 block = slice(first, first + X.shape[1])
                 information[block, block] = square(X[rows] * of_class[:, None] ** 0.5)
-            loglik = -row_weight @ family.row_loss(logits, y[rows])
+            loglik = -row_weight @ loss.value(logits, y[rows])
             return np.concatenate([[loglik], (misfit @ X[rows]).ravel(), information.ravel()])
 
         totals = sum_rows(terms, X, width=3 * size)
@@ -72,14 +72,14 @@ class Likelihood(NamedTuple):
 
     def _with_jeffreys_prior(self, plain: Evaluation) -> Evaluation:
         """Half the log determinant of the information acts like half of each row's leverage in each class."""
-        X, y, weight, _, family = data = self.data
+        X, y, weight, _, loss = data = self.data
         params, covariance = self.params(plain.theta), inverse(plain.information)
 
         def terms(rows: slice) -> np.ndarray:
             logits = data.logits(params, rows)
-            curvature = family.curvature(logits, y[rows])
+            curvature = loss.curvature(logits, y[rows])
             leverage = weight[rows] * curvature * np.vecdot(X[rows] @ covariance, X[rows])
-            pull = leverage * (0.5 - family.probability(logits))
+            pull = leverage * (0.5 - loss.probability(logits))
             return np.vstack([pull @ X[rows], (X[rows].T * leverage * curvature) @ X[rows]])
 
         totals = sum_rows(terms, X, width=2 * X.shape[1])

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jlr.host.inputs.weights import are_counts
-from jlr.objective.plain import Rows
+from jlr.inputs.checks import are_counts
+from jlr.model.objective import Rows
 
 
 class Labels(NamedTuple):

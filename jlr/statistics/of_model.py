@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jlr.host.inputs.checks import Checks, family_of
-from jlr.host.inputs.matrices import as_matrix, on_host_if_sparse, refuse_non_finite
-from jlr.host.runtime.precision import FLOAT64
-from jlr.maths.design import Params
-from jlr.maths.matrix import dense
-from jlr.objective.plain import Rows, mean_loss
+from jlr.designs.matrix import dense
+from jlr.inputs.checks import Checks, loss_of
+from jlr.inputs.conversion import as_matrix, on_host_if_sparse, refuse_non_finite
+from jlr.model.objective import Rows, mean_loss
+from jlr.model.params import Params
+from jlr.runtime.precision import FLOAT64
 from jlr.statistics.analysis import analyse
 from jlr.statistics.columns import in_pandas
 from jlr.statistics.estimation import refuse_too_many
@@ -64,15 +64,15 @@ class FittedModel(NamedTuple):
             )
         cluster = given.pop("cluster", None)
         options = InferenceOptions(**given, is_clustered=cluster is not None)
-        checks, family, has_intercept = Checks(FLOAT64), family_of(self.params), self.has_intercept
+        checks, loss, has_intercept = Checks(FLOAT64), loss_of(self.params), self.has_intercept
         names = self.names or [f"x{column}" for column in range(X.shape[1])]
         terms = ["Intercept", *names] if has_intercept else names
-        refuse_too_many(len(terms) * (family.n_classes - 1))
+        refuse_too_many(len(terms) * (loss.n_classes - 1))
         predictor = _ColumnPredictor(names, self.names is not None, has_intercept, offset is not None)
         columns = predictor.matrix_of(X)
         refuse_non_finite(columns[:, has_intercept:])
-        offset = checks.offset(None if offset is None else np.asarray(offset), len(y), family)
-        data = Rows(columns, y.astype(float), checks.raw_weights(weight, len(y)), offset, family)
+        offset = checks.offset(None if offset is None else np.asarray(offset), len(y), loss)
+        data = Rows(columns, y.astype(float), checks.raw_weights(weight, len(y)), offset, loss)
         is_counted = data.weight > 0
         data = data.take(is_counted)
         if cluster is not None:

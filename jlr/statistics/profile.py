@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import null_space
 
-from jlr.host.runtime.progress import with_progress
+from jlr.runtime.reporting import with_progress
 from jlr.statistics.estimation import Estimate
 from jlr.statistics.likelihood import Evaluation, Likelihood, inverse
 

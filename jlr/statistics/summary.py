@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from jlr.host.inputs.checks import family_of
-from jlr.maths.design import Params, linear_logits
+from jlr.inputs.checks import loss_of
+from jlr.model.params import Params, linear_logits
 from jlr.statistics.model_frame import InferenceOptions, Labels
 from jlr.text.pages import Page, as_html, as_text, number
 
@@ -121,10 +121,10 @@ class Summary:
         """Return the positive class's probability, or each class's, with NaN for rows that miss a value."""
         assert self._predictor is not None
         X, offset, is_complete, index = self._predictor.terms_for(data, offset)
-        family, logits = family_of(self.finite_coef), linear_logits(self.finite_coef, X)
-        probability = np.full((len(index), *family.class_shape), np.nan)
-        probability[is_complete] = family.probability(logits if offset is None else logits + offset.T).T
-        if family.class_shape:
+        loss, logits = loss_of(self.finite_coef), linear_logits(self.finite_coef, X)
+        probability = np.full((len(index), *loss.logit_shape), np.nan)
+        probability[is_complete] = loss.probability(logits if offset is None else logits + offset.T).T
+        if loss.logit_shape:
             return pd.DataFrame(probability, index, self.classes)
         return pd.Series(probability, index, name=self.positive)
 

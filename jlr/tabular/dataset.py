@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jlr.designs.matrix import dense
 from jlr.files import columns
 from jlr.files.table import Table
-from jlr.host.inputs.weights import are_counts
-from jlr.maths.matrix import dense
+from jlr.inputs.checks import are_counts
 from jlr.tabular import roles
 from jlr.tabular.encoding import NO_LEVEL, Category, Cells, Encoding, stacked_numbers
 from jlr.tabular.target import Target

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jlr.backend.threads import map_row_blocks
+from jlr.designs.matrix import dense, is_sparse
 from jlr.files import columns
 from jlr.files.table import Table
-from jlr.maths.matrix import dense, is_sparse
-from jlr.maths.row_blocks import map_row_blocks
 from jlr.tabular.vocabulary import UNSEEN, positions
 
 NO_LEVEL = "(missing)"

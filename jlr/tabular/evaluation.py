@@ -6,8 +6,8 @@ import numpy as np
 
 from jlr import metrics
 from jlr.files.table import Hints, Table
-from jlr.fitting.selection import SCORERS
-from jlr.host.inputs.checks import family_for
+from jlr.losses.softmax import loss_for
+from jlr.model.scores import SCORERS
 from jlr.tabular.dataset import WEIGHT_TYPES, labelled_rows, weight_type_of, weighted_rows
 from jlr.tabular.model import TableModel, likeliest
 from jlr.tabular.surprises import Surprises
@@ -23,10 +23,10 @@ class Predictions(NamedTuple):
 
     def scores(self) -> dict[str, float]:
         """Of two classes the positive one is scored, and of more their mean. NaN where undefined."""
-        family = family_for(self.probabilities.shape[1])
-        truth = family.targets(self.y.astype(float))
+        loss = loss_for(self.probabilities.shape[1])
+        truth = loss.targets(self.y.astype(float))
         probability = np.ascontiguousarray(
-            self.probabilities.T if family.class_shape else self.probabilities[:, 1]
+            self.probabilities.T if loss.logit_shape else self.probabilities[:, 1]
         )
         values = {name: float(SCORERS[name](truth, probability, self.weight)) for name in _SCORES}
         return {

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jlr.maths.matrix import is_sparse
+from jlr.designs.matrix import is_sparse
 from jlr.tabular.dataset import Dataset
 from jlr.tabular.encoding import NO_LEVEL
 from jlr.text.phrases import listed

@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jlr.fitting.results import CrossValidation
-from jlr.host.inputs.checks import family_for
-from jlr.host.inputs.folds import Split
-from jlr.host.inputs.options import Options
-from jlr.host.runtime.precision import FLOAT64
-from jlr.host.runtime.reporting import with_warnings
-from jlr.maths.design import Params, linear_logits
-from jlr.maths.matrix import dense
-from jlr.objective.plain import Rows
-from jlr.solvers.status import Status
+from jlr.designs.matrix import dense
+from jlr.inputs.folds import Split
+from jlr.inputs.options import Options
+from jlr.losses.softmax import loss_for
+from jlr.model.objective import Rows
+from jlr.model.params import Params, linear_logits
+from jlr.model.results import CrossValidation
+from jlr.runtime.precision import FLOAT64
+from jlr.runtime.reporting import with_warnings
+from jlr.solvers.stopping import Status
 from jlr.statistics.model_frame import InferenceOptions, Labels, ModelFrame
 from jlr.tabular.dataset import Dataset
 from jlr.tabular.model import class_probabilities
@@ -54,7 +54,7 @@ def penalised(data: Dataset, recipe: Recipe, splits: list[Split], options: Optio
 
 
 def with_kernel(data: Dataset, recipe: Recipe, splits: list[Split], options: Options) -> Learnt:
-    from jlr.host.kernels.features import KernelChoice, at_full_accuracy  # SciPy's LAPACK is slow to import
+    from jlr.engine.kernels import KernelChoice, at_full_accuracy
 
     choice = KernelChoice(recipe.kernel, degree=recipe.degree or 3, standardize=recipe.standardize)
     terms = _matrices(data)
@@ -74,13 +74,13 @@ def with_inference(data: Dataset, recipe: Recipe, splits: list[Split], options: 
     from jlr.statistics.analysis import analyse  # pandas is slow to import
     from jlr.statistics.estimation import refuse_too_many
 
-    terms, family = ["Intercept", *data.encoding.terms], family_for(len(data.target.labels))
-    refuse_too_many(len(terms) * (family.n_classes - 1))
+    terms, loss = ["Intercept", *data.encoding.terms], loss_for(len(data.target.labels))
+    refuse_too_many(len(terms) * (loss.n_classes - 1))
     X, labels = dense(data.encoding.matrix(data.cells)), Labels(data.target.name, data.target.classes)
 
     def summary_of(rows: Any, wanted: InferenceOptions) -> tuple["Summary", Params]:
         columns = np.column_stack([np.ones(len(X))[rows], X[rows]])
-        chosen = Rows(columns, data.y[rows].astype(float), data.weight[rows], None, family)
+        chosen = Rows(columns, data.y[rows].astype(float), data.weight[rows], None, loss)
         frame = ModelFrame(chosen, terms, True, labels, cluster=None, n_dropped=data.n_dropped)
         summary = analyse(frame, wanted, None, is_weighted=data.weights_name is not None)
         coef = summary.finite_coef.coef
@@ -90,13 +90,13 @@ def with_inference(data: Dataset, recipe: Recipe, splits: list[Split], options: 
     summary, params = summary_of(slice(None), wanted)
     held_out = None
     if splits and recipe.firth:
-        held_out = np.empty((len(X), family.n_classes))
+        held_out = np.empty((len(X), loss.n_classes))
         for split in splits:
             _, own = summary_of(split.train_counts(len(X)) > 0, replace(wanted, ci="wald"))
             held_out[split.test] = class_probabilities(linear_logits(own, X[split.test]))
     elif splits:
         options = replace(options, solver="auto", line_search="auto")
-        held_out = tune(Matrices(X, lambda weight: X), data.y, [0.0], splits, options).held_out
+        held_out = tune(Matrices(X), data.y, [0.0], splits, options).held_out
     status = Status.SEPARATED if summary.separated else Status.CONVERGED
     return Learnt(params, 0.0, status, held_out, summary=summary)
 
@@ -106,7 +106,7 @@ def _matrices(data: Dataset) -> Matrices:
     encoding, cells = data.encoding, data.cells
     X = encoding.matrix(cells)
     if not cells.gaps().any():
-        return Matrices(X, lambda weight: X)
+        return Matrices(X)
     return Matrices(X, lambda weight: encoding.with_medians(cells, weight, only_for_gaps=True).matrix(cells))
 
 

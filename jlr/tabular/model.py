@@ -9,8 +9,8 @@ import numpy as np
 from jlr.files import columns, spelling
 from jlr.files.reading import read_batches
 from jlr.files.table import Hints, Table, position_name
-from jlr.host.inputs.checks import family_for
-from jlr.maths.design import Params, linear_logits
+from jlr.losses.softmax import loss_for
+from jlr.model.params import Params, linear_logits
 from jlr.tabular.encoding import Cells, Encoding, stacked_numbers
 from jlr.tabular.matching import Expected
 from jlr.tabular.surprises import Surprises
@@ -92,7 +92,7 @@ class TableModel:
         X = self.encoding.matrix(cells)
         if self.kernel is None:
             return class_probabilities(linear_logits(self.params, X))
-        from jlr.host.kernels.features import kernel_logits  # SciPy's LAPACK is slow to import
+        from jlr.engine.kernels import kernel_logits
 
         return class_probabilities(kernel_logits(X, self.kernel, self.landmarks, self.params))
 
@@ -119,7 +119,7 @@ class TableModel:
 
 def class_probabilities(logits: np.ndarray) -> np.ndarray:
     """Return shape (n, k), for two classes too."""
-    return family_for(2 if logits.ndim == 1 else len(logits)).class_probabilities(logits).T
+    return loss_for(2 if logits.ndim == 1 else len(logits)).class_probabilities(logits).T
 
 
 def likeliest(probabilities: np.ndarray, threshold: float = 0.5) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jlr.host.inputs.folds import Split, dealt_folds, make_splits
+from jlr.inputs.folds import Split, dealt_folds, make_splits
 from jlr.tabular.dataset import Dataset
 
 _DEALT_ROWS = 10_000_000

@@ -4,10 +4,10 @@ import warnings
 from dataclasses import replace
 from typing import NamedTuple
 
+from jlr.backend.threads import single_threaded_blas
 from jlr.files.table import Table
-from jlr.host.inputs.options import Options
-from jlr.host.runtime.blas import single_threaded_blas
-from jlr.host.runtime.reporting import SeparationWarning
+from jlr.inputs.options import Options
+from jlr.runtime.reporting import SeparationWarning
 from jlr.tabular.dataset import Dataset, prepare
 from jlr.tabular.evaluation import Predictions
 from jlr.tabular.leaks import note_leaks

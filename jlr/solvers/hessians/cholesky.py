@@ -1,96 +1,84 @@
 """The Hessian model that is one factored matrix."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax.scipy.linalg import cho_solve
+import numpy as np
 
-from jlr.maths.arrays import matmul
-from jlr.maths.design import Sizes
-from jlr.objective.point import Objective, Point
+from jlr.backend import xp
+from jlr.backend.arrays import Array
+from jlr.backend.linalg import cholesky, cholesky_solve, prepare_solves, qr_triangle
+from jlr.designs.design import Sizes
 from jlr.solvers.hessians.gram import FromGram
-from jlr.solvers.hessians.models import Round, RowModel, where_curved
+from jlr.solvers.hessians.models import HessianContext, RowModel, where_curved
+from jlr.solvers.point import Objective, Point
 
 
 class Factor(NamedTuple):
     """P = diag(1 / scale) L L' diag(1 / scale), without the coordinates whose scale is 0."""
 
-    lower: jax.Array
-    scale: jax.Array
-    jitter: jax.Array
+    lower: Array
+    scale: Array
+    jitter: Array
+    prepared: Array | None
+    """See `prepare_solves`."""
 
     @classmethod
-    def of(cls, hessian: jax.Array, round_: Round, kept: jax.Array | bool = True) -> "Factor":
+    def of(cls, hessian: Array, context: HessianContext, kept: Array | bool = True) -> "Factor":
         """Factor at unit diagonal, with the least jitter that makes collinear columns factor."""
-        diagonal = jnp.diagonal(hessian)
-        scale = jnp.where(kept & (diagonal != 0), jax.lax.rsqrt(diagonal), 0)
-        scaled, identity = hessian * scale * scale[:, None], jnp.eye(len(scale), dtype=bool)
+        diagonal = xp.diagonal(hessian)
+        scale = xp.where(kept & (diagonal != 0), xp.rsqrt(diagonal), 0)
+        scaled, identity = hessian * scale * scale[:, None], xp.eye(len(scale), dtype=bool, like=scale)
 
-        def failed(attempt: tuple[jax.Array, jax.Array]) -> jax.Array:
+        def failed(attempt: tuple[Array, Array]) -> Array:
             lower, jitter = attempt
-            return round_.running & jnp.isnan(lower[-1, -1]) & (jitter < 1)
+            return context.running & xp.isnan(lower[-1, -1]) & (jitter < 1)
 
-        def retry(attempt: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            jitter = jnp.where(failed(attempt), 8 * attempt[1], attempt[1])
-            jittered = jnp.where(identity, 1 + jitter, scaled)
-            return lapack(partial(jax.lax.linalg.cholesky, symmetrize_input=False), jittered.T), jitter
+        def retry(attempt: tuple[Array, Array]) -> tuple[Array, Array]:
+            jitter = xp.where(failed(attempt), 8 * attempt[1], attempt[1])
+            jittered = xp.where(identity, 1 + jitter, scaled)
+            return cholesky(jittered), jitter
 
-        untried = jnp.full_like(hessian, jnp.nan), round_.jitter / 8
-        lower, jitter = jax.lax.while_loop(lambda attempt: round_.axes.any(failed(attempt)), retry, untried)
-        return cls(lower, scale, jitter)
+        untried = xp.full_like(hessian, np.nan), context.jitter / 8
+        lower, jitter = xp.while_loop(lambda attempt: context.axes.any(failed(attempt)), retry, untried)
+        return cls(lower, scale, jitter, prepare_solves(lower))
 
     @classmethod
-    def of_root(cls, root: jax.Array, kept: jax.Array) -> "Factor":
+    def of_root(cls, root: Array, kept: Array) -> "Factor":
         """Factor root' root without forming it, which keeps twice the digits. It must have full rank."""
-        size = jnp.linalg.norm(root, axis=0)
-        scale = jnp.where(kept & (size > 0), 1 / size, 0)
-        scaled = jnp.vstack([root * scale, jnp.diag(scale == 0)])
-        return cls(lapack(partial(jnp.linalg.qr, mode="r"), scaled).T, scale, jnp.zeros_like(size[0]))
+        size = xp.norm(root, axis=0)
+        scale = xp.where(kept & (size > 0), 1 / size, 0)
+        lower = qr_triangle(xp.concatenate([root * scale, xp.diag((scale == 0).astype(scale.dtype))])).T
+        return cls(lower, scale, xp.zeros_like(size[0]), prepare_solves(lower))
 
     @property
-    def size(self) -> jax.Array:
+    def size(self) -> Array:
         """The square root of P's diagonal, and 0 for the coordinates that are left out."""
-        return jnp.where(self.scale > 0, 1 / self.scale, 0)
+        return xp.where(self.scale > 0, 1 / self.scale, 0)
 
-    def root(self) -> jax.Array:
+    def root(self) -> Array:
         """Return R, such that P = R'R."""
         return self.lower.T * self.size
 
-    def solve(self, vector: jax.Array) -> jax.Array:
-        return self.scale * lapack(_solve, self.lower, self.scale * vector)
+    def solve(self, vector: Array) -> Array:
+        return self.scale * cholesky_solve(self.lower, self.prepared, self.scale * vector)
 
-    def last_row_and_diagonal(self) -> tuple[jax.Array, jax.Array]:
+    def last_row_and_diagonal(self) -> tuple[Array, Array]:
         size = self.size
-        return matmul(self.lower, self.lower[-1]) * size * size[-1], size * size
+        return xp.matmul(self.lower, self.lower[-1]) * size * size[-1], size * size
 
-    def flattest_direction(self, ridge: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def flattest_direction(self, ridge: Array) -> tuple[Array, Array]:
         """Return a flattest direction, by inverse iteration, and whether the jitter hides it."""
-        direction = jnp.where(
-            self.scale > 0, jnp.cos(jnp.arange(len(self.scale), dtype=self.scale.dtype) ** 2), 0
+        direction = xp.where(
+            self.scale > 0, xp.cos(xp.arange(len(self.scale), dtype=self.scale.dtype) ** 2), 0
         )
         for _ in range(3):
-            direction = lapack(_solve, self.lower, direction / jnp.linalg.norm(direction))
-        growth = jnp.linalg.norm(direction)
+            direction = cholesky_solve(self.lower, self.prepared, direction / xp.norm(direction))
+        growth = xp.norm(direction)
         direction = self.scale * direction / growth
         # Collinear indicators under a weak penalty are flat, but that penalty is known, and in plain sight.
         held_by_penalty = (ridge * direction * direction).sum() > self.jitter / 2
         return direction, (self.jitter * growth > 0.3) & ~held_by_penalty
-
-
-def _solve(lower: jax.Array, vector: jax.Array) -> jax.Array:
-    return cho_solve((lower, True), vector)
-
-
-def lapack(function: Callable[..., Any], *arguments: jax.Array) -> Any:
-    """On several CPU devices, take the lanes one by one. See `ONE_BATCH_AT_A_TIME` for the reason."""
-    if not jax.sharding.get_abstract_mesh().manual_axes:
-        return function(*arguments)
-    in_turn = jax.custom_batching.sequential_vmap(function)
-    return jax.lax.platform_dependent(*arguments, cpu=in_turn, default=function)
 
 
 class CholeskyModel(NamedTuple):
@@ -98,19 +86,23 @@ class CholeskyModel(NamedTuple):
     factor: Factor
     rows: RowModel
 
-    def newton(self, point: Point, gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def newton(self, point: Point, gradient: Array) -> tuple[Array, Array]:
         flat = gradient.ravel()
         direction = where_curved(self.factor.scale > 0, -self.factor.solve(flat), point, flat)
-        return self.objective.balance(direction.reshape(gradient.shape)), -(flat * direction).sum() / 2
+        return self.objective.centre_classes(direction.reshape(gradient.shape)), -(flat * direction).sum() / 2
 
-    def flattest_direction(self) -> tuple[jax.Array, jax.Array]:
-        class_shape = self.objective.family.class_shape
-        direction, hidden = self.factor.flattest_direction(jnp.tile(self.objective.ridge, class_shape or 1))
-        return direction.reshape(*class_shape, -1), hidden
+    def flattest_direction(self) -> tuple[Array, Array]:
+        logit_shape = self.objective.loss.logit_shape
+        direction, hidden = self.factor.flattest_direction(
+            xp.tile(self.objective.ridge, self.objective.loss.n_logits)
+        )
+        return direction.reshape(*logit_shape, -1), hidden
 
 
 @dataclass(frozen=True)
 class Cholesky(FromGram):
-    def build(self, objective: Objective, point: Point, sizes: Sizes | None, round_: Round) -> CholeskyModel:
-        hessian = self.gram.whole(objective, point, sizes, round_)
-        return CholeskyModel(objective, Factor.of(hessian.matrix(), round_), hessian.rows)
+    def build(
+        self, objective: Objective, point: Point, sizes: Sizes | None, context: HessianContext
+    ) -> CholeskyModel:
+        hessian = self.gram.whole(objective, point, sizes, context)
+        return CholeskyModel(objective, Factor.of(hessian.matrix(), context), hessian.rows)

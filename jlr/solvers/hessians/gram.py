@@ -1,36 +1,32 @@
 """The Hessian as a matrix, from all rows or from an importance sample."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 
-from jlr.maths.arrays import matmul, square
-from jlr.maths.design import Sizes
-from jlr.objective.point import Objective, Point
-from jlr.solvers.axes import SIGMAS, Axes
-from jlr.solvers.hessians import sampling
-from jlr.solvers.hessians.models import Round, RowModel
-
-_Batch: TypeAlias = Callable[[jax.Array | None, jax.Array], jax.Array]
-"""Maps flat row numbers (None for all) and their weights to those rows' Gram matrix."""
+from jlr.backend import xp
+from jlr.backend.arrays import Array, tree_map
+from jlr.backend.axes import SIGMAS, Axes, RowShards
+from jlr.backend.linalg import square
+from jlr.designs.design import BatchTerm, Sizes
+from jlr.solvers.hessians.models import HessianContext, RowModel
+from jlr.solvers.point import Objective, Point
 
 
 class _Shift(NamedTuple):
     """A curvature for moving one column's coefficients alike in all classes: u u' - c for each column."""
 
-    u: jax.Array
+    u: Array
     """(k, d + 1)"""
-    c: jax.Array
+    c: Array
     """(d + 1,)"""
 
-    def matrix(self) -> jax.Array:
-        same_column = jnp.eye(len(self.c), dtype=self.c.dtype)[:, None]
+    def matrix(self) -> Array:
+        same_column = xp.eye(len(self.c), dtype=self.c.dtype, like=self.c)[:, None]
         return ((self.u[:, None] * self.u - self.c)[:, None] * same_column).reshape(self.u.size, -1)
 
-    def times(self, vector: jax.Array) -> jax.Array:
+    def times(self, vector: Array) -> Array:
         by_class = vector.reshape(self.u.shape)
         return (self.u * (self.u * by_class).sum(axis=0) - self.c * by_class.sum(axis=0)).ravel()
 
@@ -38,32 +34,32 @@ class _Shift(NamedTuple):
 class Hessian(NamedTuple):
     """P = rows.multiplier * gram + diag(ridge) + shift, over the flattened parameters."""
 
-    gram: jax.Array
-    ridge: jax.Array
+    gram: Array
+    ridge: Array
     rows: RowModel
     shift: _Shift | None = None
 
-    def matrix(self) -> jax.Array:
-        matrix = self.rows.multiplier * self.gram + jnp.diag(self.ridge)
+    def matrix(self) -> Array:
+        matrix = self.rows.multiplier * self.gram + xp.diag(self.ridge)
         return matrix if self.shift is None else matrix + self.shift.matrix()
 
-    def diagonal(self) -> jax.Array:
-        diagonal = self.rows.multiplier * jnp.diagonal(self.gram) + self.ridge
+    def diagonal(self) -> Array:
+        diagonal = self.rows.multiplier * xp.diagonal(self.gram) + self.ridge
         return diagonal if self.shift is None else diagonal + (self.shift.u**2 - self.shift.c).ravel()
 
-    def times(self, vector: jax.Array) -> jax.Array:
-        product = self.rows.multiplier * matmul(vector, self.gram) + self.ridge * vector
+    def times(self, vector: Array) -> Array:
+        product = self.rows.multiplier * xp.matmul(vector, self.gram) + self.ridge * vector
         return product if self.shift is None else product + self.shift.times(vector)
 
-    def with_shift_fixed(self, columns: jax.Array) -> "Hessian":
+    def with_shift_fixed(self, columns: Array) -> "Hessian":
         """Give the marked columns' shift common to all classes a curvature like that of other directions.
 
-        `Objective.balance` undoes that shift afterwards, so the ridge counts only for what is left of a step.
+        `Objective.centre_classes` undoes that shift afterwards, so the ridge counts only for what is left of a step.
         Weighing the classes by their diagonals keeps a class with little curvature in sight.
         """
         diagonal = self.diagonal().reshape(-1, len(columns))
         total, ridge = diagonal.sum(axis=0), self.ridge[: len(columns)]
-        u = jnp.where(columns & (total > 0), diagonal * jax.lax.rsqrt(total), 0)
+        u = xp.where(columns & (total > 0), diagonal * xp.rsqrt(total), 0)
         return self._replace(shift=_Shift(u, columns * ridge / len(diagonal)))
 
 
@@ -80,66 +76,71 @@ class Gram:
     def prepare(self, objective: Objective) -> Sizes | None:
         return None if self.n_rows is None else objective.design.sizes()
 
-    def whole(self, objective: Objective, point: Point, sizes: Sizes | None, round_: Round) -> Hessian:
-        if objective.family.class_shape:
-            return self._of_all_classes(objective, point, sizes, round_)
-        return self.of_one_logit(objective, objective.curvature(point), sizes, round_)
+    def whole(
+        self, objective: Objective, point: Point, sizes: Sizes | None, context: HessianContext
+    ) -> Hessian:
+        if objective.loss.n_logits > 1:
+            return self._of_all_classes(objective, point, sizes, context)
+        return self.of_one_logit(objective, objective.curvature(point), sizes, context)
 
     def of_one_logit(
-        self, objective: Objective, curvature: jax.Array, sizes: Sizes | None, round_: Round
+        self, objective: Objective, curvature: Array, sizes: Sizes | None, context: HessianContext
     ) -> Hessian:
-        multiplier = jnp.ones_like(round_.goal)
+        multiplier = xp.ones_like(context.goal)
         if self.shared:
             # The least curvature of any lane: a model that errs on the flat side overstates the gap.
-            least = SIGMAS.smallest(jnp.where(round_.running, curvature, 1))
+            least = SIGMAS.smallest(xp.choose(context.running, curvature, xp.ones_like(curvature)))
             total = objective.mean(least)
-            curvature, multiplier = least, jnp.where(total > 0, objective.mean(curvature) / total, 1)
+            curvature, multiplier = least, xp.where(total > 0, objective.mean(curvature) / total, 1)
 
-        def batch(rows: jax.Array | None, weight: jax.Array) -> jax.Array:
+        def batch(rows: Array | None, weight: Array) -> Array:
             return objective.design.gram(weight * _take(curvature, rows), rows)
 
-        gram, copies = self._add_up(batch, objective, curvature, sizes, round_)
+        gram, copies = self._add_up(batch, objective, curvature, sizes, context)
         return _with_leverage(Hessian(gram, objective.ridge, RowModel(curvature, multiplier, copies)), sizes)
 
     def _of_all_classes(
-        self, objective: Objective, point: Point, sizes: Sizes | None, round_: Round
+        self, objective: Objective, point: Point, sizes: Sizes | None, context: HessianContext
     ) -> Hessian:
         """Block (a, b) is X' diag(h_a [a = b] - h_a h_b) X."""
-        (k,), multiplier = objective.family.class_shape, jnp.ones_like(round_.goal)
+        (k,), multiplier = objective.loss.logit_shape, xp.ones_like(context.goal)
         if self.shared:
-            point, multiplier = _flattest_lane(objective, point, round_)
+            point, multiplier = _flattest_lane(objective, point, context)
         curvature = objective.curvature(point)
         h = objective.probabilities(point).reshape(k, -1)
-        same_class = jnp.eye(k, dtype=bool)[:, None, :, None]
+        same_class = xp.eye(k, dtype=bool)[:, None, :, None]
 
-        def batch(rows: jax.Array | None, weight: jax.Array) -> jax.Array:
-            X = objective.design.take(rows) * jnp.sqrt(weight)[:, None]
+        def batch(rows: Array | None, weight: Array) -> Array:
+            X = objective.design.take_rows(rows) * xp.sqrt(weight)[:, None]
             by_class = (h if rows is None else h[:, rows]).T[:, :, None] * X[:, None]
             blocks = square(by_class.reshape(len(X), -1)).reshape(k, X.shape[1], k, -1) * ~same_class
             # A row of blocks adds up to 0, which gives the diagonal ones without cancellation.
             return (blocks.sum(axis=2, keepdims=True) * same_class - blocks).reshape(k * X.shape[1], -1)
 
         # Each class counts alike, or the sample would miss the rare ones.
-        totals = jax.vmap(objective.mean)(curvature)[:, None, None]
-        importance = jnp.where(totals > 0, curvature / totals, 0).sum(axis=0)
-        gram, copies = self._add_up(batch, objective, importance, sizes, round_)
-        hessian = Hessian(gram, jnp.tile(objective.ridge, k), RowModel(curvature, multiplier, copies))
-        return _with_leverage(hessian, sizes).with_shift_fixed(objective.balanced_columns)
+        totals = xp.map_first_axis(objective.mean, curvature)[:, None, None]
+        importance = xp.where(totals > 0, curvature / totals, 0).sum(axis=0)
+        gram, copies = self._add_up(batch, objective, importance, sizes, context)
+        hessian = Hessian(gram, xp.tile(objective.ridge, k), RowModel(curvature, multiplier, copies))
+        return _with_leverage(hessian, sizes).with_shift_fixed(objective.centred_columns)
 
     def _add_up(
-        self, batch: _Batch, objective: Objective, importance: jax.Array, sizes: Sizes | None, round_: Round
-    ) -> tuple[jax.Array, jax.Array | float]:
+        self,
+        batch: BatchTerm,
+        objective: Objective,
+        importance: Array,
+        sizes: Sizes | None,
+        context: HessianContext,
+    ) -> tuple[Array, Array | float]:
         """Return the Gram matrix, and how many times each row counts in it."""
-        weight, parts = objective.weight, objective.design.parts
+        weight, design, copies = objective.weight, objective.design, None
         if sizes is not None and self.n_rows is not None:
             # Many rounds or blocked steps suggest that the sample misses something, so it grows.
-            growth = jnp.maximum(round_.number - 3, 0).astype(weight.dtype) + 3 * round_.n_blocked
-            n_rows = self.n_rows * 1.5 ** jnp.minimum(growth, 60)
-            copies = sampling.row_copies(weight, importance, sizes.rows, n_rows, parts)
-            return parts.sum(sampling.sum_batches(batch, weight, copies, round_.axes)), copies
-        if weight.size > 4 * sampling.BATCH_ROWS:  # in batches, to make no copy of X
-            return parts.sum(sampling.sum_all(batch, weight)), 1.0
-        return parts.sum(batch(None, weight.ravel())), 1.0
+            growth = xp.maximum(context.number - 3, 0).astype(weight.dtype) + 3 * context.n_blocked
+            n_rows = self.n_rows * 1.5 ** xp.minimum(growth, 60)
+            copies = _row_copies(weight, importance, sizes.rows, n_rows, design.shards)
+        gram = design.shards.sum(design.sum_batches(batch, weight, copies, context.axes))
+        return gram, 1.0 if copies is None else copies
 
 
 @dataclass(frozen=True)
@@ -152,26 +153,54 @@ class FromGram:
         return self.gram.prepare(objective)
 
 
-def _flattest_lane(objective: Objective, point: Point, round_: Round) -> tuple[Point, jax.Array]:
+def _flattest_lane(objective: Objective, point: Point, context: HessianContext) -> tuple[Point, Array]:
     """Return the point of the running sigma with the least curvature, and this lane's multiple of that."""
     own = objective.mean(objective.curvature(point))
-    competing = jnp.where(round_.running & ~jnp.isnan(own), own, jnp.inf)
+    competing = xp.where(context.running & ~xp.isnan(own), own, np.inf)
     least = SIGMAS.smallest(competing)
     is_flattest = competing == least
     share = SIGMAS.mean(is_flattest.astype(own.dtype))
-    flattest = jax.tree.map(lambda leaf: SIGMAS.mean(jnp.where(is_flattest, leaf, 0)) / share, point)
-    return flattest, jnp.where((least > 0) & (least < jnp.inf), own / least, 1)
+    flattest = tree_map(lambda leaf: SIGMAS.mean(xp.where(is_flattest, leaf, 0)) / share, point)
+    return flattest, xp.where((least > 0) & (least < np.inf), own / least, 1)
 
 
-def _take(row_values: jax.Array, rows: jax.Array | None) -> jax.Array:
+def _take(row_values: Array, rows: Array | None) -> Array:
     return row_values.ravel() if rows is None else row_values.ravel()[rows]
 
 
 def _with_leverage(hessian: Hessian, sizes: Sizes | None) -> Hessian:
     if sizes is None:
         return hessian
-    class_shape = hessian.rows.curvature.shape[:-2]
-    diagonal = hessian.diagonal().reshape(*class_shape, 1, 1, -1)[..., :-1]
-    largest_share = jnp.where(diagonal > 0, sizes.columns / diagonal, 0).max(axis=-1)
+    logit_shape = hessian.rows.curvature.shape[:-2]
+    diagonal = hessian.diagonal().reshape(*logit_shape, 1, 1, -1)[..., :-1]
+    largest_share = xp.where(diagonal > 0, sizes.columns / diagonal, 0).max(axis=-1)
     rows = hessian.rows._replace(size=sizes.rows, size_to_leverage=len(sizes.columns) * largest_share)
     return hessian._replace(rows=rows)
+
+
+def _row_copies(weight: Array, curvature: Array, row_sizes: Array, n_rows: Array, shards: RowShards) -> Array:
+    """Draw about `n_rows` rows a device. Return how many each stands for: 1 / its probability, or else 0.
+
+    This is a subsampled Newton method with non-uniform sampling (Xu, Yang, Roosta-Khorasani, Re and Mahoney
+    2016). The draw favours rows that add most to the Hessian.
+    Size brings in outliers and the few rows of a
+    rare indicator. Each factor has a floor, so that neither a handful of outliers nor the rows at the
+    decision boundary can take the whole sample.
+    """
+    importance = weight * (curvature + shards.sum(xp.row_sum(weight * curvature)) / 4) * (1 + row_sizes)
+    probability = xp.minimum(1, importance * (n_rows / shards.mean(xp.row_sum(importance))))
+    uniform = _even_uniforms(probability).reshape(probability.shape)
+    return xp.zero_where(~(uniform < probability), 1 / xp.maximum(probability, uniform))
+
+
+def _even_uniforms(like: Array) -> Array:
+    """Return i / phi mod 1: spread evenly over any run or stride of rows, so sorted data does no harm."""
+    fraction = xp.arange(like.size, dtype=np.uint32, like=like) * np.uint32(2654435769)
+    return ((fraction >> 9).astype(like.dtype) + 0.5) / 2**23
+
+
+def class_confusion(objective: Objective, point: Point) -> Array:
+    """Return the mean of h_a h_b for each pair of different classes."""
+    h = objective.probabilities(point).reshape(len(point.logits), -1)
+    overlap = objective.design.shards.sum(xp.matmul(h * objective.weight.ravel(), h.T))
+    return overlap * (1 - xp.eye(len(h), dtype=h.dtype))

@@ -1,25 +1,289 @@
-"""The Hessian matrix of an objective with kinks. Its Newton step is the proximal one."""
+"""Proximal Newton (Lee, Sun and Saunders 2014): a step minimises a quadratic model plus the L1 term, in bounds.
 
+Between the kinks, which are the zeros and the bounds, that function is a plain quadratic. Both methods minimise it on one such piece at a time,
+and land on kinks exactly. `descend` needs only products, which lanes can share. `pivot` needs the matrix,
+and is exact however ill-conditioned that is.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 
-from jlr.maths.design import Sizes
-from jlr.objective.point import Objective, Point
-from jlr.solvers.axes import SIGMAS, Axes
+from jlr.backend import xp
+from jlr.backend.arrays import Array, tree_map
+from jlr.backend.axes import SIGMAS, Axes
+from jlr.designs.design import Sizes
+from jlr.penalties.l1_box import L1Box, steps_to_edge
 from jlr.solvers.hessians.cholesky import Factor
+from jlr.solvers.hessians.diagonal import SubgradientBound
 from jlr.solvers.hessians.gram import FromGram, Hessian
-from jlr.solvers.hessians.models import Round, RowModel
-from jlr.solvers.hessians.quadratic import Quadratic, descend, pivot
+from jlr.solvers.hessians.models import HessianContext, RowModel
+from jlr.solvers.point import Objective, Point
+
+_ROUGHLY = 0.02  # of the gain so far: what a step that cannot be the last may leave in the subgradient
+
+
+class Quadratic(NamedTuple):
+    """step -> gradient . step + step' P step / 2 + l1_box(step), over flat vectors."""
+
+    gradient: Array
+    times: Callable[[Array], Array]
+    diagonal: Array
+    l1_box: L1Box
+
+    @classmethod
+    def around(
+        cls,
+        objective: Objective,
+        point: Point,
+        gradient: Array,
+        times: Callable[[Array], Array],
+        diagonal: Array,
+        damping: Array,
+    ) -> tuple["Quadratic", Array]:
+        """Return the model around the point, and what it adds to the Hessian's diagonal."""
+        l1_box = (objective.l1_box or L1Box.none(point.theta)).seen_from(point.theta)
+        l1_box = tree_map(lambda part: xp.broadcast_to(part, gradient.shape).ravel(), l1_box)
+        # Coordinates without curvature get the step that would bring a straight objective to zero.
+        straight = (abs(gradient.ravel()) + l1_box.l1) ** 2 / point.value
+        added = xp.where(diagonal > 0, damping * diagonal, straight)
+        return cls(gradient.ravel(), lambda step: times(step) + added * step, diagonal + added, l1_box), added
+
+    @property
+    def inverse_diagonal(self) -> Array:
+        return xp.where(self.diagonal > 0, 1 / self.diagonal, 0)
+
+    def gain(self, step: Array, change: Array | None = None) -> Array:
+        """`change` is P step, where the caller has it."""
+        change = self.times(step) if change is None else change
+        return -xp.row_sum(step * (self.gradient + change / 2)) - self.l1_box.rise(step)
+
+
+class Answer(NamedTuple):
+    step: Array
+    gain: Array
+    """What the step gains. Where that is little, it is at least a bound on what a better step would add."""
+    solved: Array
+
+
+class _Descent(NamedTuple):
+    step: Array
+    change: Array
+    """P step"""
+    steepest: Array
+    size: Array
+    """Of `steepest`, squared, in the metric of P's diagonal."""
+    left: Array
+    """A bound on what is left to gain."""
+    direction: Array
+    length: Array
+    gain: Array
+    n_steps: Array
+    factor: Factor | None
+    """Of the eliminated coordinates."""
+
+
+class Elimination(NamedTuple):
+    """Coordinates that make no moves of their own, but stay at their best as the others move."""
+
+    members: Array
+    start: Array
+    """The members' best step while the others stay put."""
+    factor: Callable[[Array], Factor]
+    """Factors P over the members that are marked as free."""
+    follow: Callable[[Factor, Array], tuple[Array, Array]]
+    """Given that factor and a move of the others, returns the whole move and P times it."""
+
+    def renewed(self, factor: Factor | None, is_held: Array, axes: Axes) -> Factor:
+        """Return the factor over the members that no kink holds. They only ever get fewer."""
+        is_free = ~xp.take(is_held, self.members, axis=0)
+        if factor is None:
+            return self.factor(is_free)
+        has_landed = axes.any(((factor.scale > 0) & ~is_free).any())
+        return xp.cond(has_landed, self.factor, lambda _: factor, is_free)
+
+
+def descend(
+    problem: Quadratic,
+    bound: SubgradientBound | None,
+    enough: Array,
+    limit: int,
+    context: HessianContext,
+    elimination: Elimination | None = None,
+) -> Answer:
+    """Run projected conjugate gradients (after More and Toraldo 1991), with one product a step.
+
+    It goes on until the gain is roughly known to exceed `enough`, or is proved not to. Without a `bound`, the
+    proof is that P has no direction flatter than its jitter.
+    """
+    l1_box, inverse = problem.l1_box, problem.inverse_diagonal
+    step = change = xp.zeros_like(problem.gradient)
+    gain, factor = step[0], None
+    if elimination is not None:
+        inverse, step = (
+            xp.set_at(inverse, elimination.members, 0),
+            xp.set_at(step, elimination.members, elimination.start),
+        )
+        factor = elimination.renewed(None, l1_box.holds(step), context.axes)
+        change = problem.times(step)
+        gain = problem.gain(step, change)
+    first = l1_box.steepest(step, problem.gradient, change)
+    first_size = xp.row_sum(inverse * first * first)
+    rounding_size = np.finfo(step.dtype).eps ** 2 * first_size
+
+    def remainder(subgradient: Array, size: Array) -> Array:
+        return size / (2 * context.jitter) if bound is None else bound.remainder(subgradient)
+
+    def is_spent(state: _Descent) -> Array:
+        """Lanes that wait for others stop here, before rounding and underflow make them diverge."""
+        return (state.size <= rounding_size) | (state.left <= 1e-3 * enough)
+
+    def answer(state: _Descent) -> Answer:
+        most, is_large = xp.maximum(state.gain, state.left), state.gain > enough  # the step takes the gain
+        solved = xp.where(is_large, state.size <= _ROUGHLY * state.gain, ~(most > enough))
+        return Answer(state.step, xp.where(is_large, state.gain, most), solved | is_spent(state))
+
+    def advance(state: _Descent) -> _Descent:
+        step, steepest = state.step, state.steepest
+        # Only coordinates that the subgradient frees may leave a kink, and only to the side it points to.
+        direction = state.direction * ((steepest != 0) | ~l1_box.holds(step))
+        piece = l1_box.piece(step, -steepest)
+        # Clipping comes before the product, at the last step's length, so that the line is straight.
+        move = xp.clip(state.length * direction, piece.lower - step, piece.upper - step)
+        if elimination is None:
+            bend, factor = problem.times(move), None
+        else:
+            factor = elimination.renewed(state.factor, l1_box.holds(step), context.axes)
+            move, bend = elimination.follow(factor, xp.set_at(move, elimination.members, 0))
+        slope, curvature = xp.row_sum(steepest * move), xp.row_sum(move * bend)
+        to_edge = steps_to_edge(piece, step, move)
+        descends = (slope < 0) & (curvature > 0) & ~is_spent(state)
+        share = xp.where(descends, xp.minimum(-slope / curvature, to_edge.min()), 0)
+        # Some are too near their edge to change P step.
+        is_touching = (to_edge <= 1) & (problem.diagonal * move * move <= rounding_size + 1e-8 * enough)
+        lands = (to_edge <= share) | is_touching  # overshooting and clipping makes that exact
+        step = xp.clip(step + (share + 2 * lands.astype(share.dtype)) * move, *piece)
+        change = state.change + share * bend
+
+        new = l1_box.steepest(step, problem.gradient, change)
+        scaled = inverse * new
+        size = xp.row_sum(scaled * new)
+        # Coordinates that are about to land will hardly move, so they have no say in what is conjugate.
+        momentum = xp.where(
+            share > 0, xp.maximum(xp.row_sum(scaled * bend * (to_edge > 1)) / curvature, 0), 0
+        )
+        best_length = xp.where(share > 0, -state.length * slope / curvature, state.length)
+        return _Descent(
+            step,
+            change,
+            new,
+            size=size,
+            left=remainder(new, size),
+            direction=momentum * move - scaled,
+            length=xp.clip(best_length, 1e-6, 1e3),
+            gain=state.gain - share * (slope + share * curvature / 2),
+            n_steps=state.n_steps + 1,
+            factor=factor,
+        )
+
+    def goes_on(state: _Descent) -> Array:
+        is_open, is_large = context.running & ~answer(state).solved, state.gain > enough
+        if bound is None:
+            return context.axes.any(is_open) & (state.n_steps < limit)
+        # A proof takes many products. If other lanes will want one in the next iteration, all share that.
+        is_next = context.running & is_large & (state.gain < 1e3 * enough)
+        needs_step, is_shared, needs_proof = context.axes.any(
+            xp.stack([is_open & is_large, is_next, is_open])
+        )
+        return (needs_step | (needs_proof & ~is_shared)) & (state.n_steps < limit)
+
+    one = xp.ones_like(gain)
+    start = _Descent(
+        step,
+        change,
+        first,
+        first_size,
+        remainder(first, first_size),
+        -inverse * first,
+        one,
+        gain,
+        np.int32(0),
+        factor,
+    )
+    end = xp.while_loop(goes_on, advance, start)
+    # A column that only an outlier holds up has nothing to gain, but the certificate must see that row move.
+    piece, is_harmless = l1_box.piece(end.step, -end.steepest), end.size * end.step.size <= enough
+    return answer(end._replace(step=xp.clip(end.step - is_harmless * inverse * end.steepest, *piece)))
+
+
+class _Face(NamedTuple):
+    step: Array
+    free: Array
+    heading: Array
+    """The side to which a free coordinate leaves the kink that it is on."""
+    last_optimum: Array
+    solved: Array
+    n_steps: Array
+
+
+def pivot(
+    problem: Quadratic, factor: Callable[[Array], Factor], start: Answer, context: HessianContext
+) -> Answer:
+    """Finish by an active-set method (as in Lawson and Hanson 1974).
+
+    Take Newton's step in the free coordinates, as far as their kinks.
+
+    Those that reach a kink are held there. Held ones are freed only at the optimum of the others, so the
+    gain grows from one such optimum to the next, and no face comes twice.
+    """
+    l1_box = problem.l1_box
+
+    def advance(state: _Face) -> _Face:
+        step, free = state.step, state.free
+        slope = problem.gradient + l1_box.slopes(step, state.heading) + problem.times(step)
+        newton = -factor(free).solve(slope)
+        piece = l1_box.piece(step, state.heading)
+        to_edge, edge = steps_to_edge(piece, step, newton), xp.where(newton > 0, piece.upper, piece.lower)
+
+        def as_far_as(share: Array | float) -> Array:
+            return xp.where(to_edge <= share, edge, step + share * newton)
+
+        # Stopping at the first kink always gains. Going past it often gains more, and holds many at once.
+        shares = xp.maximum(xp.minimum(to_edge.min(), 1), np.array([0, 0.1, 0.4, 1], step.dtype))
+        gains = xp.map_first_axis(lambda share: problem.gain(as_far_as(share)), shares)
+        gain = gains.max()
+        share = xp.where(gains < gain, 1, shares).min()
+        moved, at_optimum = as_far_as(share), ~(to_edge.min() < 1)
+        steepest = l1_box.steepest(moved, problem.gradient, problem.times(moved))
+        freed = at_optimum & ~free & (steepest != 0)
+        return _Face(
+            xp.where(state.solved, step, moved),
+            (free & (to_edge > share)) | freed,
+            xp.where(freed, -steepest, state.heading),
+            xp.where(at_optimum, gain, state.last_optimum),
+            state.solved | (at_optimum & ~(freed.any() & (gain > state.last_optimum))),
+            state.n_steps + 1,
+        )
+
+    def goes_on(state: _Face) -> Array:
+        return context.axes.any(context.running & ~state.solved) & (state.n_steps < 20 + 2 * len(start.step))
+
+    heading = -l1_box.steepest(start.step, problem.gradient, problem.times(start.step))
+    free, nothing = (heading != 0) | ~l1_box.holds(start.step), xp.full_like(start.gain, -np.inf)
+    end = xp.while_loop(
+        goes_on, advance, _Face(start.step, free, heading, nothing, start.solved, np.int32(0))
+    )
+    gain = xp.where(start.solved | ~end.solved, start.gain, problem.gain(end.step))
+    return Answer(end.step, gain, end.solved)
 
 
 class ProximalMatrixModel(NamedTuple):
     objective: Objective
     hessian: Hessian
-    round_: Round
+    context: HessianContext
     sharing: Axes
     """The lanes that have the same Gram matrix."""
 
@@ -27,57 +291,57 @@ class ProximalMatrixModel(NamedTuple):
     def rows(self) -> RowModel:
         return self.hessian.rows
 
-    def newton(self, point: Point, gradient: jax.Array) -> tuple[jax.Array, jax.Array]:
-        objective, hessian, round_, _ = self
+    def newton(self, point: Point, gradient: Array) -> tuple[Array, Array]:
+        objective, hessian, context, _ = self
         problem, added = Quadratic.around(
-            objective, point, gradient, hessian.times, hessian.diagonal(), round_.jitter
+            objective, point, gradient, hessian.times, hessian.diagonal(), context.jitter
         )
         # As many products as cost about the same as the few factorisations that would replace them.
-        limit = 10 + int(gradient.size * (1.5 if round_.axes.names else 1 / 8))
-        answer = descend(problem, None, round_.goal * point.value, limit, round_)
-        answer = jax.lax.cond(  # or XLA would make each lane's matrix, needed or not
-            round_.axes.any(round_.running & ~answer.solved),
+        limit = 10 + int(gradient.size * (1.5 if context.axes.names else 1 / 8))
+        answer = descend(problem, None, context.goal * point.value, limit, context)
+        answer = xp.cond(  # or XLA would make each lane's matrix, needed or not
+            context.axes.any(context.running & ~answer.solved),
             lambda: pivot(
-                problem, partial(Factor.of, hessian.matrix() + jnp.diag(added), round_), answer, round_
+                problem, partial(Factor.of, hessian.matrix() + xp.diag(added), context), answer, context
             ),
             lambda: answer,
         )
-        return objective.balance(answer.step.reshape(gradient.shape)), answer.gain
+        return objective.centre_classes(answer.step.reshape(gradient.shape)), answer.gain
 
-    def flattest_direction(self) -> tuple[jax.Array, jax.Array]:
+    def flattest_direction(self) -> tuple[Array, Array]:
         """Look among the coefficients whose L1 term is too weak to keep them from a long way along it."""
-        objective, hessian, round_, sharing = self
-        assert objective.kinks is not None
-        shape = (*objective.family.class_shape, len(objective.ridge))
-        l1, jittered = objective.kinks.l1, round_.jitter * hessian.diagonal().reshape(shape)
+        objective, hessian, context, sharing = self
+        assert objective.l1_box is not None
+        shape = (*objective.loss.logit_shape, len(objective.ridge))
+        l1, jittered = objective.l1_box.l1, context.jitter * hessian.diagonal().reshape(shape)
         # The loss's slope along a direction is at most about the root of its curvature there.
-        is_weak = round_.running & (2 * l1 * l1 < jittered)
+        is_weak = context.running & (2 * l1 * l1 < jittered)
         looks = is_weak[..., :-1].any()
 
         # Lanes that share a matrix look once, under the weakest penalty of any.
-        ridge = sharing.smallest(jnp.where(looks, hessian.ridge / hessian.rows.multiplier, jnp.inf))
+        ridge = sharing.smallest(xp.where(looks, hessian.ridge / hessian.rows.multiplier, np.inf))
         weakest = Hessian(hessian.gram, ridge, RowModel(hessian.rows.curvature))
-        if objective.family.class_shape:
+        if objective.loss.n_logits > 1:
             # A shift of all classes is known to be flat, and even a weak L1 term drives it several logits.
-            is_driven = (l1 * l1 > 25 * round_.jitter * jittered).all(axis=0) | objective.balanced_columns
+            is_driven = (l1 * l1 > 25 * context.jitter * jittered).all(axis=0) | objective.centred_columns
             weakest = weakest.with_shift_fixed(~sharing.any(looks & ~is_driven))
-        common = round_._replace(running=sharing.any(looks), sharp=sharing.any(looks & round_.sharp))
+        common = context._replace(
+            running=sharing.any(looks), minimal_jitter=sharing.any(looks & context.minimal_jitter)
+        )
 
-        def look() -> tuple[jax.Array, jax.Array]:
+        def look() -> tuple[Array, Array]:
             factor = Factor.of(weakest.matrix(), common, sharing.any(is_weak).ravel())
-            as_own = factor._replace(jitter=jnp.maximum(factor.jitter, round_.jitter))
+            as_own = factor._replace(jitter=xp.maximum(factor.jitter, context.jitter))
             return as_own.flattest_direction(hessian.ridge / hessian.rows.multiplier)
 
-        direction, hidden = jax.lax.cond(
-            round_.axes.any(looks), look, lambda: (jnp.zeros_like(ridge), jnp.array(False))
-        )
+        direction, hidden = xp.cond(context.axes.any(looks), look, lambda: (xp.zeros_like(ridge), np.False_))
         return direction.reshape(shape), hidden & looks
 
 
 @dataclass(frozen=True)
 class ProximalMatrix(FromGram):
     def build(
-        self, objective: Objective, point: Point, sizes: Sizes | None, round_: Round
+        self, objective: Objective, point: Point, sizes: Sizes | None, context: HessianContext
     ) -> ProximalMatrixModel:
-        hessian = self.gram.whole(objective, point, sizes, round_)
-        return ProximalMatrixModel(objective, hessian, round_, SIGMAS if self.gram.shared else Axes())
+        hessian = self.gram.whole(objective, point, sizes, context)
+        return ProximalMatrixModel(objective, hessian, context, SIGMAS if self.gram.shared else Axes())

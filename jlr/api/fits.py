@@ -1,0 +1,285 @@
+"""`fit`, `fit_path`, `fit_many` and `cross_validate`."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from numpy.typing import ArrayLike, DTypeLike
+
+from jlr.backend.arrays import Array, is_traced, jax, namespace
+from jlr.engine.batches import Batch, Problems
+from jlr.engine.cross_validation import conclude, fit_folds, held_out_scores
+from jlr.engine.problem import Problem
+from jlr.engine.sharding import on_callers_mesh, refuse_across_processes
+from jlr.inputs.checks import Checks
+from jlr.inputs.folds import make_splits
+from jlr.inputs.options import Options
+from jlr.model.params import Params
+from jlr.model.results import CrossValidation, Fit
+from jlr.model.scores import SCORERS, Scorer
+from jlr.runtime.devices import at_once_if_known
+from jlr.runtime.precision import FLOAT64
+from jlr.runtime.reporting import with_warnings
+from jlr.streaming.descent import fit_streamed, is_streamed
+
+_METRIC_NAMES = {
+    "log_loss": "neg_log_loss",
+    "brier": "neg_brier_score",
+    "brier_score_loss": "neg_brier_score",
+    "error_rate": "accuracy",
+    "zero_one_loss": "accuracy",
+}
+
+
+def fit(
+    X: Any,
+    y: ArrayLike | None = None,
+    *,
+    sigma: ArrayLike = 0.0,
+    l1_ratio: float = 0.0,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    penalty_factor: ArrayLike | None = None,
+    bounds: Any = None,
+    n_classes: int | None = None,
+    solver: Any = "auto",
+    line_search: str = "auto",
+    tol: float | None = None,
+    max_iter: int | None = None,
+    init: Params | Fit | None = None,
+    history: bool = False,
+    dtype: DTypeLike | None = None,
+    device: Any = None,
+    jit: bool | str = "auto",
+) -> Fit:
+    """Minimise `jlr.loss`: the weighted mean log loss, plus an elastic-net penalty.
+
+    Parameters
+    ----------
+    X : array, data frame or sparse matrix of shape (n, d)
+        Raw columns are fine: they need no centring or scaling. For data beyond memory, X may be a NumPy
+        memmap or, without y, a source of (X, y) chunks that can be read several times.
+    y : array of shape (n,)
+        0 to k - 1, or for two classes any fraction between. More than two classes mean softmax.
+    sigma : float
+        The penalty. scikit-learn's C is 1 / (sigma * the sum of the weights).
+    l1_ratio : float
+        From 0 (ridge) to 1 (lasso). Above 0, coefficients can be exactly zero.
+    fit_intercept : bool
+        The intercept is never penalised.
+    standardize : bool
+        Penalise the coefficients of unit-variance columns. Results stay in the units of X.
+    sample_weight : array of shape (n,), optional
+        A weight of 2 equals repeating the row.
+    offset : array of shape (n,) or (n, k), optional
+        Added to the logits.
+    penalty_factor : array of shape (d,), optional
+        Multiplies each column's penalty. Here and in `bounds`, a pandas Series is matched to a frame by name.
+    bounds : (lower, upper), optional
+        Limits on the coefficients: None, numbers or arrays. `(0, None)` keeps them from being negative.
+    n_classes : int, optional
+        Needed only where y is traced and has more than two classes.
+    solver : "auto", "gd", "cg", "bfgs", "lbfgs", "newton" or an optax optimiser
+        L1 and bounds need "auto" or "newton".
+    line_search : "auto", "golden" or "wolfe"
+    tol : float, optional
+        The bound on the estimated gap (F - F*) / F*; 0 polishes to rounding error. By default,
+        `converged` means a true gap of at most 1e-6 (1e-5 in float32).
+    max_iter : int, optional
+        1,000 by default, and 10,000 for an optax optimiser.
+    init : Params or Fit, optional
+        Where to start. A `Fit` that knows its columns' names is matched to a frame by them.
+    history : bool
+        Record the objective, the gradient's norm and the step of each iteration.
+    dtype : float32 or float64, optional
+        Run every step in this precision. By default X sets the precision of the results.
+    device : "cpu", "gpu", a jax.Device or a list of them, optional
+        Several devices split the rows. If they belong to several processes, each passes its own rows.
+    jit : "auto", True or False
+        True compiles the solver with JAX, which takes seconds and then runs fastest. False runs the same
+        solver on NumPy, at once. "auto" takes whichever ends sooner, so a long loop of like calls moves to the
+        compiled program. JAX arrays, a GPU, several devices and optax always compile.
+
+    Returns
+    -------
+    Fit
+        Of NumPy arrays, or of JAX arrays if any input is one.
+
+    Examples
+    --------
+    >>> model = fit([[0], [1]], [0.2, 0.9])
+    >>> print(f"{model.intercept:.4f} {model.coef[0]:.4f}")
+    -1.3863 3.5835
+    """
+    options = Options(
+        l1_ratio=l1_ratio,
+        fit_intercept=fit_intercept,
+        standardize=standardize,
+        sample_weight=sample_weight,
+        offset=offset,
+        penalty_factor=penalty_factor,
+        bounds=bounds,
+        n_classes=n_classes,
+        solver=solver,
+        line_search=line_search,
+        tol=tol,
+        max_iter=max_iter,
+        init=init,
+        history=history,
+        dtype=dtype,
+        device=device,
+        jit=jit,
+    )
+    return with_warnings(fit_quietly(X, y, sigma, options))
+
+
+def fit_quietly(X: Any, y: Any, sigma: Any, options: Options) -> Fit:
+    """Fit one model, and leave warning about its status to the caller."""
+    if is_streamed(X, y, sigma, options):
+        return fit_streamed(X, y, Checks(FLOAT64).sigma(sigma)[None], options)[0]
+    with Problem.open(X, y, sigma, options) as problem:
+        result = problem.fit_one(sigma)
+    return on_callers_mesh(result, X)
+
+
+def fit_path(X: Any, y: ArrayLike | None = None, sigmas: int | ArrayLike = 100, **options: Any) -> Fit:
+    """Fit a grid of penalties, with the solver and its line search vmapped across them.
+
+    Parameters
+    ----------
+    X, y, **options
+        As for `fit`. `init` may hold one model for each sigma. Golden section always compiles.
+    sigmas : int or array of shape (s,)
+        A count gives that many, log-spaced and descending, from a nearly null model to a nearly
+        unpenalised one.
+
+    Returns
+    -------
+    Fit
+        With a leading axis over the sigmas, in the order given.
+
+    Examples
+    --------
+    >>> path = fit_path([[0], [1], [2], [3]], [0, 1, 0, 1], [10, 1, 0], line_search="golden")
+    >>> path.coef[:, 0].round(2)
+    array([0.02, 0.19, 0.91])
+    """
+    given = Options.from_keywords(options)
+    if given.line_search == "golden" or (given.solver, given.line_search) == ("gd", "auto"):
+        if given.jit is False:
+            raise ValueError(
+                "jit=False runs on NumPy, but a golden-section grid is vmapped by JAX. Use jit='auto'."
+            )
+        given = replace(given, jit=True)
+    if is_streamed(X, y, sigmas, given):
+        return with_warnings(fit_streamed(X, y, sigmas, given))
+    with Problem.open(X, y, sigmas, given) as problem:
+        result = problem.fit(problem.sigmas(sigmas))
+    return with_warnings(on_callers_mesh(result, X))
+
+
+def fit_many(X: ArrayLike, y: ArrayLike, *, sigma: ArrayLike = 0.0, **options: Any) -> Fit:
+    """Fit b separate problems in one call: one for each gene, target or subset.
+
+    Parameters
+    ----------
+    X : array of shape (n, d) or (b, n, d)
+        A shared X may be sparse. Problems of unequal size can be padded with rows of weight 0.
+    y : array of shape (n,) or (b, n)
+    sigma : float or array of shape (b,)
+    **options
+        As for `fit`. `sample_weight`, `offset` and `init` may have a leading axis of problems too. Without
+        `n_classes`, the number of classes is the one that most problems have.
+
+    Returns
+    -------
+    Fit
+        With a leading axis over the problems. One that breaks a rule gets NaN, the status `INVALID_INPUT`
+        and a warning, and does not affect the others.
+
+    Examples
+    --------
+    >>> fit_many([[0], [1]], [[0.2, 0.9], [0.5, 0.5]]).coef.round(4)
+    array([[3.5835],
+           [0.    ]])
+    """
+    given = Options.from_keywords(options)
+    refuse_across_processes(given.device, "fit_many")
+    if is_traced(X, y, sigma, given.arrays):
+        problems = Problems.of(X, y, sigma, given)
+        return jax.vmap(lambda lane: fit_quietly(*problems.call_for(lane)), (problems.axes,))(
+            problems.arguments
+        )
+    with at_once_if_known((X, y, sigma, given.arrays)):
+        problems = Problems.of(X, y, sigma, given)
+        with problems.first_valid() as template:
+            batch = Batch(template, len(problems), problems.chunk_at)
+            return with_warnings(batch.fit(problems.sigmas, is_stack=problems.axes.X is not None))
+
+
+def cross_validate(
+    X: ArrayLike,
+    y: ArrayLike,
+    sigmas: int | ArrayLike = 100,
+    *,
+    cv: Any = 5,
+    groups: ArrayLike | None = None,
+    seed: int = 0,
+    scoring: Any = "neg_log_loss",
+    **options: Any,
+) -> CrossValidation:
+    """Score a grid of penalties on held-out rows. Folds are weights over one copy of X.
+
+    Parameters
+    ----------
+    X, y, sigmas, **options
+        As for `fit_path`. Weights count in the scores too, and standardising happens inside each fold.
+    cv : int, splitter, array of shape (n,) or (train, test) pairs
+        A count means stratified and shuffled folds. An array gives each row's fold id; rows of -1 are
+        never held out.
+    groups : array of shape (n,), optional
+        Rows of one group stay in one fold.
+    seed : int
+        For the shuffle.
+    scoring : str or callable
+        "neg_log_loss", "neg_brier_score", "roc_auc", "average_precision", "accuracy", "balanced_accuracy",
+        "precision", "recall" or "f1"; with more than two classes these are macro averages. Or a function
+        of (y, probability) for which higher is better. With weights, it also gets `sample_weight=`.
+
+    Returns
+    -------
+    CrossValidation
+        With `sigmas`, `scores`, `best_sigma`, `sigma_1se`, `path` and `best`.
+    """
+    given = Options.from_keywords(options)
+    scorer = _scorer(scoring, weighted=given.sample_weight is not None)
+    with Problem.open(X, y, sigmas, given) as problem:
+        splits = make_splits(cv, problem.data.X, problem.data.y, groups, seed)
+        grid = problem.sigmas(sigmas)
+        fits = fit_folds(problem, splits, grid, partial(held_out_scores, scorer, problem.data.weight))
+        result = conclude(problem, grid, fits)
+    return on_callers_mesh(result, X)
+
+
+def _scorer(scoring: Any, weighted: bool) -> Scorer:
+    if hasattr(scoring, "_score_func"):
+        raise ValueError("scoring takes a scorer's name, such as 'roc_auc', and not the scorer object.")
+    is_a_metric = getattr(scoring, "__module__", "").startswith(("jlr.metrics", "sklearn.metrics"))
+    if callable(scoring) and is_a_metric:
+        # As plain functions, some of these want labels, and some would choose the worst model.
+        scoring = _METRIC_NAMES.get(scoring.__name__, scoring.__name__.removesuffix("_score"))
+    if not callable(scoring):
+        if scoring not in SCORERS:
+            raise ValueError(f"scoring must be a function or one of {', '.join(SCORERS)}, not {scoring!r}.")
+        return SCORERS[scoring]
+
+    def score_each(truth: Array, probabilities: Array, weight: Array) -> Array:
+        keywords = {"sample_weight": weight} if weighted else {}
+        y = truth if truth.ndim == 1 else truth.argmax(axis=0)
+        return namespace(probabilities).asarray(
+            [scoring(y, lane.T, **keywords) for lane in probabilities], float
+        )
+
+    return score_each

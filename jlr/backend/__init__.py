@@ -1,0 +1,1 @@
+"""All that differs between running on NumPy and compiling with JAX."""

@@ -1,0 +1,243 @@
+"""What `jax.vmap` does for the compiled solver, for NumPy: many lanes in each step of Python.
+
+A lane is one of the problems that are solved side by side: a fold, or a sigma. The solver is written for one.
+A `LaneArray` looks to it like that one lane's array, but holds all lanes along two hidden leading axes. What
+the lanes share stays a plain array, and is computed once.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from jlr.backend.arrays import Array, tree_leaves, tree_map
+
+FOLD = "jlr_fold"  # lanes that weigh the rows differently
+SIGMA = "jlr_sigma"  # lanes that differ only in the penalty
+HIDDEN_AXIS = {FOLD: 0, SIGMA: 1}
+
+_ALL_LANES = (slice(None), slice(None))
+
+
+class LaneArray:
+    """`data` has shape (folds, sigmas, *shape). An axis along which the lanes agree has length 1."""
+
+    __slots__ = ("data",)
+    __array_ufunc__ = None  # so that `ndarray + LaneArray` calls `__radd__`
+
+    def __init__(self, data: np.ndarray) -> None:
+        self.data = data
+
+    shape = property(lambda self: self.data.shape[2:])
+    ndim = property(lambda self: self.data.ndim - 2)
+    size = property(lambda self: math.prod(self.shape))
+    dtype = property(lambda self: self.data.dtype)
+    T = property(lambda self: LaneArray(self.data.transpose(0, 1, *range(self.ndim + 1, 1, -1))))
+
+    def __len__(self) -> int:
+        return self.data.shape[2]
+
+    def __iter__(self) -> Iterator["LaneArray"]:
+        return (self[position] for position in range(len(self)))
+
+    def __bool__(self) -> bool:
+        raise TypeError("Each lane has a value of its own, so Python cannot branch on it. Use xp.cond.")
+
+    def __getitem__(self, index: Any) -> "LaneArray":
+        return LaneArray(self.data[_ALL_LANES + (index if type(index) is tuple else (index,))])
+
+    def astype(self, dtype: Any, copy: bool = False) -> "LaneArray":
+        return LaneArray(self.data.astype(dtype, copy=copy))
+
+    def reshape(self, *shape: Any) -> "LaneArray":
+        return LaneArray(
+            self.data.reshape(self.data.shape[:2] + (shape[0] if type(shape[0]) is tuple else shape))
+        )
+
+    def ravel(self) -> "LaneArray":
+        return self.reshape(-1)
+
+
+def _shown_axis(axis: Any) -> Any:
+    """Return the axis of `data` that a lane's axis is."""
+    return tuple(map(_shown_axis, axis)) if type(axis) is tuple else axis + 2 if axis >= 0 else axis
+
+
+def _aligned(values: Any) -> list[Any]:
+    """Unwrap arrays so that they broadcast as one lane's would. Plain ones do so already."""
+    ndim = 2
+    for value in values:
+        ndim = max(ndim, value.data.ndim if type(value) is LaneArray else getattr(value, "ndim", 0) + 2)
+    return [_with_axes(value.data, ndim) if type(value) is LaneArray else value for value in values]
+
+
+def _with_axes(data: np.ndarray, ndim: int) -> np.ndarray:
+    return data if data.ndim == ndim else data[_ALL_LANES + (None,) * (ndim - data.ndim)]
+
+
+def _elementwise(function: Callable[..., Any], *values: Any, **keywords: Any) -> LaneArray:
+    return LaneArray(function(*_aligned(values), **keywords))
+
+
+def _operator(function: Callable[[Any, Any], Any]) -> Callable[[LaneArray, Any], LaneArray]:
+    """Return `_elementwise` for two values, written out because it is most of a small path's time."""
+
+    def method(self: LaneArray, other: Any) -> LaneArray:
+        own = self.data
+        if type(other) is LaneArray:
+            other = other.data
+            if own.ndim != other.ndim:
+                ndim = max(own.ndim, other.ndim)
+                own, other = _with_axes(own, ndim), _with_axes(other, ndim)
+        elif type(other) is np.ndarray and other.ndim + 2 > own.ndim:
+            own = _with_axes(own, other.ndim + 2)
+        return LaneArray(function(own, other))
+
+    return method
+
+
+def _reduction(function: Callable[..., Any]) -> Callable[..., LaneArray]:
+    def method(self: LaneArray, axis: Any = None, **keywords: Any) -> LaneArray:
+        axis = tuple(range(2, self.data.ndim)) if axis is None else _shown_axis(axis)
+        return LaneArray(function(self.data, axis=axis, **keywords))
+
+    return method
+
+
+def _reflected(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda own, other: function(other, own)
+
+
+def _unary(function: Callable[[Any], Any]) -> Callable[[LaneArray], LaneArray]:
+    return lambda self: LaneArray(function(self.data))
+
+
+for _name in ("add", "sub", "mul", "truediv", "mod", "pow", "and", "or", "lt", "le", "gt", "ge", "eq", "ne"):
+    setattr(LaneArray, f"__{_name}__", _operator(getattr(operator, f"__{_name}__")))
+    setattr(LaneArray, f"__r{_name}__", _operator(_reflected(getattr(operator, f"__{_name}__"))))
+for _name in ("neg", "abs", "invert"):
+    setattr(LaneArray, f"__{_name}__", _unary(getattr(operator, _name)))
+for _name, _ufunc in {
+    "sum": "add",
+    "max": "maximum",
+    "min": "minimum",
+    "any": "logical_or",
+    "all": "logical_and",
+}.items():
+    setattr(LaneArray, _name, _reduction(getattr(np, _ufunc).reduce))
+setattr(LaneArray, "mean", _reduction(np.mean))  # noqa: B010
+
+
+def lane_shape(values: Any) -> tuple[int, int]:
+    shapes = [leaf.data.shape for leaf in tree_leaves(values) if type(leaf) is LaneArray]
+    return max(shape[0] for shape in shapes), max(shape[1] for shape in shapes)
+
+
+def _spread(value: Any, lanes: tuple[int, int]) -> np.ndarray:
+    """Return an array with a copy of what the lanes share for each of them."""
+    data = value.data if type(value) is LaneArray else np.asarray(value)[None, None]
+    return data if data.shape[:2] == lanes else np.broadcast_to(data, lanes + data.shape[2:])
+
+
+def on_data(function: Callable[[np.ndarray], Any], value: Array) -> Any:
+    """Apply a NumPy function that keeps any leading axes, to a plain array or to all lanes at once."""
+    return tree_map(LaneArray, function(value.data)) if type(value) is LaneArray else function(value)
+
+
+def lane_by_lane(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """The slow but general way, for what the solver does seldom."""
+    lanes = lane_shape(arguments)
+
+    def of_lane(lane: tuple[int, ...]) -> Any:
+        own = tree_map(
+            lambda leaf: _spread(leaf, lanes)[lane] if type(leaf) is LaneArray else leaf, arguments
+        )
+        return function(*own, **keywords)
+
+    results = [of_lane(lane) for lane in np.ndindex(lanes)]
+    return tree_map(
+        lambda *leaves: LaneArray(np.stack(leaves).reshape(lanes + np.shape(leaves[0]))), *results
+    )
+
+
+def _joining(function: Callable[..., Any], values: Any, axis: int = 0) -> LaneArray:
+    lanes = lane_shape(values)
+    return LaneArray(function([_spread(value, lanes) for value in values], axis=_shown_axis(axis)))
+
+
+def _like(function: Callable[..., Any], value: LaneArray, *arguments: Any) -> np.ndarray:
+    return function(value.data[0, 0], *arguments)
+
+
+def _matmul(a: Array, b: Array) -> LaneArray:
+    """With a shared matrix, all lanes make one matrix product, which is what makes them fast."""
+    if type(b) is not LaneArray:
+        product = a.data.reshape(-1, len(b)) @ b
+        return LaneArray(product.reshape(a.data.shape[:-1] + b.shape[1:]))
+    if type(a) is not LaneArray:
+        return _matmul(b, a.T) if b.ndim == 1 else LaneArray(a @ b.data)
+    if a.ndim == b.ndim:
+        return LaneArray((np.vecdot if a.ndim == 1 else np.matmul)(a.data, b.data))
+    return _matmul(a[None], b)[0] if a.ndim == 1 else _matmul(a, b[:, None])[:, 0]
+
+
+def _broadcast_to(value: LaneArray, shape: tuple[int, ...]) -> LaneArray:
+    return LaneArray(np.broadcast_to(_with_axes(value.data, len(shape) + 2), value.data.shape[:2] + shape))
+
+
+def set_at(array: Array, index: Any, values: Array) -> LaneArray:
+    data = _spread(array, lane_shape((array, values))).copy()
+    index = _ALL_LANES + (index if type(index) is tuple else (index,))
+    data[index] = _with_axes(values.data, data[index].ndim) if type(values) is LaneArray else values
+    return LaneArray(data)
+
+
+_RULES: dict[Any, Callable[..., Any]] = {
+    **{f: partial(_elementwise, f) for f in (np.where, np.clip, np.nan_to_num)},
+    **{f: partial(_joining, f) for f in (np.stack, np.concatenate)},
+    **{f: partial(_like, f) for f in (np.zeros_like, np.ones_like, np.full_like)},
+    np.matmul: _matmul,
+    np.broadcast_to: _broadcast_to,
+    np.diagonal: lambda matrix: LaneArray(matrix.data.diagonal(0, 2, 3)),
+    np.tile: lambda vector, n_times: LaneArray(np.tile(vector.data, n_times)),
+    np.take: lambda values, index, axis: (
+        lane_by_lane(np.take, values, index, axis=axis)
+        if type(index) is LaneArray
+        else LaneArray(values.data.take(index, _shown_axis(axis)))
+    ),
+}
+
+
+def rule_for(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return what a NumPy function becomes if some of its arguments have lanes."""
+    general = _elementwise if isinstance(function, np.ufunc) else lane_by_lane
+    return _RULES.get(function, partial(general, function))
+
+
+def vmap(function: Callable[..., Any], in_axes: Any, name: str, size: int) -> Callable[..., Any]:
+    """Like `jax.vmap` over the named axis. `in_axes` is a prefix of the arguments' tree, of 0 and None."""
+    axis = HIDDEN_AXIS[name]
+
+    def hide(leaf: Array) -> LaneArray:
+        data = leaf.data if type(leaf) is LaneArray else leaf[None, None]
+        return LaneArray(data.swapaxes(axis, 2)[:, :, 0])
+
+    def show(leaf: Array) -> Array:
+        data = (leaf.data if type(leaf) is LaneArray else np.asarray(leaf)[None, None])[:, :, None]
+        data = np.broadcast_to(
+            data.swapaxes(axis, 2), (*data.swapaxes(axis, 2).shape[:2], size, *data.shape[3:])
+        )
+        return data[0, 0] if data.shape[:2] == (1, 1) else LaneArray(data)
+
+    return lambda *arguments: tree_map(show, function(*map_marked(hide, in_axes, arguments)))
+
+
+def map_marked(function: Callable[[Array], Array], in_axes: Any, tree: Any) -> Any:
+    """Apply a function to the arrays that a vmap's `in_axes` marks with a 0."""
+    if not isinstance(in_axes, tuple):
+        return tree_map(function, tree) if in_axes == 0 else tree
+    mapped = [map_marked(function, *pair) for pair in zip(in_axes, tree, strict=True)]
+    return tree._make(mapped) if hasattr(tree, "_make") else tuple(mapped)

@@ -1,0 +1,81 @@
+"""Factorisations for either backend. As in JAX, one that fails gives NaN and does not raise.
+
+NumPy's own routines serve, since they take all lanes at once, and SciPy is slow to import.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from jlr.backend import xp
+from jlr.backend.arrays import Array, is_jax, jax, jnp, xla
+from jlr.backend.lanes import on_data
+
+_INVERTED_WHOLE = 48  # rows. A larger triangle is faster by halves, since products then do most of the work.
+
+
+def square(matrix: Array) -> Array:
+    """Return matrix' matrix."""
+    return xp.matmul(matrix.T, matrix)
+
+
+def cholesky(matrix: Array) -> Array:
+    """Return the lower factor."""
+    if is_jax(matrix):
+        return xla.lapack(partial(jax.lax.linalg.cholesky, symmetrize_input=False), matrix.T)
+    return on_data(partial(_or_nan, np.linalg.cholesky), matrix)
+
+
+def prepare_solves(lower: Array) -> Array | None:
+    """Return what `cholesky_solve` needs besides the factor: on NumPy, which has no triangular solve, its inverse."""
+    return None if is_jax(lower) else on_data(_upper_inverse, lower.T)
+
+
+def cholesky_solve(lower: Array, prepared: Array | None, vector: Array) -> Array:
+    if prepared is None:
+        return xla.lapack(lambda lower, vector: xla.cho_solve((lower, True), vector), lower, vector)
+    return xp.matmul(prepared, xp.matmul(vector, prepared))
+
+
+def solve_upper(matrix: Array, target: Array, transposed: bool = False) -> Array:
+    """Solve with the upper triangle of a small matrix, or with that triangle's transpose."""
+    if is_jax(matrix, target):
+        return xla.solve_triangular(matrix, target, trans="T" if transposed else "N")
+    inverse = on_data(lambda matrices: _upper_inverse(np.triu(matrices)), matrix)
+    return xp.matmul(inverse.T if transposed else inverse, target)
+
+
+def qr_triangle(matrix: Array) -> Array:
+    if is_jax(matrix):
+        return xla.lapack(partial(jnp.linalg.qr, mode="r"), matrix)
+    return on_data(partial(np.linalg.qr, mode="r"), matrix)
+
+
+def right_singular(matrix: Array) -> tuple[Array, Array]:
+    """Return the singular values, and the right singular vectors as rows."""
+    if is_jax(matrix):
+        return xla.lapack(lambda matrix: jnp.linalg.svd(matrix, full_matrices=False), matrix)[1:]
+    return on_data(lambda matrices: np.linalg.svd(np.nan_to_num(matrices), full_matrices=False)[1:], matrix)
+
+
+def _upper_inverse(upper: np.ndarray) -> np.ndarray:
+    size = upper.shape[-1]
+    if size <= _INVERTED_WHOLE:
+        return _or_nan(np.linalg.inv, upper)
+    head, tail = slice(size // 2), slice(size // 2, None)
+    inverse = np.zeros(upper.shape, upper.dtype)
+    first = inverse[..., head, head] = _upper_inverse(upper[..., head, head])
+    second = inverse[..., tail, tail] = _upper_inverse(upper[..., tail, tail])
+    inverse[..., head, tail] = -(first @ upper[..., head, tail]) @ second
+    return inverse
+
+
+def _or_nan(function: Callable[[np.ndarray], np.ndarray], matrices: np.ndarray) -> np.ndarray:
+    """NumPy raises for a whole stack if one matrix fails."""
+    try:
+        return function(matrices)
+    except np.linalg.LinAlgError:
+        if matrices.ndim == 2:
+            return np.full_like(matrices, np.nan)
+        return np.stack([_or_nan(function, part) for part in matrices])

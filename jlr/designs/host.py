@@ -1,0 +1,174 @@
+"""The design on NumPy: a dense array or a SciPy CSR array, with its products spread over the cores."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import cached_property, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jlr.backend import xp
+from jlr.backend.arrays import Array
+from jlr.backend.axes import Axes, RowShards
+from jlr.backend.lanes import LaneArray, on_data
+from jlr.backend.linalg import square
+from jlr.backend.threads import map_row_blocks, map_shares, map_tasks
+from jlr.designs.design import BATCH_ROWS, BatchTerm, Sizes, shares_outer_products, unit_scale, upper_triangle
+
+
+class HostMatrix:
+    """One X that all lanes share. Vectors are the rows of a matrix, whatever lanes and logits they are for."""
+
+    def __init__(self, X: Any) -> None:
+        self.X, self.is_dense = X, isinstance(X, np.ndarray)
+        self.n_rows, self.n_columns = X.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.X.dtype
+
+    def astype(self, dtype: np.dtype) -> "HostMatrix":
+        return HostMatrix(self.X.astype(dtype))
+
+    def times_columns(self, coef: np.ndarray) -> np.ndarray:
+        product = np.empty((len(coef), self.n_rows), self.X.dtype)
+        by_column = np.ascontiguousarray(coef.T)
+
+        def fill(rows: slice, X: Any) -> None:
+            if self.is_dense and len(coef) == 1:
+                np.matmul(X, coef[0], out=product[0, rows])
+            else:  # BLAS is twice as fast with the long side first
+                product[:, rows] = (X @ by_column).T
+
+        self._map(fill)
+        return product
+
+    def times_rows(self, row_values: np.ndarray) -> np.ndarray:
+        return sum(self._map(lambda rows, X: row_values[:, rows] @ X))
+
+    def squares_times_rows(self, row_values: np.ndarray) -> np.ndarray:
+        if self.is_dense:
+            return sum(self._map(lambda rows, X: row_values[:, rows] @ np.square(X)))
+        return self._squares.times_rows(row_values)
+
+    def squares_times_columns(self, coef: np.ndarray) -> np.ndarray:
+        if self.is_dense:
+            return np.concatenate(self._map(lambda _, X: np.square(X) @ coef))
+        return self._squares.times_columns(coef[None])[0]
+
+    def count_cells(self, test: Callable[[Array], Array]) -> np.ndarray:
+        if self.is_dense:
+            return sum(self._map(lambda _, X: test(X).sum(axis=0)))
+        return np.bincount(self.X.indices[test(self.X.data)], minlength=self.n_columns)
+
+    def take(self, rows: np.ndarray | None) -> np.ndarray:
+        X = self.X if rows is None else self.X.take(rows, axis=0) if self.is_dense else self.X[rows]
+        return X if self.is_dense else X.toarray()
+
+    def _map(self, function: Callable[[slice, Any], Any]) -> list[Any]:
+        if self.is_dense:  # short sums also keep float32 accurate
+            return map_row_blocks(lambda rows: function(rows, self.X[rows]), *self.X.shape)
+        return map_tasks(lambda share: function(*share), self._shares, self.X.nnz)
+
+    @cached_property
+    def _shares(self) -> list[tuple[slice, Any]]:
+        """Each core's rows of a sparse X. They are views, where SciPy's slices would be copies."""
+
+        def share(rows: slice) -> tuple[slice, Any]:
+            starts = self.X.indptr[rows.start : rows.stop + 1]
+            part, cells = type(self.X)((len(starts) - 1, self.n_columns)), slice(starts[0], starts[-1])
+            part.data, part.indices, part.indptr = (
+                self.X.data[cells],
+                self.X.indices[cells],
+                starts - starts[0],
+            )
+            return rows, part
+
+        return map_shares(share, self.n_rows, 4 * self.X.nnz // self.n_rows)
+
+    @cached_property
+    def _squares(self) -> "HostMatrix":
+        return HostMatrix(type(self.X)((np.square(self.X.data), self.X.indices, self.X.indptr), self.X.shape))
+
+
+class HostDesign(NamedTuple):
+    """See `Design`. Its rows are one block. `cells` is a plain array only where each lane has its own X."""
+
+    cells: HostMatrix | Array
+    shift: Array
+    ones: Array
+    shards: RowShards = RowShards()
+
+    def matvec(self, theta: Array) -> Array:
+        product = self._product(HostMatrix.times_columns, lambda X: X.T, theta[..., :-1])
+        return (product + self.ones * theta[..., -1:])[..., None, :]
+
+    def rmatvec(self, row_values: Array) -> Array:
+        product = self._product(HostMatrix.times_rows, lambda X: X, row_values[..., 0, :])
+        return xp.append(product, self.ones * row_values.sum(axis=(-2, -1)))
+
+    def gram_diagonal(self, row_weight: Array) -> Array:
+        product = self._product(HostMatrix.squares_times_rows, lambda X: X * X, row_weight[..., 0, :])
+        return xp.append(product, self.ones * row_weight.sum(axis=(-2, -1)))
+
+    def _product(
+        self, of_shared: Callable[..., Array], of_own: Callable[[Array], Array], vectors: Array
+    ) -> Array:
+        if not isinstance(self.cells, HostMatrix):
+            return xp.matmul(vectors, of_own(self.cells))
+
+        def multiply(data: np.ndarray) -> np.ndarray:
+            return of_shared(self.cells, data.reshape(-1, data.shape[-1])).reshape(*data.shape[:-1], -1)
+
+        return on_data(multiply, vectors)
+
+    def take_rows(self, rows: Array | None) -> Array:
+        if isinstance(self.cells, HostMatrix):
+            return xp.append(self.cells.take(rows), self.ones)
+        return xp.append(self.cells if rows is None else self.cells[rows], self.ones)
+
+    def take_columns(self, positions: Array) -> Array:
+        units = (positions[:, None] == np.arange(len(self.shift))).astype(self.ones.dtype)
+        return self._product(HostMatrix.times_columns, lambda X: X.T, units)
+
+    def with_matrix(self, X: Array) -> "HostDesign":
+        return self._replace(cells=X if type(X) is LaneArray else HostMatrix(X))
+
+    def gram(self, weight: Array, rows: Array | None) -> Array:
+        X, n_lanes = (
+            self.take_rows(rows),
+            math.prod(weight.data.shape[:2]) if type(weight) is LaneArray else 0,
+        )
+        if type(X) is LaneArray or not shares_outer_products(n_lanes, X.shape[1]):
+            return square(X * xp.sqrt(weight)[:, None])
+        (first, second, position), columns = upper_triangle(X.shape[1]), np.ascontiguousarray(X.T)
+        return xp.take(xp.matmul(weight, (columns[first] * columns[second]).T), position, axis=-1)
+
+    def sum_batches(self, term: BatchTerm, weight: Array, copies: Array | None, axes: Axes) -> Array:
+        """Every lane takes the rows that any lane has drawn, and gives those of the others no weight."""
+        weight = (weight if copies is None else weight * copies).ravel()
+        if copies is None and len(weight) <= BATCH_ROWS:
+            return term(None, weight)
+        is_drawn = (weight.data != 0).any(axis=(0, 1)) if type(weight) is LaneArray else weight != 0
+        rows = np.flatnonzero(is_drawn) if is_drawn.any() else np.zeros(1, int)
+
+        def of_share(share: slice) -> Array:
+            batches = np.array_split(rows[share], -(-len(rows[share]) // BATCH_ROWS))
+            return reduce(operator.add, (term(batch, weight[batch]) for batch in batches))
+
+        return reduce(operator.add, map_shares(of_share, len(rows), 4 * len(self.shift)))
+
+    def count_cells(self, test: Callable[[Array], Array]) -> Array:
+        is_shared = isinstance(self.cells, HostMatrix)
+        return (self.cells.count_cells(test) if is_shared else test(self.cells).sum(axis=0)).astype(
+            self.ones.dtype
+        )
+
+    def sizes(self) -> Sizes:
+        if not isinstance(self.cells, HostMatrix):
+            squares = self.cells * self.cells
+            return Sizes(columns := squares.mean(axis=0), xp.matmul(squares, unit_scale(columns) ** 2)[None])
+        even = np.full((1, self.cells.n_rows), 1 / self.cells.n_rows, self.ones.dtype)
+        (columns,) = self.cells.squares_times_rows(even)
+        return Sizes(columns, self.cells.squares_times_columns(unit_scale(columns) ** 2)[None])

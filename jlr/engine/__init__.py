@@ -1,0 +1,1 @@
+"""From checked input to a solution: one plan, and one executor that runs it."""

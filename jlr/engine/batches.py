@@ -1,0 +1,299 @@
+"""Many separate problems, solved a chunk at a time. A lane in any doubt is solved again on its own."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import cycle
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jlr.backend.arrays import Array, is_traced, join_lanes, take_lanes, tree_leaves, tree_map
+from jlr.backend.threads import single_threaded_blas
+from jlr.designs.matrix import is_sparse
+from jlr.engine.executor import Executor, Folds, may_be_separated, with_lane
+from jlr.engine.plan import plan, problems_per_run
+from jlr.engine.problem import Problem
+from jlr.engine.sharding import adopted, mesh_for
+from jlr.engine.starts import lane_chunks, null_start
+from jlr.inputs.checks import as_pair, refuse_other_classes
+from jlr.inputs.conversion import as_matrix, as_numbers, refuse_non_finite
+from jlr.inputs.frames import Names, column_names, in_order, is_frame
+from jlr.inputs.options import Options
+from jlr.model.objective import Rows
+from jlr.model.params import Params, pack
+from jlr.model.results import Fit
+from jlr.penalties.elastic_net import ElasticNet, standardizing_variance
+from jlr.runtime.devices import kept_concrete
+from jlr.runtime.precision import Precision
+from jlr.runtime.process import result_of, stopping_on_error, with_callers_settings
+from jlr.runtime.reporting import ConvergenceWarning, caller_level, with_progress
+from jlr.solvers.loop import Solution
+from jlr.solvers.stopping import Status
+
+_NO_SIGMA = np.zeros(1)  # each problem has its own, so a plan for all can count on none
+
+
+class Chunk(NamedTuple):
+    """The unchecked arguments of f problems. Each has an axis of problems, or is None if shared."""
+
+    X: Array | None
+    y: Array | None
+    sample_weight: Array | None
+    offset: Array | None
+    sigma: Array
+    init: Params | None
+
+
+def repeated_start(init: Params | None, n_problems: int) -> Params | None:
+    return tree_map(lambda leaf: np.stack([leaf] * n_problems), init)
+
+
+class Batch:
+    """`template` is one of the problems that passed the checks, and stands for all in what they share."""
+
+    def __init__(self, template: Problem, n_problems: int, chunk_at: Callable[[np.ndarray], Chunk]) -> None:
+        self.template, self.n_problems, self.chunk_at = template, n_problems, chunk_at
+        self.options = replace(template.options, n_classes=template.data.loss.n_classes)
+        self.errors: dict[int, ValueError] = {}
+
+    def fit(self, sigmas: Array, is_stack: bool) -> Fit:
+        """Return all problems' models. Those that break a rule are INVALID_INPUT, and warn of the reason."""
+        if not is_stack:
+            refuse_non_finite(self.template.data.X)
+        solution = self._solve(is_stack)
+        if self.errors:
+            first, error = min(self.errors.items())
+            if len(self.errors) == self.n_problems:
+                raise error
+            message = (
+                f"{len(self.errors)} of {self.n_problems} problems are invalid. The first is {first}: {error}"
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=caller_level())
+        return self.template.report(solution, sigmas)
+
+    def _solve(self, is_stack: bool) -> Solution:
+        """Return lanes (b,). Several devices take the chunks in turn."""
+        precision = self.template.precision
+        devices = [precision.device] if precision.mesh is None else list(precision.mesh.devices)
+        precisions = [replace(precision, device=device, mesh=None) for device in devices]
+        first = replace(
+            self.template.executor, precision=precisions[0], n_problems=self.n_problems, is_stack=is_stack
+        )
+        first.choose_backend(first.request(_NO_SIGMA), 1)
+        size = problems_per_run(first.shape, first.request(_NO_SIGMA), -(-self.n_problems // len(devices)))
+        executors = [replace(first, precision=own) for own in precisions]
+        jobs = list(zip(lane_chunks(self.n_problems, size), cycle(executors)))
+
+        @with_callers_settings
+        def solve(lanes: np.ndarray, executor: Executor) -> Solution:
+            with executor.precision.scope():
+                return self._solve_chunk(lanes, executor)
+
+        # The first chunk compiles and copies X for all. Then one chunk's Python overlaps another's arithmetic.
+        parts = [solve(*jobs.pop(0))] if len(devices) == 1 else []
+        pool = ThreadPoolExecutor(len(devices) + (first.shape.free_bytes is None), "jlr")
+        try:
+            with single_threaded_blas(), stopping_on_error(first.stop_flag):
+                later = [pool.submit(solve, *job) for job in jobs]
+                parts += [result_of(future) for future in with_progress(later, "Fitting")]
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+        return take_lanes(join_lanes(parts, axis=0), np.s_[: self.n_problems, 0])
+
+    def _solve_chunk(self, lanes: np.ndarray, executor: Executor) -> Solution:
+        chunk, options = self.chunk_at(lanes), self.options
+        with np.errstate(all="ignore"):
+            data, folds, start, is_sound = self._prepare(chunk)
+        request = executor.request(_NO_SIGMA)._replace(starts_near=bool(start[..., :-1].any()))
+        attempt = plan(executor.shape, request, 1)[0]
+        executor = executor.with_data(data, attempt.dtype)
+        limit = (is_sound * attempt.max_iter).astype(np.int32)[:, None]
+        solution = executor.run(attempt, folds, np.ones(1), start, limit)
+        status = solution.status[:, 0]
+        if options.allows_shortcuts:
+            is_done = is_sound & ((status == Status.CONVERGED) | (status == Status.SEPARATED))
+        else:
+            is_done = is_sound & (status != Status.INVALID_INPUT)
+        solution = executor.allowing_for_rounding(solution)
+
+        has_free_columns = (chunk.sigma == 0) | (self.template.penalty_factor == 0).any()
+        for lane in np.flatnonzero(~is_done | (may_be_separated(solution)[:, 0] & has_free_columns)).tolist():
+            place = np.s_[lane : lane + 1]
+            found = take_lanes(solution, place)
+            try:
+                found = self._alone(
+                    take_lanes(chunk, lane), found if is_done[lane] else None, executor.precision
+                )
+            except ValueError as error:
+                self.errors[int(lanes[lane])] = error
+                found = _invalid(found)
+            solution = with_lane(solution, place, found)
+        return solution
+
+    def _prepare(self, chunk: Chunk) -> tuple[Rows, Folds, np.ndarray, np.ndarray]:
+        """Return the rows, folds and starts, and which lanes are sure to pass the checks."""
+        X, y, weight, offset, loss = self.template.data
+        is_sound = np.isfinite(chunk.sigma) & (chunk.sigma >= 0)
+        if chunk.sample_weight is not None:
+            weight = chunk.sample_weight / chunk.sample_weight.sum(axis=1, keepdims=True)
+            is_sound &= chunk.sample_weight.min(axis=1) >= 0
+        if chunk.y is not None:
+            y = chunk.y.astype(float)
+            is_sound &= (y.min(axis=1) >= 0) & (y.max(axis=1) <= loss.n_classes - 1)
+            is_sound &= loss.are_valid(y)
+        if chunk.offset is not None:
+            offset = np.moveaxis(chunk.offset, 1, -1)
+        weight = np.broadcast_to(weight, (len(chunk.sigma), y.shape[-1]))
+        offset = None if offset is None else np.asarray(offset)
+        data = Rows(X if chunk.X is None else chunk.X, np.asarray(y), weight, offset, loss)
+
+        shares = loss.shares(data.y, weight)
+        is_sound &= (shares > 0).all(axis=1)
+        strength = chunk.sigma[:, None] * np.asarray(self.template.penalty_factor)
+        penalty = ElasticNet.of(strength, np.asarray(self.template.l1_ratio), self._variances(chunk, data))
+        if chunk.init is None:
+            start = null_start(data, weight, shares, self.options)
+        else:  # a lane that a poor start holds up is solved again on its own
+            start = pack(chunk.init._replace(intercept=chunk.init.intercept * self.options.fit_intercept))
+        return data, Folds(weight, penalty), start[:, None], is_sound
+
+    def _variances(self, chunk: Chunk, data: Rows) -> Any:
+        if not (self.options.standardize and chunk.sigma.any()):
+            return 1.0
+        if chunk.X is not None:
+            return np.stack(list(map(standardizing_variance, data.X, data.weight)))
+        distinct = data.weight[:1] if chunk.sample_weight is None else data.weight
+        return np.stack([standardizing_variance(data.X, weight) for weight in distinct])
+
+    def _alone(self, lane: Chunk, found: Solution | None, precision: Precision) -> Solution:
+        """Treat one lane as `fit` would: check it, solve it unless it is `found`, and look for separation."""
+        own: dict[str, Any] = {"sample_weight": lane.sample_weight, "offset": lane.offset, "init": lane.init}
+        options = replace(self.options, **{name: value for name, value in own.items() if value is not None})
+        X = self.template.data.X if lane.X is None else lane.X
+        problem = Problem(X, self.template.data.y if lane.y is None else lane.y, options, precision)
+        problem.executor.stop_flag = self.template.executor.stop_flag
+        sigmas = problem.checks.sigma(lane.sigma)[None]
+        if found is None:
+            return take_lanes(problem.solve(sigmas), None)
+        return problem.executor.with_separation_marked(found, problem.whole, sigmas)
+
+
+def _invalid(like: Solution) -> Solution:
+    blank = tree_map(lambda leaf: np.full_like(leaf, np.nan if leaf.dtype.kind == "f" else 0), like)
+    return blank._replace(status=np.full_like(like.status, Status.INVALID_INPUT))
+
+
+@dataclass(frozen=True)
+class Problems:
+    arguments: Chunk
+    axes: Any
+    """A `Chunk` with 0 for each argument that has an axis of problems, and None for the others."""
+    options: Options
+
+    @classmethod
+    def of(cls, X: Any, y: Any, sigma: Any, options: Options) -> "Problems":
+        (X, names), y = _matrices_and_names(X), kept_concrete(as_numbers("y", y))
+        options = options.for_columns(names)
+        n_classes = options.n_classes or _usual_n_classes(y)
+        refuse_other_classes("init", options.init, n_classes)
+        if y.ndim == 2:  # a shared y is left to the rules of `fit`
+            options = replace(options, n_classes=n_classes)
+        if not is_traced(X, y) and (mesh := mesh_for(X, options.device)):
+            X, y, options = adopted(X, mesh), adopted(y, mesh), replace(options, device=list(mesh.devices))
+        weight, offset, init = options.sample_weight, options.offset, options.init
+        arguments = Chunk(
+            X=X if len(X.shape) == 3 or is_sparse(X) else as_matrix(X),
+            y=y,
+            sample_weight=None if weight is None else as_numbers("sample_weight", weight),
+            offset=None if offset is None else as_numbers("offset", offset),
+            sigma=as_numbers("sigma", sigma),
+            init=None
+            if init is None
+            else Params(*(as_numbers("init", part) for part in as_pair("init", init))),
+        )
+        problems = cls(arguments, _axes(arguments, n_classes > 2), options)
+        problems._refuse_unequal_counts()
+        return problems
+
+    def __len__(self) -> int:
+        return max(self._counts.values())
+
+    @cached_property
+    def _counts(self) -> dict[str, int]:
+        named = zip(Chunk._fields, self.arguments, self.axes, strict=True)
+        return {name: len(tree_leaves(value)[0]) for name, value, axis in named if axis is not None}
+
+    def _refuse_unequal_counts(self) -> None:
+        if not self._counts:
+            raise ValueError("No argument has a leading axis of problems. Use jlr.fit for one problem.")
+        if len(set(self._counts.values())) > 1 or 0 in self._counts.values():
+            raise ValueError(
+                "The arguments must hold the same number of problems, at least 1, but they hold "
+                f"{self._counts}."
+            )
+
+    @cached_property
+    def sigmas(self) -> np.ndarray:
+        return np.broadcast_to(self._on_host.sigma, len(self)).astype(float)
+
+    @cached_property
+    def _on_host(self) -> Chunk:
+        return Chunk(self.arguments.X, *tree_map(np.asarray, tuple(self.arguments[1:])))
+
+    def call_for(self, lane: Chunk) -> tuple[Any, Any, Any, Options]:
+        """Return the X, y, sigma and options of one problem."""
+        options = replace(self.options, sample_weight=lane.sample_weight, offset=lane.offset, init=lane.init)
+        return lane.X, lane.y, lane.sigma, options
+
+    @contextmanager
+    def first_valid(self) -> Iterator[Problem]:
+        """Open the first problem that passes the checks. If none does, raise the first one's error."""
+        errors = []
+        with ExitStack() as stack:
+            for number in range(len(self)):
+                pairs = zip(self.arguments, self.axes, strict=True)
+                lane = Chunk(*(value if axis is None else take_lanes(value, number) for value, axis in pairs))
+                try:
+                    problem = stack.enter_context(Problem.open(*self.call_for(lane)))
+                except ValueError as error:
+                    errors.append(error)
+                else:
+                    yield problem
+                    return
+        raise errors[0]
+
+    def chunk_at(self, lanes: np.ndarray) -> Chunk:
+        is_a_run = lanes[-1] - lanes[0] + 1 == len(lanes)
+        index = slice(lanes[0], lanes[-1] + 1) if is_a_run else lanes  # a slice copies nothing
+        pairs = zip(self._on_host, self.axes, strict=True)
+        chunk = Chunk(*(None if axis is None else take_lanes(value, index) for value, axis in pairs))
+        if self.axes.init is None:  # unlike the others, a shared start is not the template's to supply
+            chunk = chunk._replace(init=repeated_start(self._on_host.init, len(lanes)))
+        return chunk._replace(sigma=self.sigmas[lanes])
+
+
+def _matrices_and_names(X: Any) -> tuple[Any, Names]:
+    """Return one matrix or a stack. Each of a list of frames takes the first one's order of columns."""
+    if isinstance(X, list | tuple) and any(map(is_frame, X)):
+        names = next(filter(None, map(column_names, X)), None)
+        return as_numbers("X", [as_matrix(in_order("Each X", own, "the first", names)) for own in X]), names
+    return as_matrix(X) if is_sparse(X) or hasattr(X, "columns") else as_numbers("X", X), column_names(X)
+
+
+def _usual_n_classes(y: Array) -> int:
+    if is_traced(y) or y.ndim == 0 or y.size == 0:
+        return 2
+    largest = np.nan_to_num(np.asarray(y.max(axis=-1), float), posinf=0, neginf=0)
+    counts, n_lanes = np.unique(np.clip(np.ceil(largest), 1, y.shape[-1]), return_counts=True)
+    return int(counts[n_lanes.argmax()]) + 1
+
+
+def _axes(arguments: Chunk, has_classes: bool) -> Any:
+    n_own_axes = (2, 1, 1, 1 + has_classes, 0, 1 + has_classes)
+    arrays = (*arguments[:-1], arguments.init and arguments.init.coef)
+    pairs = zip(arrays, n_own_axes, strict=True)
+    return Chunk._make(0 if array is not None and len(array.shape) > own else None for array, own in pairs)

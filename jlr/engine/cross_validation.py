@@ -1,0 +1,158 @@
+"""Cross-validation: fitting each fold of a problem, scoring its held-out rows, and choosing sigma."""
+
+import warnings
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from jlr.backend import xp
+from jlr.backend.arrays import (
+    Array,
+    choose_lanes,
+    is_jax,
+    is_traced,
+    jax,
+    jitted,
+    join_lanes,
+    masking,
+    namespace,
+    take_lanes,
+)
+from jlr.backend.threads import map_row_blocks
+from jlr.engine.plan import folds_per_run
+from jlr.engine.problem import Problem
+from jlr.inputs.folds import Split
+from jlr.model.objective import Rows
+from jlr.model.params import Params, unpack
+from jlr.model.results import CrossValidation
+from jlr.model.scores import SCORERS, Scorer, choose
+from jlr.runtime.reporting import caller_level, warn_of, with_progress
+from jlr.solvers.loop import Solution
+from jlr.solvers.stopping import Status
+
+_SCORED_CELLS = 1 << 22  # lanes x classes x held-out rows at a time
+
+
+FoldScorer: TypeAlias = Callable[[Problem, Split, Array], Array]
+"""Maps a fold's problem, its split and its lanes' theta to a score for each lane."""
+
+
+class FoldFits(NamedTuple):
+    whole: Solution
+    """The lanes (s,) of all rows."""
+    folds: Solution
+    """The lanes (folds, s), with their theta only if that was asked for."""
+    scores: Array
+
+
+def fit_folds(
+    problem: Problem,
+    splits: list[Split],
+    sigmas: Array,
+    score: FoldScorer,
+    *,
+    keep_c: bool = False,
+    keep_theta: bool = False,
+    open_fold: Callable[[Split], AbstractContextManager[Problem]] | None = None,
+    share_columns: bool = True,
+) -> FoldFits:
+    """Fit and score all sigmas on each fold. Folds are weights over one X, unless `open_fold` gives each its own.
+
+    With `keep_c`, sigma grows as the rows get fewer. With `share_columns`, a column means the same in all
+    folds, so they can start from the fit on all rows.
+    """
+    executor = problem.prepare(sigmas, len(splits))
+    whole, fits, scores = problem.solve(sigmas), [], []
+    size = (
+        1 if open_fold else folds_per_run(executor.shape, executor.request(sigmas, len(splits)), len(splits))
+    )
+    for first in with_progress(range(0, len(splits), size), "Cross-validating"):
+        chunk = splits[first : first + size]
+        with open_fold(chunk[0]) if open_fold else nullcontext(problem) as own:
+            filled_up = chunk + chunk[-1:] * (size - len(chunk))  # so that the last chunk compiles nothing
+            lanes = _solve_chunk(own, filled_up, sigmas, whole if share_columns else None, keep_c)
+            scores += [score(own, split, lanes.theta[fold]) for fold, split in enumerate(chunk)]
+        fits.append(take_lanes(lanes if keep_theta else lanes._replace(theta=None), slice(len(chunk))))
+    return FoldFits(whole, join_lanes(fits, axis=0), xp.stack(scores))
+
+
+def _solve_chunk(
+    problem: Problem, splits: list[Split], sigmas: Array, whole: Solution | None, keep_c: bool
+) -> Solution:
+    weight = xp.stack([_training_weight(problem, split) for split in splits])
+    share = weight.sum(axis=1, keepdims=True)
+    weight = weight / share
+    is_whole = _has_every_class(problem.data, weight)[:, None]
+    start = problem.start(len(sigmas), weight)
+    if whole is not None and problem.executor.takes_shortcuts:
+        # Each fold's optimum is close to that of all rows. Where it is unique, the start leaves no trace.
+        is_unique = (whole.status == Status.CONVERGED) & (sigmas > 0) & (problem.penalty_factor > 0).all()
+        start = choose_lanes(is_unique & is_whole, whole.theta[None], start)
+    return problem.solve_folds(problem.folds(weight, 1 / share if keep_c else 1.0), sigmas, start)
+
+
+def _training_weight(problem: Problem, split: Split) -> Array:
+    weight = problem.data.weight * split.train_counts(len(problem.data.y))
+    problem.checks.require(weight.max() > 0, lambda: "A fold has no training rows with positive weight.")
+    return weight
+
+
+def _has_every_class(data: Rows, weight: Array) -> Array:
+    is_whole = ((data.loss.shares(data.y, weight) > 0) | (data.class_shares() == 0)).all(axis=1)
+    if not is_traced(is_whole) and not is_whole.all():
+        message = "A class is missing from a fold's training rows, so its scores say little. Use fewer folds."
+        warnings.warn(message, stacklevel=caller_level())
+    return is_whole
+
+
+def held_out_scores(scorer: Scorer, weight: Array, problem: Problem, split: Split, theta: Array) -> Array:
+    """Score each lane where the fit ran. On a CPU that is done by NumPy, which needs no compiling."""
+    data, device, test = problem.data, problem.precision.device, split.test
+    on_jax = problem.precision.free_bytes is not None or is_jax(theta, data)
+    if on_jax and scorer in SCORERS.values():
+        scorer = jitted(scorer)
+    truth = data.loss.targets(data.y[test])
+    n_lanes = _SCORED_CELLS // (len(test) * data.loss.n_classes) + 1
+
+    def probabilities(params: Params) -> Array:
+        if on_jax:
+            return data.loss.probability(data.logits(jax.device_put(params, device), test))
+        row_cells = data.X.size // len(data.y) + 4 * params.intercept.size
+        blocks = map_row_blocks(
+            lambda rows: data.loss.probability(data.logits(params, test[rows])), len(test), row_cells
+        )
+        return np.concatenate(blocks, axis=-1)
+
+    with np.errstate(invalid="ignore"):  # a fold without weight scores NaN
+        parts = [
+            scorer(truth, probabilities(unpack(theta[first : first + n_lanes])), weight[test])
+            for first in range(0, len(theta), n_lanes)
+        ]
+    return namespace(theta, *data).concatenate(parts)
+
+
+def conclude(problem: Problem, sigmas: Array, fits: FoldFits) -> CrossValidation:
+    """Choose sigma by the folds' scores."""
+    path, (whole, folds, scores) = problem.report(fits.whole, sigmas), fits
+    if problem.precision.traced:
+        scores = masking.nan_unless(problem.checks.valid, scores)
+    else:
+        warn_of(np.vstack([whole.status, folds.status]), np.vstack([whole.gap, folds.gap]))
+        warn_of_undefined(np.asarray(scores))
+    best, within_one_se = choose(sigmas, scores)
+    scores = problem.precision.output(scores)
+    return CrossValidation(path.sigma, scores, path.sigma[best], path.sigma[within_one_se], path, path[best])
+
+
+def warn_of_undefined(scores: np.ndarray) -> None:
+    """Scores have shape (folds, models)."""
+    undefined = np.isnan(scores)
+    cause = "a class is missing from their test rows, or those have no weight"
+    if undefined.all():
+        raise ValueError(f"The score is undefined in all folds: {cause}.")
+    if undefined.any():
+        count = undefined.any(axis=1).sum()
+        message = f"The score is undefined in {count} of the folds, which are left out: {cause}."
+        warnings.warn(message, stacklevel=caller_level())

@@ -1,0 +1,339 @@
+"""Running a plan's attempts, on NumPy or compiled, and judging what each one leaves in doubt."""
+
+import logging
+from copy import copy
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from importlib import import_module
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from jlr.backend import xp
+from jlr.backend.arrays import Array, choose_lanes, is_jax, take_lanes, tree_map
+from jlr.designs.columns import Columns
+from jlr.designs.matrix import column_variance
+from jlr.engine import thresholds
+from jlr.engine.plan import Attempt, Matrix, Request, block_size, plan, sigmas_per_run, stored_matrix
+from jlr.engine.runners import Account, NumPyRunner, account_for
+from jlr.engine.separation import FAR_MARGIN, is_quasi_separated
+from jlr.engine.shape import Shape
+from jlr.engine.starts import solve_in_chunks
+from jlr.inputs.conversion import refuse_non_finite
+from jlr.inputs.options import Options
+from jlr.model.objective import Rows, objective
+from jlr.model.params import Params, pack, unpack, with_centred_intercepts
+from jlr.penalties.elastic_net import ElasticNet
+from jlr.penalties.l1_box import Bounds
+from jlr.runtime.precision import FLOAT32, FLOAT64, Precision
+from jlr.solvers.batching import Lanes, LaneTask, minimise
+from jlr.solvers.loop import Solution
+from jlr.solvers.stopping import STARTING_TOL, Status, promised_gap
+
+log = logging.getLogger("jlr")
+
+
+class Folds(NamedTuple):
+    weight: Array
+    """(f, n), each row summing to 1."""
+    penalty: ElasticNet
+    """(f, d), for a sigma of 1. It holds the penalty factors, and the fold's variances when standardising."""
+
+
+@dataclass
+class Executor:
+    """Solves one call's lanes. It holds the solver's one copy of X meanwhile."""
+
+    data: Rows
+    options: Options
+    precision: Precision
+    bounds: Bounds | None
+    tol: Array
+    penalty_factor: Array
+    stop_flag: np.ndarray
+    """Of the calling thread. The call's worker threads share it."""
+    n_problems: int = 1
+    is_stack: bool = False
+    account: Account | None = None
+    """Set by `choose_backend`, with `is_compiled`."""
+    is_compiled: bool = False
+    _runner: Any = field(default=None, init=False)
+    _has_left_float32: bool = field(default=False, init=False)
+    _block_size: int = field(default=0, init=False)
+
+    @cached_property
+    def shape(self) -> Shape:
+        return Shape.of(self.data, self.precision, self.n_problems, self.is_stack)
+
+    @cached_property
+    def columns(self) -> Columns:
+        return Columns.of(
+            self.data.X,
+            self.data.weight,
+            self.options.fit_intercept and not self.options.uses_plain_coordinates,
+        )
+
+    @cached_property
+    def takes_shortcuts(self) -> bool:
+        return self.options.allows_shortcuts and not self.precision.traced
+
+    def request(self, sigmas: Array, n_folds: int = 1) -> Request:
+        """Describe a solve for planning, without a look at X."""
+        options, precision = self.options, self.precision
+        least = float(sigmas.min() * self.penalty_factor.min()) if self.takes_shortcuts else 0.0
+        is_firm = least * self.data.y.shape[-1] >= thresholds.FIRM_RIDGE and not options.is_nonsmooth
+        return Request(
+            options.solver,
+            options.line_search,
+            options.iteration_limit,
+            options.history,
+            options.has_l1,
+            options.is_nonsmooth,
+            self.takes_shortcuts,
+            dtype=precision.dtype if precision.forced or precision.jax_out else FLOAT64,
+            has_float32_data=precision.dtype == FLOAT32,
+            # A history, or an optimiser's state, could not follow a change of precision.
+            may_switch=not (
+                precision.forced or precision.traced or options.uses_plain_coordinates or options.history
+            ),
+            is_compiled=self.is_compiled,
+            n_sigmas=len(sigmas),
+            is_well_posed=least > 0,
+            is_one_firm_ridge=is_firm and len(sigmas) == n_folds == 1,
+        )
+
+    def choose_backend(self, request: Request, n_folds: int) -> None:
+        """Decide, once for the whole call, whether to compile."""
+        self.account = account_for(self.shape, request, n_folds)
+        reason = self.account.reason_to_compile(self.options, self.precision)
+        self.is_compiled = reason is not None
+        how = f"compiled, because {reason}" if reason else "on NumPy"
+        log.debug("Fitting %d x %d %s.", *self.data.X.shape[-2:], how)
+
+    def with_column_facts(self, request: Request, folds: Folds, sigmas: Array) -> Request:
+        """Add what a plan needs to know of X: whether float32 holds it, and which columns need a block."""
+        if self.options.is_auto and stored_matrix(self.shape, request) == Matrix.NONE:
+            # It never shrinks, so that the folds share a program.
+            self._block_size = max(self._block_size, self._needed_block(folds, sigmas))
+        may_try_float32 = (
+            request.may_switch
+            and not (self.precision.jax_out or is_jax(self.data.X))
+            and bool(self.tol >= thresholds.LEAST_FLOAT32_TOL)
+            and self.columns.suit_float32()
+        )
+        return request._replace(may_try_float32=may_try_float32, block_size=self._block_size)
+
+    def _needed_block(self, folds: Folds, sigmas: Array) -> int:
+        """Without a matrix only the penalty bounds the gap, and a raw timestamp's bounds next to nothing."""
+        if self.precision.traced:  # there is no looking at the columns, and no second attempt
+            return block_size(self.shape, 0, has_free_columns=True)
+        l1, l2 = (np.min(sigmas) * np.asarray(part).min(axis=0) for part in folds.penalty)
+
+        def size_for(spread: np.ndarray) -> int:
+            is_weak = (l2 <= thresholds.WEAK_RIDGE * spread**2) & (l1 <= thresholds.WEAK_L1 * spread)
+            return block_size(self.shape, int(np.count_nonzero(is_weak & (spread > 0))), (l1 + l2 == 0).any())
+
+        # A few rows overrate the spread of rare columns, so a suspicion is checked by a pass over all rows.
+        return size_for(self.columns.reach) and size_for(self._spread)
+
+    @cached_property
+    def _spread(self) -> np.ndarray:
+        return np.sqrt(np.asarray(column_variance(self.data.X, self.data.weight)))
+
+    def solve(self, folds: Folds, sigmas: Array, start: Array, n_lanes: int | None = None) -> Solution:
+        """Return lanes (f, s), `n_lanes` sigmas at a time, from a start that broadcasts to them."""
+        n_folds, n_sigmas = len(folds.weight), len(sigmas)
+        if start.shape[:2] != (n_folds, n_sigmas):
+            start = xp.broadcast_to(start, (n_folds, n_sigmas, *start.shape[2:]))
+        request = self.request(sigmas, n_folds)
+        n_lanes = n_lanes or sigmas_per_run(self.shape, request)
+        attempts = plan(self.shape, self.with_column_facts(request, folds, sigmas), n_lanes)
+        solve_chunk = partial(self._attempt_in_turn, attempts, folds)
+        if n_lanes == n_sigmas:
+            return self.allowing_for_rounding(solve_chunk(sigmas, start))
+        return self.allowing_for_rounding(
+            solve_in_chunks(solve_chunk, sigmas, start, n_lanes, self.takes_shortcuts)
+        )
+
+    def _attempt_in_turn(
+        self, attempts: tuple[Attempt, ...], folds: Folds, sigmas: Array, start: Array
+    ) -> Solution:
+        last, *later = attempts[1:] if self._has_left_float32 and attempts[0].dtype == FLOAT32 else attempts
+        solution = self.run(last, folds, sigmas, start, np.full(start.shape[:2], last.max_iter, np.int32))
+        if later and not later[0].is_fallback:
+            wider = later.pop(0)
+            solution = self._trusted(solution, last, folds, sigmas) or self._widened(
+                solution, wider, folds, sigmas, start
+            )
+        if self.precision.traced or not solution.status.any():  # CONVERGED is 0
+            return solution
+        if (solution.status == Status.INVALID_INPUT).any():
+            refuse_cells(self.data, self._runner.dtype)
+        for attempt in later:
+            for fold, sigma in np.argwhere(
+                is_open := self._is_left_for(attempt, last, solution, folds, sigmas)
+            ):
+                solution = self._resumed(
+                    attempt, solution, np.s_[fold : fold + 1, sigma : sigma + 1], folds, sigmas
+                )
+            last = attempt if is_open.any() else last
+        return solution
+
+    def _trusted(self, solution: Solution, attempt: Attempt, folds: Folds, sigmas: Array) -> Solution | None:
+        """Return a float32 solution unless it is in doubt. One that stands in for float64 is confirmed in that."""
+        is_sound = (solution.status == Status.CONVERGED) | (solution.status == Status.MAX_ITER)
+        if not attempt.method.provisional:
+            return solution if (is_sound | (solution.status == Status.SEPARATED)).all() else None
+        if not is_sound.all() or self.tol >= STARTING_TOL:
+            return solution if is_sound.all() else None
+        exact = np.empty(solution.status.shape)
+        for fold, weight in enumerate(folds.weight):
+            penalty = take_lanes(folds.penalty, fold).times(
+                sigmas.reshape(-1, *[1] * (solution.theta.ndim - 2))
+            )
+            exact[fold] = objective(unpack(solution.theta[fold]), self.data._replace(weight=weight), penalty)
+        # Float32 sums are good to 2e-7, and worse only near the null model, where all terms round alike.
+        agrees = abs(exact - solution.objective) <= np.where(solution.n_iter > 3, 4e-7, 2e-6) * exact
+        return solution._replace(objective=exact) if agrees.all() else None
+
+    def _widened(
+        self, rough: Solution, attempt: Attempt, folds: Folds, sigmas: Array, start: Array
+    ) -> Solution:
+        """Go on in float64 from where float32 ended. So does the rest of the call."""
+        if (rough.status == Status.INVALID_INPUT).any():
+            refuse_non_finite(self.data.X)
+        log.debug("Float32 left some lanes in doubt (%s), so float64 takes over.", _endings(rough.status))
+        self._has_left_float32, start = True, choose_lanes(rough.n_iter > 0, rough.theta, start)
+        solution = self.run(attempt, folds, sigmas, start, attempt.max_iter - rough.n_iter)
+        return solution._replace(n_iter=rough.n_iter + solution.n_iter)
+
+    def _is_left_for(
+        self, fallback: Attempt, last: Attempt, solution: Solution, folds: Folds, sigmas: Array
+    ) -> np.ndarray:
+        """Tell which lanes a fuller model of the Hessian may bring further than the last one did."""
+        is_stalled = solution.status == Status.STALLED
+        if last.matrix == Matrix.WHOLE:
+            # Only a block sees further: between columns that the matrix could not tell apart. Separation
+            # leaves no gap either, but there no model could find an optimum.
+            is_stalled &= np.isinf(solution.gap) & (fallback.matrix == Matrix.COLUMN_BLOCK)
+            if is_stalled.any() and not self.precision.spans_processes:
+                is_stalled &= self.with_separation_marked(solution, folds, sigmas).status != Status.SEPARATED
+        is_open = is_stalled | (solution.status == Status.MAX_ITER)
+        return is_open & (solution.n_iter < self.options.iteration_limit)
+
+    def _resumed(
+        self, fallback: Attempt, solution: Solution, lane: Any, folds: Folds, sigmas: Array
+    ) -> Solution:
+        n_iter, self._has_left_float32 = solution.n_iter[lane], fallback.dtype == FLOAT64
+        log.debug(
+            "A lane ended as %s after %d iterations, and falls back.",
+            _endings(solution.status[lane]),
+            n_iter.item(),
+        )
+        limit = np.minimum(self.options.iteration_limit - n_iter, fallback.max_iter)
+        result = self.run(fallback, take_lanes(folds, lane[0]), sigmas[lane[1]], solution.theta[lane], limit)
+        return with_lane(solution, lane, result._replace(n_iter=n_iter + result.n_iter))
+
+    def run(self, attempt: Attempt, folds: Folds, sigmas: Array, start: Array, limit: Array) -> Solution:
+        """Return lanes (f, s) of one attempt. They and their `start` are in the caller's units."""
+        with np.errstate(all="ignore"):
+            solution = self.launch(
+                minimise, attempt, Lanes(*folds, sigmas, self.columns.shifted(start, 1), limit)
+            )
+            return solution._replace(theta=self._in_callers_terms(solution.theta))
+
+    def launch(self, task: LaneTask, attempt: Attempt, lanes: Lanes) -> Any:
+        """Return the task's results for lanes (f, s), whose start is for the shifted columns."""
+        log.debug("Running %s, in %d x %d lanes.", attempt, *lanes.max_iter.shape, extra={"attempt": attempt})
+        dtype = attempt.dtype
+        # A positive tol must stay positive, since 0 means "to rounding error".
+        tol = (self.tol + (self.tol > 0) * float(np.finfo(dtype).tiny)).astype(dtype)
+        cast = tree_map(lambda part: part.astype(dtype), (lanes.penalty, lanes.sigma, lanes.start))
+        bounds = self.bounds and self.bounds.with_free_intercept(dtype)
+        lanes = Lanes(lanes.weight, *cast, lanes.max_iter, self.stop_flag)
+        return self.runner(dtype).run(task, attempt, self.data, bounds, lanes, tol)
+
+    def runner(self, dtype: np.dtype) -> Any:
+        """Return the backend with its copy of X. That of another precision is let go first."""
+        if self._runner is None or self._runner.dtype != dtype:
+            assert self.account is not None
+            kind = import_module("jlr.engine.compiled").CompiledRunner if self.is_compiled else NumPyRunner
+            staging = self.data.X, self.columns.shift, self.options.fit_intercept, dtype
+            self._runner = kind(*staging, self.shape, self.precision, self.account)
+        return self._runner
+
+    def with_data(self, data: Rows, dtype: np.dtype) -> "Executor":
+        """Return an executor for a chunk of many problems. Unless those are a stack, it shares this copy of X."""
+        if self.is_stack:
+            return replace(self, data=data)
+        self.runner(dtype)
+        twin = copy(self)
+        twin.data = data
+        return twin
+
+    def _in_callers_terms(self, theta: Array) -> Array:
+        if self.options.bounds is not None and self.bounds is not None:  # float32 has rounded them
+            (coef, intercept), (lower, upper) = unpack(theta), self.bounds
+            at_lower, at_upper = coef <= lower.astype(coef.dtype), coef >= upper.astype(coef.dtype)
+            theta = pack(Params(xp.where(at_lower, lower, xp.where(at_upper, upper, coef)), intercept))
+        theta = self.columns.shifted(theta, -1)
+        return pack(with_centred_intercepts(unpack(theta), self.data.loss)) if theta.ndim > 3 else theta
+
+    def allowing_for_rounding(self, solution: Solution) -> Solution:
+        """Add to the gap what the returned precision costs, where large terms of the logits cancel."""
+        dtype = self.precision.dtype
+        with np.errstate(all="ignore"):
+            sizes = self.columns.term_sizes(xp.stop_gradient(solution.theta)[..., :-1])
+            largest = sizes.reshape(*solution.gap.shape, -1).max(axis=-1)
+            rounding = (float(np.finfo(dtype).eps) * (1 + largest)) ** 2 / 32
+        if not self.precision.traced and (rounding <= solution.gap).all():
+            return solution
+        promised = promised_gap(dtype)
+        allowed = promised if self.options.tol is None else xp.where(self.tol > 0, self.tol, promised)
+        too_coarse = (solution.status == Status.CONVERGED.value) & (rounding > allowed)
+        status = xp.where(too_coarse, np.int32(Status.STALLED), solution.status)
+        return solution._replace(gap=xp.maximum(solution.gap, rounding), status=status)
+
+    def with_separation_marked(self, solution: Solution, folds: Folds, sigmas: Array) -> Solution:
+        """Look for the quasi-separation that the solver cannot see, in the lanes (f, s) that have far-out rows."""
+        has_far_rows, data, fit_intercept = may_be_separated(solution), self.data, self.options.fit_intercept
+        if not has_far_rows.any():
+            return solution
+        free_lanes, free_columns = np.asarray(sigmas == 0), np.asarray(self.penalty_factor == 0)
+        lacks_class = np.asarray(data.loss.shares(data.y, folds.weight) == 0).any(axis=1, keepdims=True)
+        separated = has_far_rows & lacks_class & fit_intercept  # its intercept has no optimum
+        for fold, lane in np.argwhere(has_far_rows & ~separated & (free_lanes | free_columns.any())):
+            params, rows = unpack(solution.theta[fold, lane]), data._replace(weight=folds.weight[fold])
+            free, bounds = (
+                np.flatnonzero(free_lanes[lane] | free_columns),
+                None if self.options.bounds is None else self.bounds,
+            )
+            separated[fold, lane] = is_quasi_separated(params, rows, free, fit_intercept, bounds)
+        status = np.where(separated, np.int32(Status.SEPARATED), solution.status)
+        return solution._replace(gap=np.where(separated, np.inf, solution.gap), status=status)
+
+
+def may_be_separated(solution: Solution) -> np.ndarray:
+    return (solution.largest_margin > FAR_MARGIN) & (solution.status != Status.SEPARATED.value)
+
+
+def with_lane(solution: Solution, lane: object, other: Solution) -> Solution:
+    def put(whole: Array, part: Array) -> Array:
+        whole = whole.astype(np.result_type(whole, part), copy=not whole.flags.writeable)
+        whole[lane] = part
+        return whole
+
+    return tree_map(put, solution, other)
+
+
+def refuse_cells(data: Rows, dtype: np.dtype) -> NoReturn:
+    """Name the reason why the objective or its derivatives are not finite at the start."""
+    refuse_non_finite(data.X)
+    raise ValueError(
+        f"The fit overflows {dtype}: X, sigma, offset or init has values too large for it "
+        f"(the largest cell of X is {float(abs(data.X).max()):.3g}). Rescale them."
+    )
+
+
+def _endings(status: np.ndarray) -> str:
+    return ", ".join(Status(code).name for code in set(status.ravel().tolist()))

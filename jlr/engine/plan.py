@@ -1,0 +1,437 @@
+"""From a problem's shape and options to its attempts: the cheapest method first, and surer ones after it.
+
+All functions here are pure, and look at no array. Their thresholds are in `thresholds.py`.
+"""
+
+import math
+from dataclasses import replace
+from enum import Enum
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jlr.designs.design import BATCH_ROWS
+from jlr.engine import thresholds as t
+from jlr.engine.shape import Shape, gram_row_cost
+from jlr.runtime.precision import FLOAT32, FLOAT64
+from jlr.solvers import directions, line_search
+from jlr.solvers.hessians.cholesky import Cholesky
+from jlr.solvers.hessians.class_blocks import Blocks
+from jlr.solvers.hessians.diagonal import Diagonal
+from jlr.solvers.hessians.gram import Gram
+from jlr.solvers.hessians.models import Preconditioner
+from jlr.solvers.hessians.proximal import ProximalMatrix
+from jlr.solvers.hessians.truncated_newton import MOST_PRODUCTS, BlockedProducts, Products
+from jlr.solvers.state import Method
+from jlr.solvers.warm_up import WarmUp
+
+
+class Request(NamedTuple):
+    """What a plan depends on besides the shape. It is hashable, so each plan is made once."""
+
+    solver: Any = "auto"
+    line_search: str = "auto"
+    max_iter: int = 1000
+    history: bool = False
+    has_l1: bool = False
+    is_nonsmooth: bool = False
+    """Whether there is an L1 term or a bound."""
+    takes_shortcuts: bool = True
+    """See `Options.allows_shortcuts`. Under a trace there are none, since they look at values."""
+    dtype: np.dtype = FLOAT64
+    """Of a first attempt that does not try float32 on float64's behalf."""
+    has_float32_data: bool = False
+    may_switch: bool = True
+    """Whether the precision may change midway."""
+    is_compiled: bool = False
+    n_sigmas: int = 1
+    is_well_posed: bool = False
+    """Whether every lane penalises every column."""
+    is_one_firm_ridge: bool = False
+    may_try_float32: bool = False
+    block_size: int = 0
+    """How many weakly penalised columns get a matrix of their own, in a fit that has none over all."""
+    is_thorough: bool = False
+    """Whether the usual model of the Hessian has failed, so that the fullest affordable one is due."""
+    starts_near: bool = False
+    """Whether many problems start from coefficients that are near their own, as resamples do."""
+
+
+class Matrix(Enum):
+    """How much of the Hessian is stored."""
+
+    WHOLE = "the whole Hessian"
+    CLASS_BLOCKS = "a block of the Hessian for each class"
+    ROW_SPACE = "the Hessian in the space of the rows"
+    COLUMN_BLOCK = "the Hessian of a block of columns"
+    NONE = "no Hessian matrix"
+
+
+class Attempt(NamedTuple):
+    """One run of the solver. It goes on from the last attempt, with the lanes that that one left in doubt."""
+
+    method: Method
+    dtype: np.dtype
+    matrix: Matrix
+    max_iter: int
+    is_fallback: bool = False
+    """If so it has a fuller model of the Hessian, which takes more memory, so lanes run one at a time."""
+    is_light: bool = False
+
+    def __str__(self) -> str:
+        is_sampled = getattr(getattr(self.method.preconditioner, "gram", None), "n_rows", None)
+        direction = type(self.method.direction).__name__
+        return (
+            f"{direction} in {self.dtype}, with {self.matrix.value}{' from a sample' if is_sampled else ''}"
+        )
+
+
+@lru_cache
+def plan(shape: Shape, request: Request, n_lanes: int) -> tuple[Attempt, ...]:
+    """Return the attempts for `n_lanes` sigmas at a time."""
+    matrix, is_light = stored_matrix(shape, request), _is_light(shape, request)
+    widest = FLOAT64 if request.may_switch else request.dtype
+    dtype = widest if request.block_size else request.dtype  # a block is worth float64's digits
+
+    def attempt(
+        request: Request, dtype: np.dtype, max_iter: int, is_fallback: bool = False, **changes: Any
+    ) -> Attempt:
+        method = replace(_method(shape, request, 1 if is_fallback else n_lanes), **changes)
+        if request.has_float32_data and dtype == FLOAT64:
+            method = replace(method, data_eps=float(np.finfo(FLOAT32).eps))
+        return Attempt(method, dtype, stored_matrix(shape, request), max_iter, is_fallback, is_light)
+
+    if shape.n_problems > 1:  # one that is left in doubt gets a plan of its own
+        max_iter = t.SHARED_ITERATIONS if request.takes_shortcuts else request.max_iter
+        return (attempt(request, dtype, max_iter, warm_up=_warm_up(shape, request)),)
+
+    fallbacks, max_iter = (
+        _fallbacks(shape, request, matrix) if request.takes_shortcuts else [],
+        request.max_iter,
+    )
+    if fallbacks:  # which need some iterations too
+        max_iter = min(_iterations_before_fallback(shape, request, n_lanes), max_iter - max_iter // 5)
+    attempts = []
+    if request.may_try_float32 and not is_light and not request.block_size:
+        attempts.append(attempt(request, FLOAT32, max_iter, provisional=True))
+    elif dtype != widest:
+        attempts.append(attempt(request, dtype, max_iter))
+    attempts.append(attempt(request, widest, max_iter))
+    for fuller in fallbacks:
+        max_iter = (
+            request.max_iter if fuller is fallbacks[-1] else _iterations_before_fallback(shape, fuller, 1)
+        )
+        attempts.append(attempt(fuller, widest, max_iter, is_fallback=True))
+    return tuple(attempts)
+
+
+def plan_step(shape: Shape, request: Request, n_streamed: int, needs_block: bool) -> Attempt:
+    """Return the method for the steps that a sample of streamed rows proposes.
+
+    Its Hessian may cost as much as a pass over all rows.
+    """
+    request = _with_largest_block(shape, request) if needs_block else request
+    is_narrow = shape.n_parameters <= t.MOST_USUAL_WIDTH and not request.block_size
+    matrix = Matrix.WHOLE if is_narrow else stored_matrix(shape, request)
+    model, _ = _hessian_model(shape, request, 1, matrix)
+    if isinstance(model, Cholesky | ProximalMatrix | Blocks):
+        width = _width(shape, matrix)
+        wanted = 1 << int(max(20 * width, n_streamed * (20 + width / 10) / gram_row_cost(width))).bit_length()
+        model = replace(model, gram=Gram(wanted if wanted < shape.n_rows / 2 else None))
+    method = Method(
+        direction=directions.Newton() if request.is_nonsmooth else directions.LBFGS(),
+        search=line_search.wolfe,
+        preconditioner=model,
+        round_length=0,
+        data_eps=float(np.finfo(FLOAT32).eps) * request.has_float32_data,
+    )
+    return Attempt(method, FLOAT64, matrix, max_iter=1, is_light=_is_light(shape, request))
+
+
+@lru_cache
+def stored_matrix(shape: Shape, request: Request) -> Matrix:
+    if request.block_size:
+        return Matrix.COLUMN_BLOCK
+    if request.is_thorough and (matrix := _fullest_matrix(shape, request)):
+        return matrix
+    if request.solver in ("newton", "bfgs"):
+        if shape.n_parameters > t.MOST_DENSE_PARAMETERS:
+            raise ValueError(
+                f"solver={request.solver!r} builds a matrix over all coefficients, which allows "
+                f"{t.MOST_DENSE_PARAMETERS:,}, and this model has {shape.n_parameters:,}. Use solver='auto'."
+            )
+        return Matrix.WHOLE
+    if request.is_well_posed and _has_cheap_passes(shape):
+        return Matrix.NONE
+    if request.is_nonsmooth:
+        most = min(t.MOST_USUAL_WIDTH, max(t.ALWAYS_PROXIMAL_PARAMETERS, shape.all_rows / 2))
+        return Matrix.WHOLE if shape.n_parameters <= most else Matrix.NONE
+    is_wide = shape.n_columns > min(t.MOST_USUAL_WIDTH, max(t.ALWAYS_MATRIX_COLUMNS, 2 * shape.all_rows))
+    is_short = shape.n_columns >= max(t.FIRM_RIDGE_COLUMNS, shape.all_rows / t.FIRM_RIDGE_ROWS_PER_COLUMN)
+    if is_wide or (is_short and request.is_one_firm_ridge):
+        return Matrix.NONE
+    if shape.n_logits == 1 or shape.n_parameters <= t.WHOLE_SOFTMAX_PARAMETERS:
+        return Matrix.WHOLE
+    return Matrix.CLASS_BLOCKS if shape.n_parameters * shape.n_columns <= t.MOST_BLOCK_CELLS else Matrix.NONE
+
+
+def _has_cheap_passes(shape: Shape) -> bool:
+    """Tell whether X is so sparse that a matrix costs more than the passes that it saves."""
+    if shape.n_stored is None or shape.is_small:
+        return False
+    saved = t.SAVED_ITERATIONS * shape.iteration_cost(1) / shape.n_logits
+    return saved < shape.model_cost(shape.n_columns, min(shape.n_rows, t.LEAST_SAMPLE * shape.n_columns), 1)
+
+
+def _fullest_matrix(shape: Shape, request: Request) -> Matrix | None:
+    if shape.n_columns <= 2 * shape.all_rows:
+        return Matrix.WHOLE if shape.n_parameters <= t.MOST_DENSE_PARAMETERS else None
+    n_cells = shape.n_rows * (shape.n_columns + shape.n_logits * shape.n_rows)
+    if (
+        request.is_nonsmooth
+        or shape.n_stored is not None
+        or shape.n_shards > 1
+        or n_cells > t.MOST_BLOCK_CELLS
+    ):
+        return Matrix.WHOLE if shape.n_parameters <= t.WIDE_FALLBACK_PARAMETERS else None
+    return Matrix.ROW_SPACE
+
+
+def _width(shape: Shape, matrix: Matrix) -> int:
+    """Return the side of the matrices that are stored, or 0 if they are no part of the cost."""
+    widths = {
+        Matrix.WHOLE: shape.n_parameters,
+        Matrix.ROW_SPACE: shape.n_rows,
+        Matrix.CLASS_BLOCKS: shape.n_columns,
+    }
+    return widths.get(matrix, 0)
+
+
+def _is_exact(shape: Shape, request: Request, n_lanes: int = 1) -> bool:
+    """Tell whether each lane gets a whole Hessian of its own at each step, from all rows."""
+    is_cheap = n_lanes == 1 or n_lanes * shape.n_rows * shape.n_parameters**2 <= t.EXACT_LANE_CELLS
+    is_wanted = (shape.is_small and is_cheap) or shape.shares_outer_products or request.solver == "newton"
+    return is_wanted and stored_matrix(shape, request) == Matrix.WHOLE
+
+
+def _is_light(shape: Shape, request: Request) -> bool:
+    """Tell whether a fit is so little work that its fixed costs are most of its time."""
+    is_short = shape.n_rows <= t.LIGHT_ROWS and shape.n_rows * request.n_sigmas <= t.LIGHT_LOGITS
+    has_matrix = _width(shape, stored_matrix(shape, request)) > 0
+    return shape.is_small and is_short and has_matrix and shape.n_problems == 1
+
+
+def block_size(shape: Shape, n_weak: int, has_free_columns: bool) -> int:
+    """Return how many columns need a matrix of their own, given how many are weakly penalised."""
+    if 0 < n_weak <= t.LARGEST_BLOCK:
+        return _affordable_block(shape, max(t.LEAST_BLOCK, 1 << (n_weak - 1).bit_length()))
+    # A block of some among many weak columns pays only where nothing else bounds the gap.
+    return _affordable_block(shape, t.USUAL_BLOCK) if has_free_columns else 0
+
+
+def _affordable_block(shape: Shape, wanted: int) -> int:
+    most = min(t.MOST_BLOCK_PARAMETERS // shape.n_logits, t.MOST_BLOCK_CELLS // shape.n_rows)
+    return min(wanted, shape.n_columns, max(t.LEAST_BLOCK, most))
+
+
+def _with_largest_block(shape: Shape, request: Request) -> Request:
+    """A block is dense, so beside a sparse X each of its columns adds more to the cost of a product."""
+    wanted = t.MOST_BLOCK_PARAMETERS if shape.n_stored is None else t.LARGEST_BLOCK
+    return request._replace(block_size=_affordable_block(shape, wanted))
+
+
+def _fallbacks(shape: Shape, request: Request, matrix: Matrix) -> list[Request]:
+    """Return the fuller models of the Hessian that a lane goes on with, in turn, if it is slow or stalls."""
+    with_matrix, with_block = (
+        request._replace(block_size=0, is_thorough=True),
+        _with_largest_block(shape, request),
+    )
+    # Products with a sparse X are cheap. A matrix over all columns is not, and has half the block's digits.
+    is_matrix_first = shape.n_stored is None or _width(shape, matrix) > 0
+    in_turn = (with_matrix, with_block) if is_matrix_first else (with_block, with_matrix)
+    has_matrix = _fullest_matrix(shape, request) is not None
+    return [each for each in in_turn if each != request and (each.block_size or has_matrix)]
+
+
+def _iterations_before_fallback(shape: Shape, request: Request, n_lanes: int) -> int:
+    """Return about as many iterations as cost the same as ten of the fullest matrix."""
+    fullest = _fullest_matrix(shape, request)
+    if stored_matrix(shape, request) in (Matrix.WHOLE, Matrix.COLUMN_BLOCK) or request.is_thorough:
+        return t.USUAL_ITERATIONS
+    if fullest is None:
+        return t.USUAL_ITERATIONS if request.is_nonsmooth else t.ITERATIONS_BEFORE_PRODUCTS
+    width = _width(shape, fullest)
+    n_terms = shape.n_parameters if fullest == Matrix.ROW_SPACE else min(shape.n_rows, t.LEAST_SAMPLE * width)
+    worth = 10 * n_lanes * shape.model_cost(width, n_terms, 1) / shape.iteration_cost(n_lanes)
+    n_iterations = int(min(max(t.USUAL_ITERATIONS, worth), t.ITERATIONS_BEFORE_MATRIX))
+    return n_iterations // 5 if request.is_nonsmooth else n_iterations  # a proximal step makes many passes
+
+
+def _warm_up(shape: Shape, request: Request) -> WarmUp | None:
+    """Return the bare Newton steps that many problems start with."""
+    if request.is_nonsmooth or not (
+        _is_exact(shape, request) and request.takes_shortcuts and request.may_switch
+    ):
+        return None
+    return (
+        WarmUp((3,), is_pooled=shape.shares_outer_products) if request.starts_near else WarmUp((1, 2, 2, 2))
+    )
+
+
+def _method(shape: Shape, request: Request, n_lanes: int) -> Method:
+    model, round_length = _hessian_model(shape, request, n_lanes, stored_matrix(shape, request))
+    if request.is_thorough:
+        round_length = min(round_length, 5)
+    direction = _direction(request, model, round_length)
+    method = Method(
+        direction=direction,
+        search=line_search.bracketed_golden if request.line_search == "golden" else line_search.wolfe,
+        preconditioner=model,
+        round_length=round_length
+        if request.solver == "auto"
+        else max(round_length, direction.shortest_round),
+        history_length=_history_length(request),
+    )
+    if isinstance(direction, directions.Optax):
+        return replace(method, search=line_search.unit_step, patience=None)
+    if request.solver == "gd":
+        search = line_search.wolfe if request.line_search == "wolfe" else line_search.textbook_golden
+        method = replace(method, search=search, shortest_step=line_search.TEXTBOOK_SHORTEST_STEP)
+    if isinstance(model, Diagonal | Blocks):
+        early_rounds = (3, 6, 12, 24) if isinstance(model, Diagonal) else (3, 6)
+        return replace(method, patience=20, early_rounds=early_rounds if request.solver == "auto" else ())
+    return method
+
+
+def _history_length(request: Request) -> int:
+    """Return a power of two above `max_iter`, so that nearby limits share a compiled program."""
+    return 1 << max(10, request.max_iter.bit_length()) if request.history else 0
+
+
+def _direction(request: Request, model: Preconditioner, round_length: int) -> directions.Direction:
+    if request.solver != "auto":
+        is_named = isinstance(request.solver, str)
+        return directions.NAMED[request.solver] if is_named else directions.Optax(request.solver)
+    if round_length <= 1 or request.is_nonsmooth:
+        return directions.Newton()  # the model, or the set of zeros, changes too often to learn from
+    if isinstance(model, Diagonal):
+        return directions.ConjugateGradient()  # L-BFGS's memory would cost as much as the passes
+    return directions.LBFGS()
+
+
+def _hessian_model(
+    shape: Shape, request: Request, n_lanes: int, matrix: Matrix
+) -> tuple[Preconditioner, int]:
+    """Return the model, and how many iterations cost as much as building it."""
+    if matrix == Matrix.ROW_SPACE:
+        return Blocks(None), 5
+    if matrix == Matrix.COLUMN_BLOCK:
+        return BlockedProducts(request.block_size), 0
+    if matrix == Matrix.NONE:
+        return (Products(), 0) if request.is_nonsmooth else (Diagonal(), 100)
+    by_class = matrix == Matrix.CLASS_BLOCKS
+    kind = Blocks if by_class else ProximalMatrix if request.is_nonsmooth else Cholesky
+    if not by_class and _is_exact(shape, request, n_lanes):
+        return kind(Gram()), 0
+
+    width, iteration_cost, is_shared = (
+        _width(shape, matrix),
+        shape.iteration_cost(n_lanes),
+        n_lanes > 1 and not by_class,
+    )
+    n_grams = shape.n_parameters // width * (1 if is_shared else n_lanes)
+    # A sample of m rows shrinks the gap by about d / m an iteration.
+    affordable = t.SAMPLE_COST * iteration_cost / (n_grams * gram_row_cost(width))
+    least = (t.LEAST_BLOCK_SAMPLE if by_class else t.LEAST_SAMPLE) * width
+    n_batches = math.ceil(max(least, min(affordable, t.MOST_SAMPLE * width)) / BATCH_ROWS)
+    n_sampled = min(shape.n_rows, int(0.97 * n_batches * BATCH_ROWS))  # the count drawn varies a little
+    model_cost = n_grams * shape.model_cost(width, n_sampled, n_lanes if is_shared else 1)
+    round_length = max(8 if by_class else 1, round(model_cost / iteration_cost))
+    if request.is_nonsmooth:  # its iterations cost more, and nothing corrects a stale model
+        round_length = min(round_length, 2)
+    return kind(Gram(n_sampled if n_sampled < shape.n_rows else None, is_shared)), round_length
+
+
+def may_copy_to_sparse(shape: Shape, request: Request) -> bool:
+    """Tell whether a dense X is worth a look for mostly zeros."""
+    is_large = (
+        shape.n_rows * shape.n_columns >= t.SPARSE_COPY_CELLS and shape.n_columns >= t.SPARSE_COPY_COLUMNS
+    )
+    is_free = request.takes_shortcuts and request.may_switch and shape.free_bytes is None
+    return is_large and is_free and shape.n_stored is None
+
+
+@lru_cache
+def working_set_size(shape: Shape, request: Request) -> int:
+    """Return how many columns an L1 fit starts on, or 0 for all of them."""
+    if shape.n_stored is not None:
+        size = t.SPARSE_WORKING_SET
+    elif shape.all_rows <= t.LEAST_WORKING_SET:
+        size = t.LEAST_WORKING_SET
+    else:  # a lasso uses at most as many columns as there are rows, and a path somewhat more
+        size = min(t.MOST_WORKING_SET, 256 * math.ceil(1.5 * shape.all_rows / 256))
+    return size if request.has_l1 and request.takes_shortcuts and shape.n_columns > 2 * size else 0
+
+
+@lru_cache
+def sigmas_per_run(shape: Shape, request: Request) -> int:
+    n_sigmas, n_fitting = request.n_sigmas, _lanes_that_fit(shape, request)
+    if shape.free_bytes is not None:
+        most = t.LONG_GRID_LANES if request.is_nonsmooth else t.ACCELERATOR_LANES
+    elif _is_one_run(shape, request):
+        most = n_sigmas
+    elif shape.n_stored is not None and min(n_sigmas, n_fitting) >= t.SIGMA_LANES and request.is_compiled:
+        return t.SIGMA_LANES  # XLA's gathers vectorise badly with other counts
+    else:
+        most = t.SIGMA_LANES if n_sigmas <= 4 * t.SIGMA_LANES else t.LONG_GRID_LANES
+    return _even_share(n_sigmas, min(most, n_fitting))
+
+
+def folds_per_run(shape: Shape, request: Request, n_folds: int) -> int:
+    is_mostly_python = _is_light(shape, request) and not request.is_compiled
+    if shape.free_bytes is not None or not (is_mostly_python or _is_one_run(shape, request)):
+        return 1
+    return _even_share(n_folds, max(1, _lanes_that_fit(shape, request) // sigmas_per_run(shape, request)))
+
+
+def problems_per_run(shape: Shape, request: Request, n_problems: int) -> int:
+    most = _lanes_that_fit(shape, request)
+    if shape.free_bytes is None:
+        n_rows = t.PROBLEM_ROWS if request.is_compiled else t.NUMPY_PROBLEM_ROWS
+        most = min(most, max(1 if shape.is_stack else t.SHARED_X_LANES, n_rows // shape.n_rows))
+    return _even_share(n_problems, most)
+
+
+def _is_one_run(shape: Shape, request: Request) -> bool:
+    """Tell whether Newton's few steps from the null model cost less than further runs with warm starts."""
+    return shape.is_small and _is_exact(shape, request, request.n_sigmas) and not request.is_nonsmooth
+
+
+def _lanes_that_fit(shape: Shape, request: Request) -> int:
+    n_cells = 8 * shape.n_rows * shape.n_logits + 80 * shape.n_parameters + 6 * _history_length(request)
+    n_cells += 4 * shape.n_parameters * _width(shape, stored_matrix(shape, request))
+    if _is_exact(shape, request) and not shape.shares_outer_products:
+        n_cells += min(shape.n_rows, 4 * BATCH_ROWS) * shape.n_parameters
+    lane_bytes = 8 * (n_cells + shape.is_stack * shape.n_rows * shape.n_columns)
+    if shape.free_bytes is None:
+        return max(1, t.LANE_BYTES // lane_bytes)
+    staged_bytes = 8 * shape.n_rows * shape.n_columns if shape.n_stored is None else 32 * shape.n_stored
+    room = max(shape.free_bytes - staged_bytes, shape.free_bytes // 8) // 2
+    # A power of two, so that small changes of the free memory compile nothing.
+    return 1 << max(0, (room // lane_bytes).bit_length() - 1)
+
+
+def _even_share(total: int, most: int) -> int:
+    """Return the size of the fewest equal chunks of at most `most`."""
+    return math.ceil(total / math.ceil(total / most))
+
+
+@lru_cache
+def is_brief(shape: Shape, attempt: Attempt, n_lanes: int) -> bool:
+    """Tell whether a compiled run ends soon, even if all its iterations are at their slowest."""
+    has_inner_loop = isinstance(attempt.method.preconditioner, Products | BlockedProducts | ProximalMatrix)
+    cost = 20_000 + (MOST_PRODUCTS if has_inner_loop else 10) * shape.iteration_cost(n_lanes)
+    if width := _width(shape, attempt.matrix):
+        cost += n_lanes * shape.n_logits * shape.model_cost(width, shape.n_rows, 1)
+    return attempt.max_iter * cost < t.BRIEF_NS

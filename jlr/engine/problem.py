@@ -1,0 +1,222 @@
+"""One call's data and options, checked, and fitted for any folds and sigmas."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from jlr.backend.arrays import (
+    Array,
+    is_jax,
+    is_jax_array,
+    is_traced,
+    jax,
+    jnp,
+    masking,
+    namespace,
+    take_lanes,
+    tree_map,
+)
+from jlr.backend.threads import single_threaded_blas
+from jlr.designs.columns import sparse_if_mostly_zeros
+from jlr.designs.matrix import column_variance
+from jlr.designs.padding import padded
+from jlr.engine import thresholds
+from jlr.engine.executor import Executor, Folds, log, refuse_cells
+from jlr.engine.plan import may_copy_to_sparse, working_set_size
+from jlr.engine.screening import solve_screened
+from jlr.engine.sharding import across_processes, adopted, brings_own_rows, mesh_for, own_rows
+from jlr.engine.starts import NullSums, given_start, mean_offset, null_intercept, null_start
+from jlr.inputs.checks import Checks
+from jlr.inputs.conversion import as_matrix, on_host_if_sparse, refuse_non_finite
+from jlr.inputs.frames import column_names
+from jlr.inputs.options import Options
+from jlr.losses.softmax import loss_for
+from jlr.model.objective import Rows
+from jlr.model.params import unpack
+from jlr.model.results import Fit
+from jlr.penalties.elastic_net import ElasticNet, standardizing_variance
+from jlr.runtime.devices import explaining_exhaustion, kept_concrete, viewed_on_host
+from jlr.runtime.precision import FLOAT64, Precision
+from jlr.runtime.process import stop_flag
+from jlr.solvers.loop import Solution
+from jlr.solvers.stopping import Status, default_tol
+
+_THREADED_COLUMNS = 60  # with more, OpenBLAS uses threads to factor the Hessian
+_CHECKED_UP_FRONT = 1 << 18  # cells. In a larger X the solver meets a bad cell, which saves a pass.
+
+
+class Problem:
+    """Use `Problem.open`, which keeps the precision scope open while the problem lives."""
+
+    def __init__(self, X: Any, y: Any, options: Options, precision: Precision) -> None:
+        self.options, self.precision = options, precision
+        self.checks = checks = Checks(precision.dtype, stand_ins=True)
+        device, n_columns = precision.device, X.shape[1]
+        loss = None if options.n_classes is None else loss_for(options.n_classes)
+        X = checks.traced_cells(X) if is_traced(X) else X
+        data = checks.rows(X, y, options.sample_weight, options.offset, loss)
+        self.penalty_factor = checks.penalty_factor(options.penalty_factor, n_columns)
+        self.l1_ratio = checks.l1_ratio(options.l1_ratio)
+        coef_shape = (*data.loss.logit_shape, n_columns)
+        bounds = checks.bounds(options.bounds, coef_shape) if options.is_nonsmooth else None
+        self.shares = checks.class_shares(data)
+        is_small = not is_jax(X) and X.size <= _CHECKED_UP_FRONT
+        if is_small or (precision.traced and not is_traced(X)):
+            refuse_non_finite(X)
+        if device is not None:
+            data = tree_map(lambda a: jax.device_put(a, device) if is_jax_array(a) else a, data)
+        self.data: Rows = data
+        tol = checks.numbers(
+            "tol", default_tol(precision.dtype) if options.tol is None else options.tol, (), least=0
+        )
+        self.executor = Executor(data, options, precision, bounds, tol, self.penalty_factor, stop_flag())
+
+    @classmethod
+    @contextmanager
+    def open(cls, X: Any, y: Any, sigmas: Any, options: Options) -> Iterator["Problem"]:
+        """The arrays go on the mesh if there is one, and on a CPU become NumPy's."""
+        rows, options = None, options.for_columns(column_names(X))
+        is_split = isinstance(options.device, list | tuple) or is_jax_array(X)
+        if is_split and brings_own_rows(X, options.device):
+            rows = own_rows(X, y, sigmas, options, mesh_for(None, options.device))
+            X, y = rows[:2]
+        X = as_matrix(X)
+        precision = Precision.of(X, (y, sigmas, options.arrays), options.dtype, options.device, options.jit)
+        if is_split and (mesh := mesh_for(X, options.device)) is not None:
+            precision = replace(precision, mesh=mesh)
+        X, is_large = on_host_if_sparse(X), X.size > _CHECKED_UP_FRONT or X.shape[1] > _THREADED_COLUMNS
+        limit = single_threaded_blas() if is_large and not precision.traced else nullcontext()
+        with precision.scope(), explaining_exhaustion(), limit:
+            if precision.traced:
+                X, y, options = _with_arrays(kept_concrete, X, y, options)
+            if rows is not None:
+                X, y, options = across_processes(rows, options, precision.mesh)
+            if precision.mesh is not None:
+                adopt = partial(adopted, mesh=precision.mesh)
+                X, y, options = adopt(X), adopt(y), options.with_arrays(adopt, partial(adopt, has_rows=False))
+            elif precision.jax_out and not precision.traced:
+                X, y, options = _with_arrays(viewed_on_host, X, y, options)
+            yield cls(X, y, options, precision)
+
+    def prepare(self, sigmas: Array, n_folds: int = 1) -> Executor:
+        """Return the executor. The first call settles how X is stored, and whether the solver is compiled."""
+        executor = self.executor
+        if executor.account is None:
+            request = executor.request(sigmas, n_folds)
+            if may_copy_to_sparse(executor.shape, request):
+                X = sparse_if_mostly_zeros(self.data.X, thresholds.SPARSE_COPY_DENSITY)
+                if X is not self.data.X:
+                    log.debug("X is mostly zeros, so it is fitted from a sparse copy.")
+                    executor = self.executor = replace(executor, data=self.data._replace(X=X))
+            executor.choose_backend(request, n_folds)
+        return executor
+
+    def sigmas(self, sigmas: Any) -> Array:
+        """Return the checked grid, or the default one for a count."""
+        wanted = self.checks.sigmas(viewed_on_host(sigmas))
+        if not isinstance(wanted, int):
+            return wanted
+        data, centred = self.data, self.options.fit_intercept
+        penalty, (n_rows, n_columns) = take_lanes(self.whole.penalty, 0), data.X.shape
+        with np.errstate(all="ignore"):
+            offset = mean_offset(data, data.weight[None])
+            (intercept,) = null_intercept(data.loss, self.shares[None], offset, self.options)
+            sums = NullSums.of(data, intercept, centred)
+            variance = column_variance(data.X, data.weight)
+            grid = sums.sigma_grid(variance, penalty, centred, n_rows < n_columns, wanted)
+        if not is_traced(grid) and not np.isfinite(grid).all():
+            refuse_cells(data, self.precision.dtype)
+        return grid
+
+    @cached_property
+    def whole(self) -> Folds:
+        """All rows, as a single fold."""
+        return self.folds(self.data.weight[None])
+
+    def folds(self, weight: Array, strength: Array = 1.0) -> Folds:
+        """Describe the fits for weights of shape (f, n). Each fold is standardised on its own rows.
+
+        `strength`, of shape (f, 1), multiplies each fold's sigmas.
+        """
+        if self.options.standardize:
+            variances = [standardizing_variance(self.data.X, weight[fold]) for fold in range(len(weight))]
+            variance = namespace(*variances).stack(variances)
+        else:
+            variance = np.ones((len(weight), 1))
+        return Folds(weight, ElasticNet.of(strength * self.penalty_factor, self.l1_ratio, variance))
+
+    def solve(self, sigmas: Array, start: Array | None = None) -> Solution:
+        """Fit all rows. The leading axis is sigma, of `start` too."""
+        start = self.start(len(sigmas)) if start is None else start[None]
+        return take_lanes(self.solve_folds(self.whole, sigmas, start), 0)
+
+    def solve_folds(self, folds: Folds, sigmas: Array, start: Array) -> Solution:
+        """Return lanes (f, s) for one chunk of folds, from a start of shape (f, 1 or s, ..., d + 1)."""
+        executor, sees_all_rows = (
+            self.prepare(sigmas),
+            not (self.precision.traced or self.precision.spans_processes),
+        )
+        may_screen = self.options.has_l1 and sees_all_rows and sigmas.min() > 0
+        if may_screen and (size := working_set_size(executor.shape, executor.request(sigmas))):
+            solution = solve_screened(executor, folds, sigmas, start, size)
+        else:
+            solution = executor.solve(folds, sigmas, start)
+        return executor.with_separation_marked(solution, folds, sigmas) if sees_all_rows else solution
+
+    def fit_one(self, sigma: Any) -> Fit:
+        """Return a single model, without an axis of lanes."""
+        sigmas = self.checks.sigma(viewed_on_host(sigma))[None]
+        solution = self.solve_folds(self.whole, sigmas, self.start(1))
+        return self.report(take_lanes(solution, (0, 0)), sigmas[0])
+
+    def fit(self, sigmas: Array) -> Fit:
+        return self.report(self.solve(sigmas), sigmas)
+
+    def start(self, n_sigmas: int, weight: Array | None = None) -> Array:
+        """Return theta of shape (f, 1 or n_sigmas, ..., d + 1), for all rows or for folds' weights (f, n)."""
+        data, options = self.data, self.options
+        shares = self.shares[None] if weight is None else data.loss.shares(data.y, weight)
+        null = null_start(data, self.whole.weight if weight is None else weight, shares, options)[:, None]
+        if options.init is None:
+            return null
+        init = self.checks.params("init", options.init, data.X.shape[1], data.loss, lanes=True)
+        if init.intercept.shape not in (data.loss.logit_shape, (n_sigmas, *data.loss.logit_shape)):
+            raise ValueError(
+                f"init must be one model or one per sigma, but init.coef has shape {init.coef.shape}."
+            )
+        return given_start(init, null, data, options)
+
+    def report(self, solution: Solution, sigmas: Array) -> Fit:
+        """Return the lanes of a solution in the caller's precision and kind of array."""
+        if self.precision.traced:
+            valid = self.checks.valid & (solution.status != Status.INVALID_INPUT)
+            solution = solution._replace(
+                theta=masking.nan_unless(valid, solution.theta),
+                objective=masking.nan_unless(valid, solution.objective),
+                gap=jnp.where(valid, solution.gap, jnp.nan),
+                status=jnp.where(valid, solution.status, jnp.int32(Status.INVALID_INPUT)),
+            )
+        history = solution.history
+        if history is not None:
+            length = self.options.iteration_limit if self.precision.traced else int(solution.n_iter.max())
+            history = take_lanes(history, np.s_[..., :length])
+        outcome = solution.objective, solution.gap, solution.n_iter, solution.status
+        n_classes, names = self.data.loss.n_classes, self.options.feature_names
+        fit = Fit(*unpack(solution.theta), sigmas, *outcome, history, n_classes, names)
+        return tree_map(self.precision.output, fit)
+
+
+def _with_arrays(convert: Callable[[Any], Any], X: Any, y: Any, options: Options) -> tuple[Any, Any, Options]:
+    return convert(X), convert(y), options.with_arrays(convert, convert)
+
+
+def with_weightless_rows(n_rows: int, y: np.ndarray, options: Options) -> tuple[np.ndarray, Options]:
+    """Pad y, the weights and the offset to the rows of an X that is padded already."""
+    weight = np.ones(len(y)) if options.sample_weight is None else options.sample_weight
+    offset = None if options.offset is None else padded(options.offset.T, n_rows, FLOAT64).T
+    options = replace(options, sample_weight=padded(weight, n_rows, FLOAT64), offset=offset)
+    return padded(y, n_rows, FLOAT64), options

@@ -1,0 +1,144 @@
+"""The two ways to run the solver, and the choice between them. `compiled.py` holds the second.
+
+NumPy starts at once. The compiled program is faster, but takes seconds to make. So under `jit="auto"`, like
+calls run on NumPy until they have taken as long as compiling would, and compile then. That is the classic
+answer to the ski-rental problem (Karlin et al. 1988): it takes at most twice as long as the best choice.
+"""
+
+import sys
+import time
+import weakref
+from collections.abc import Hashable
+from concurrent.futures import CancelledError
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from jlr.backend.arrays import Array, tree_map
+from jlr.backend.threads import single_threaded_blas
+from jlr.designs.host import HostDesign, HostMatrix
+from jlr.designs.matrix import is_sparse, minus_shift
+from jlr.designs.padding import filled
+from jlr.engine.plan import Attempt, Request
+from jlr.engine.shape import Shape
+from jlr.inputs.options import Options
+from jlr.model.objective import Rows
+from jlr.penalties.l1_box import Bounds
+from jlr.runtime.precision import Precision
+from jlr.runtime.process import has_lost_threads
+from jlr.solvers.batching import Lanes, LaneTask, Staged, in_lanes
+
+# Seconds, on the CPU of docs/performance.md.
+_IMPORTING_JAX = 0.4
+_COMPILING_LIGHT, _COMPILING = 1.2, 2.2
+_LANES_FACTOR, _NONSMOOTH_FACTOR = 1.4, 1.4  # on those, for several lanes or logits, and for a proximal step
+_LOST_PER_LOGIT = 3e-8  # what NumPy loses over a typical fit, for each row of each lane and class
+
+_THREADED_PRODUCT = 1 << 18  # cells x lanes, from which OpenBLAS would start threads
+
+
+@dataclass
+class Account:
+    """What a process has spent on calls of one shape and with the same options."""
+
+    shape: Shape
+    request: Request
+    n_folds: int
+    numpy_seconds: float = 0.0
+    wanted: set[Hashable] = field(default_factory=set)
+    """The distinct runs on NumPy, each of which would be a compiled program."""
+    program: Any = None
+    """A weak reference to the last program of such a call. Programs are let go when there are too many."""
+
+    def reason_to_compile(self, options: Options, precision: Precision) -> str | None:
+        needs = {
+            "an input is a JAX array": precision.jax_out,
+            "it runs on a device that was named": precision.mesh is not None or precision.device is not None,
+            "the solver is an optax optimiser": not options.is_named,
+        }
+        need = next((reason for reason, applies in needs.items() if applies), None)
+        if options.jit is False and need:
+            raise ValueError(f"jit=False runs on NumPy, but this fit needs JAX: {need}. Use jit='auto'.")
+        if need or options.jit != "auto":
+            return need or ("jit=True" if options.jit else None)
+        if self.shape.free_bytes is not None:
+            return "JAX has an accelerator"
+        if has_lost_threads():
+            return None
+        if self.program is not None and self.program() is not None:
+            return "the program is at hand"
+        return (
+            "that ends sooner" if self.numpy_seconds + self._next_loss() >= self.compile_seconds() else None
+        )
+
+    def _next_loss(self) -> float:
+        """Return what the coming call would lose on NumPy. It decides only for a huge one."""
+        shape, n_fits = self.shape, self.request.n_sigmas * self.n_folds * self.shape.n_problems
+        return _LOST_PER_LOGIT * n_fits * shape.n_rows * shape.n_logits
+
+    def compile_seconds(self) -> float:
+        shape, request = self.shape, self.request
+        seconds = _COMPILING_LIGHT if shape.is_small and shape.n_problems == 1 else _COMPILING
+        seconds *= _LANES_FACTOR if request.n_sigmas * shape.n_logits * shape.n_problems > 1 else 1
+        seconds *= _NONSMOOTH_FACTOR if request.is_nonsmooth else 1
+        return seconds * max(1, len(self.wanted)) + (0 if "jax" in sys.modules else _IMPORTING_JAX)
+
+    def note_program(self, program: object) -> None:
+        self.program, self.numpy_seconds = weakref.ref(program), 0.0
+
+
+@lru_cache(4096)
+def account_for(shape: Shape, request: Request, n_folds: int) -> Account:
+    return Account(shape, request, n_folds)
+
+
+@dataclass
+class Runner:
+    """Holds X - shift in one precision, as its backend wants it. X may be a stack."""
+
+    X: Any
+    shift: Array
+    fit_intercept: bool
+    dtype: np.dtype
+    shape: Shape
+    precision: Precision
+    account: Account
+
+    def refuse_if_abandoned(self, stop_flag: np.ndarray) -> None:
+        """End a worker thread whose caller has left. What it has found may be cut short."""
+        if stop_flag[0]:
+            raise CancelledError
+
+
+class NumPyRunner(Runner):
+    @cached_property
+    def design(self) -> HostDesign:
+        X, shift, dtype = self.X, self.shift, self.dtype
+        if is_sparse(X):
+            X = minus_shift(X, shift)
+            X = type(X)((X.data.astype(dtype, copy=False), X.indices, X.indptr), X.shape)
+        elif shift.any() or X.dtype != dtype or not (X.flags.forc and X.flags.aligned):
+            X = filled(np.empty(X.shape, dtype, "F" if X.ndim == 2 and X.flags.fnc else "C"), X, shift)
+        return HostDesign(
+            HostMatrix(X) if len(X.shape) == 2 else X, shift.astype(dtype), dtype.type(self.fit_intercept)
+        )
+
+    def run(
+        self, task: LaneTask, attempt: Attempt, data: Rows, bounds: Bounds | None, lanes: Lanes, tol: Array
+    ) -> Any:
+        began, n_lanes = time.perf_counter(), lanes.max_iter.size
+        y, offset, weight = tree_map(
+            lambda values: values.astype(self.dtype, copy=False)[..., None, :],
+            (data.y, data.offset, lanes.weight),
+        )
+        is_threaded = self.X.size * n_lanes * data.loss.n_logits**2 > _THREADED_PRODUCT
+        with single_threaded_blas() if is_threaded else nullcontext(), np.errstate(all="ignore"):
+            staged = Staged(data.loss, self.design, y, offset, bounds)
+            results = in_lanes(task, staged, lanes._replace(weight=weight), tol[()], attempt.method)
+        self.refuse_if_abandoned(lanes.stop_flag)
+        self.account.numpy_seconds += time.perf_counter() - began
+        self.account.wanted.add((attempt.method, self.dtype, self.shape, lanes.max_iter.shape))
+        return results

@@ -1,0 +1,56 @@
+"""Every threshold that `plan` chooses by. They were measured on CPUs, and change speed but no result.
+
+A parameter is one entry of theta, so softmax has classes x columns of them. A cell is one entry of an array.
+"""
+
+# Exact Newton in float64. On little work, sampling rows and confirming float32 cost more than they save.
+SMALL_HESSIAN_NS = 500_000  # the most that the exact Hessian of a "small" problem costs
+EXACT_LANE_CELLS = 1 << 24  # sigmas x rows x parameters^2, up to which each sigma gets its own Hessian
+LIGHT_ROWS = 8192  # a small problem with more rows than this, or
+LIGHT_LOGITS = 1 << 17  # with more rows x sigmas, is worth float32 after all
+LEAST_FLOAT32_TOL = 1e-9  # float32 cannot certify a smaller gap
+
+# How much of the Hessian is stored.
+MOST_DENSE_PARAMETERS = 4096  # of any matrix over all parameters; also the limit of "newton" and "bfgs"
+MOST_USUAL_WIDTH = 2048  # of a matrix in a first attempt. Factoring a wider one costs more than it saves.
+ALWAYS_MATRIX_COLUMNS = 512  # with more columns than this, a matrix needs half as many rows
+ALWAYS_PROXIMAL_PARAMETERS = 64  # with more under L1, it needs twice as many rows
+WHOLE_SOFTMAX_PARAMETERS = 300  # a larger softmax gets one block for each class
+MOST_BLOCK_CELLS = 1 << 26  # of all blocks together, or of the matrices in the rows' space
+WIDE_FALLBACK_PARAMETERS = 512  # of a whole matrix for wide data that cannot use the rows' space
+SAVED_ITERATIONS = 10  # of conjugate gradients for each matrix. A sparse X whose matrix costs more gets none.
+FIRM_RIDGE = 0.05  # as 1 / C. One such ridge keeps conjugate gradients fast without a matrix,
+FIRM_RIDGE_COLUMNS = 150  # which pays from this many columns,
+FIRM_RIDGE_ROWS_PER_COLUMN = 5  # with at most so many rows for each
+
+# The sample of rows that a matrix is built from, in rows for each of its columns.
+LEAST_SAMPLE, LEAST_BLOCK_SAMPLE, MOST_SAMPLE = 6, 2.5, 300
+SAMPLE_COST = 0.4  # as a share of an iteration's cost
+
+# Without a matrix, weakly penalised columns get a block of their own, since nothing else bounds their gap.
+WEAK_RIDGE, WEAK_L1 = 1e-8, 2e-7  # over the column's variance, and over its standard deviation
+LEAST_BLOCK, USUAL_BLOCK, LARGEST_BLOCK = 4, 16, 64  # columns
+MOST_BLOCK_PARAMETERS = 256
+
+# Iterations before the next attempt takes over.
+USUAL_ITERATIONS = 100
+ITERATIONS_BEFORE_MATRIX = 500  # the most, where the next attempt builds a large matrix
+ITERATIONS_BEFORE_PRODUCTS = 800  # where each iteration of the next attempt makes many passes
+SHARED_ITERATIONS = 40  # one of many problems that needs more would hold up the others
+
+# A dense X that is mostly zeros is fitted from a sparse copy.
+SPARSE_COPY_CELLS, SPARSE_COPY_COLUMNS = 1 << 20, 150  # a smaller X is fitted as fast as it is converted
+SPARSE_COPY_DENSITY = 0.04
+
+# Wide L1 fits start on a working set of columns. Each size compiles a program, so they are few and generous.
+SPARSE_WORKING_SET, LEAST_WORKING_SET, MOST_WORKING_SET = 4096, 128, 1024
+
+# Lanes in one run of the solver.
+LANE_BYTES = 256 << 20  # for all of them, on a CPU
+SIGMA_LANES, LONG_GRID_LANES = 16, 25  # with more, a pass over X is no longer the cost, and warm starts pay
+ACCELERATOR_LANES = 256  # its kernels have a fixed cost, which more lanes share
+SHARED_X_LANES = 40  # problems that make the outer products of one X worth computing
+PROBLEM_ROWS = 3 << 14  # over all problems of a run: enough to hide overheads, and few enough for the cache
+NUMPY_PROBLEM_ROWS = 1 << 18  # NumPy's overheads are far larger
+
+BRIEF_NS = 1e9  # a compiled run that may take longer reads a flag by which Ctrl-C can end it

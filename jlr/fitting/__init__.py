@@ -1,1 +1,0 @@
-"""Fitting: the solver vmapped over lanes, sigma grids, and the results."""

@@ -1,1 +1,0 @@
-"""The method, chunk sizes and compiler options that suit a shape."""

@@ -1,1 +1,0 @@
-"""The one copy of X that a fit makes, and its layout on the devices."""

@@ -1,0 +1,272 @@
+"""The rules on what callers pass."""
+
+import math
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from jlr.backend import xp
+from jlr.backend.arrays import Array, is_traced, masking, namespace
+from jlr.designs.matrix import is_jax_sparse
+from jlr.inputs.conversion import as_numbers, describe
+from jlr.losses.binary import Binary
+from jlr.losses.loss import Loss
+from jlr.losses.softmax import Softmax, loss_for
+from jlr.model.objective import Rows
+from jlr.model.params import Params, StackedParams
+from jlr.model.results import Fit
+from jlr.penalties.l1_box import Bounds
+from jlr.runtime.devices import kept_concrete
+
+_LARGEST = {np.dtype(kind): float(np.finfo(kind).max) for kind in (np.float32, np.float64)}
+_MOST_CLASSES_OF_FEW_ROWS = 1000
+
+
+def loss_of(model: Any) -> Loss:
+    """Return a model's loss. In plain `Params`, an axis before the columns counts classes."""
+    if declared := _declared_loss(model):
+        return declared
+    shape = np.shape(as_pair("params", model)[0])
+    if shape[-2:-1] == (1,):
+        raise ValueError(f"params.coef has shape {shape}, but for two classes it needs shape ({shape[-1]},).")
+    return Softmax(shape[-2]) if len(shape) > 1 else Binary()
+
+
+def _declared_loss(model: Any) -> Loss | None:
+    if isinstance(model, Fit):
+        return loss_for(model.n_classes)
+    return Binary() if isinstance(model, StackedParams) else None
+
+
+def refuse_other_classes(name: str, model: Any, n_classes: int) -> None:
+    """Shapes alone cannot tell k lanes of two classes from one model of k."""
+    if (declared := _declared_loss(model)) and declared.n_classes != n_classes:
+        raise ValueError(f"{name} is for {declared.n_classes} classes, but y has {n_classes}.")
+
+
+def count_classes(counts: Array, largest: Array) -> int:
+    if not counts.all():  # most often two classes coded 1 and 2
+        raise ValueError(f"y goes up to {largest:g}, but no row has class {counts.argmin()}.")
+    return len(counts)
+
+
+def as_pair(name: str, model: Any) -> tuple[Any, ...]:
+    pair = model.params if isinstance(model, Fit) else model
+    if not isinstance(pair, tuple) or len(pair) != 2:
+        raise ValueError(
+            f"{name} must be a jlr.Params(coef, intercept) or a Fit, not {type(model).__name__}."
+        )
+    return pair
+
+
+class Checks:
+    """Rules on values. A broken rule raises; one on traced values is gathered into `valid` instead.
+
+    A caller that makes its results NaN unless `valid` may ask for `stand_ins`, which keep the rules, in place
+    of traced values that do not.
+    """
+
+    def __init__(self, dtype: np.dtype, stand_ins: bool = False) -> None:
+        self.dtype, self.stand_ins = dtype, stand_ins
+        self.valid: Array = True
+
+    def require(self, holds: Array, message: Callable[[], str]) -> None:
+        if is_traced(holds):
+            self.valid = self.valid & holds
+        elif not holds:
+            raise ValueError(message())
+
+    def numbers(
+        self,
+        name: str,
+        value: Any,
+        shape: tuple[int, ...] | None,
+        *,
+        least: float = -np.inf,
+        most: float = np.inf,
+    ) -> Array:
+        """Return finite floats in [least, most]: float64 if NumPy's, and the call's precision if JAX's."""
+        if type(value) is float and not shape and least <= value <= most and math.isfinite(value):
+            return np.asarray(value)
+        array = kept_concrete(as_numbers(name, value))
+        if shape is not None and array.shape != shape:
+            wanted = f"have shape {shape}" if shape else "be a single number"
+            raise ValueError(f"{name} must {wanted}, but its shape is {array.shape}.")
+        xp = namespace(array)
+        array = xp.asarray(array, np.float64 if xp is np else self.dtype)
+        if array.size:  # NaN fails both comparisons
+            largest = _LARGEST[array.dtype]
+            is_in_range = (array.min() >= max(least, -largest)) & (array.max() <= min(most, largest))
+            self.require(is_in_range, lambda: _first_fault(name, array, least, most))
+            return self._or_ones(is_in_range, array)
+        return array
+
+    def traced_cells(self, X: Any) -> Any:
+        cells = X.data if is_jax_sparse(X) else X
+        if cells.dtype.kind in "biu":
+            return X
+        is_finite = xp.isfinite(cells)
+        self.valid = self.valid & is_finite.all()
+        cells = self._or_ones(is_finite, cells)
+        return type(X)((cells, X.indices), shape=X.shape) if is_jax_sparse(X) else cells
+
+    def _or_ones(self, holds: Array, array: Array) -> Array:
+        return masking.stand_in(holds, array, 1.0) if self.stand_ins and is_traced(holds) else array
+
+    def sigma(self, sigma: Any) -> Array:
+        return self.numbers("sigma", sigma, (), least=0)
+
+    def l1_ratio(self, l1_ratio: Any) -> Array:
+        return self.numbers("l1_ratio", l1_ratio, (), least=0, most=1)
+
+    def sigmas(self, sigmas: Any) -> int | Array:
+        """Return a count of sigmas, or a grid."""
+        if isinstance(sigmas, Integral) and not isinstance(sigmas, bool):
+            if int(sigmas) < 1:
+                raise ValueError(
+                    f"sigmas must be a count of at least 1 or an array of penalties, not {sigmas}."
+                )
+            return int(sigmas)
+        grid = self.numbers("sigmas", sigmas, None, least=0)
+        if grid.ndim != 1 or grid.size == 0:
+            raise ValueError(
+                f"sigmas must be a count or a non-empty 1-D array, but its shape is {grid.shape}."
+            )
+        return grid
+
+    def raw_weights(self, sample_weight: Any, n_rows: int) -> Array:
+        if sample_weight is None:
+            return np.ones(n_rows)
+        weight = self.numbers("sample_weight", sample_weight, (n_rows,), least=0)
+        has_weight = weight.max() > 0
+        self.require(has_weight, lambda: "sample_weight is zero for every row.")
+        return self._or_ones(has_weight, weight)
+
+    def rows(self, X: Any, y: Any, sample_weight: Any, offset: Any, loss: Loss | None) -> Rows:
+        """Return the training rows. X stays the caller's own array, and its cells are checked apart.
+
+        Without a loss, y tells the number of classes.
+        """
+        n_rows = X.shape[0]
+        targets, loss = self._targets(y, n_rows, loss)
+        if sample_weight is None:
+            weight = np.full(n_rows, 1 / n_rows)
+        else:
+            weight = self.raw_weights(sample_weight, n_rows)
+            weight = weight / weight.max()  # so that the sum cannot overflow
+            weight = weight / weight.sum()
+        return Rows(X, targets, weight, self.offset(offset, n_rows, loss), loss)
+
+    def part_of_rows(
+        self, n_rows: int, y: Any, weight: Any, offset: Any, n_classes: int | None = None
+    ) -> tuple[Array, Array, Array | None]:
+        """Check a chunk's or a process's y, weights and offsets by the rules that need no other rows."""
+        y = self.numbers("y", np.asarray(y), (n_rows,), least=0, most=(n_classes or np.inf) - 1)
+        if weight is not None:
+            weight = self.numbers("sample_weight", np.asarray(weight), (n_rows,), least=0)
+        if offset is not None:
+            offset = self.numbers("offset", np.asarray(offset), (n_rows, *np.shape(offset)[1:]))
+        return y, np.ones(n_rows) if weight is None else weight, offset
+
+    def offset(self, offset: Any, n_rows: int, loss: Loss) -> Array | None:
+        """Return the offsets in the shape of the logits."""
+        return None if offset is None else self.numbers("offset", offset, (n_rows, *loss.logit_shape)).T
+
+    def _targets(self, y: Any, n_rows: int, loss: Loss | None) -> tuple[Array, Loss]:
+        try:
+            y = kept_concrete(as_numbers("y", y))
+            if y.shape == (n_rows,):
+                loss = loss or loss_for(2 if is_traced(y) else self._count_classes(y))
+                y = self.numbers("y", y, None, least=0, most=loss.n_classes - 1)
+                self.require(loss.are_valid(y), lambda: "y must hold whole numbers.")
+                return y, loss
+        except ValueError as error:
+            hint = "y holds 0 to k - 1, or for two classes any fraction between"
+            raise ValueError(f"{error} ({hint}; jlr.LogisticRegression takes any labels.)") from None
+        raise ValueError(
+            f"y must have shape ({n_rows},), one value for each row of X, but its shape is {y.shape}."
+        )
+
+    def _count_classes(self, y: Array) -> int:
+        if not y.max() > 1:
+            return 2
+        y, xp = self.numbers("y", y, None, least=0), namespace(y)
+        if (y % 1).any():
+            raise ValueError(f"y contains {(y * (y % 1 > 0)).max():g}, which is no class number.")
+        return count_classes(xp.bincount(xp.minimum(y, len(y)).astype(int)), y.max())
+
+    def class_shares(self, data: Rows) -> Array:
+        """Return each class's weight, if there are enough classes, and not absurdly many."""
+        n_classes, n_rows = data.loss.n_classes, len(data.y)
+        if n_classes > max(_MOST_CLASSES_OF_FEW_ROWS, n_rows / 2):
+            raise ValueError(f"y has {n_classes:,} classes in {n_rows:,} rows. Is it an id or a measurement?")
+        shares = data.class_shares()
+        self.require(
+            xp.count_nonzero(shares) > 1,
+            lambda: "y has only one class among the rows with positive weight, and a fit needs two classes.",
+        )
+        return shares
+
+    def penalty_factor(self, penalty_factor: Any, n_columns: int) -> Array:
+        if penalty_factor is None:
+            return np.ones(n_columns)
+        return self.numbers("penalty_factor", penalty_factor, (n_columns,), least=0)
+
+    def bounds(self, bounds: Any, shape: tuple[int, ...]) -> Bounds:
+        """Return the limits in the shape of the coefficients, infinite where there are none."""
+        if bounds is None:
+            return Bounds(np.full(shape, -np.inf), np.full(shape, np.inf))
+        pair = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
+        rule = f"bounds must be a pair (lower, upper), each None, a number or an array of shape {shape}"
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise ValueError(f"{rule}.")
+        if shape[-1] == 2 and isinstance(pair, list) and all(isinstance(side, tuple) for side in pair):
+            raise ValueError(f"{rule}, and not one pair for each column.")
+        sides = []
+        for side, unbounded in zip(pair, (-np.inf, np.inf), strict=True):
+            side = kept_concrete(as_numbers("bounds", unbounded if side is None else side))
+            xp = namespace(side)
+            try:
+                sides.append(xp.broadcast_to(xp.asarray(side, float if xp is np else self.dtype), shape))
+            except ValueError:
+                raise ValueError(f"{rule}, but one has shape {side.shape}.") from None
+        lower, upper = sides
+        self.require(
+            ((lower <= upper) & (lower < np.inf) & (upper > -np.inf)).all(),
+            lambda: "bounds must have lower <= upper, and no NaN. Use None or inf for no limit.",
+        )
+        return Bounds(lower, upper)
+
+    def params(self, name: str, params: Any, n_columns: int, loss: Loss, lanes: bool) -> Params:
+        """Return the `Params` of a `Params`, a `Fit` or a pair. With `lanes`, leading axes are allowed."""
+        coef, intercept = as_pair(name, params)
+        refuse_other_classes(name, params, loss.n_classes)
+        coef, shape = self.numbers(f"{name}.coef", coef, None), (*loss.logit_shape, n_columns)
+        if coef.shape[-len(shape) :] != shape:
+            raise ValueError(
+                f"X has {n_columns} columns, so {name}.coef needs shape {shape}, not {coef.shape}."
+            )
+        if coef.shape != shape and not lanes:
+            raise ValueError(
+                f"{name} must be one model, whose coef has shape {shape}, but it has lanes: the shape is "
+                f"{coef.shape}. Pass one lane, such as fit[0], or use jax.vmap."
+            )
+        return Params(coef, self.numbers(f"{name}.intercept", intercept, coef.shape[:-1]))
+
+
+def _first_fault(name: str, array: Array, least: float, most: float) -> str:
+    values = np.asarray(xp.stop_gradient(array))
+    position = int(np.argmin(np.isfinite(values) & (values >= least) & (values <= most)))
+    found = values.flat[position]
+    fault = f"contains {describe(found)} at position {position}" if values.ndim else f"is {describe(found)}"
+    if not np.isfinite(found):
+        return f"{name} must be finite, but it {fault}."
+    rule = "must not be negative" if most == np.inf else f"must lie in [{least:g}, {most:g}]"
+    return f"{name} {rule}, but it {fault}."
+
+
+def are_counts(weight: np.ndarray) -> bool:
+    """Tell whether weights stand for repeated rows. Any others are taken for sampling weights."""
+    return bool((weight % 1 == 0).all())

@@ -1,0 +1,186 @@
+"""Turning what callers pass into arrays, and naming a bad cell."""
+
+from typing import Any
+
+import numpy as np
+
+from jlr.backend.arrays import Array, is_jax_array, is_traced, jax, jnp
+from jlr.backend.threads import map_row_blocks
+from jlr.designs.matrix import as_jax_sparse, entries, is_jax_sparse, is_sparse
+from jlr.inputs.frames import is_polars_frame, refuse_categories, refuse_text_columns
+from jlr.runtime.devices import at_once_if_known
+
+_CHECKED_AT_ONCE = 1 << 16  # cells
+_DLPACK_GPUS = (2, 10)  # CUDA and ROCm
+_NO_REAL_NUMBERS = "it has a column of dates, durations or complex numbers"
+
+
+def as_numbers(name: str, value: Any) -> Array:
+    """Return a real NumPy or JAX array, uncopied if the value already is one. Missing cells are NaN."""
+    if type(value) is float or (type(value) is np.ndarray and value.dtype.kind in "biuf"):
+        return np.asarray(value)
+    if is_sparse(value):
+        raise TypeError(f"{name} is sparse, and only X may be.")
+    if isinstance(value, list | tuple) and value and is_jax_array(value[0]):
+        with at_once_if_known(value):
+            value = jnp.asarray(value)
+    if is_on_a_gpu(value):
+        with jax.enable_x64(True):  # or float64 would be narrowed
+            value = jnp.from_dlpack(_contiguous(value))
+    try:
+        array = value if is_jax_array(value) else _as_numpy(value)
+    except (TypeError, ValueError) as error:
+        refuse_text_columns(name, value)
+        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+    return _real(name, array)
+
+
+def is_on_a_gpu(value: Any) -> bool:
+    """Tell whether a value is another library's array on a GPU, such as PyTorch's or CuPy's."""
+    is_foreign = not (isinstance(value, np.ndarray) or is_jax_array(value)) and hasattr(
+        value, "__dlpack_device__"
+    )
+    return is_foreign and value.__dlpack_device__()[0] in _DLPACK_GPUS
+
+
+def _contiguous(array: Any) -> Any:
+    """JAX shares only whole buffers, and PyTorch none that it differentiates. A copy stays on the device."""
+    if hasattr(array, "detach"):
+        return array.detach().contiguous()
+    return array if array.flags.c_contiguous else array.copy()
+
+
+def _real(name: str, array: Any) -> Any:
+    if array.dtype.kind in "cmM":
+        raise ValueError(f"{name} must hold real numbers, not {array.dtype}.")
+    return array
+
+
+def _as_numpy(value: Any) -> np.ndarray:
+    if isinstance(value, np.ma.MaskedArray):
+        return np.ma.filled(value.astype(float), np.nan)
+    if hasattr(value, "detach"):  # PyTorch
+        value = value.detach()
+    if hasattr(value, "iloc"):  # pandas: NumPy would box each cell of mixed or nullable columns
+        dtypes = set(value.dtypes) if value.ndim == 2 else {value.dtype}
+        if any(dtype.kind in "cmM" for dtype in dtypes):
+            raise TypeError(_NO_REAL_NUMBERS)
+        if len(dtypes) > 1 or not all(isinstance(dtype, np.dtype) for dtype in dtypes):
+            return value.to_numpy(dtype=float, na_value=np.nan)
+    if is_polars_frame(value):
+        if any(dtype.is_temporal() for dtype in value.dtypes):
+            raise TypeError(_NO_REAL_NUMBERS)
+        if len(set(value.dtypes)) > 1:  # polars would choose a common type, which may be text or float32
+            return np.array([np.asarray(column).astype(float) for column in value.get_columns()]).T
+    array = np.asarray(value)
+    return array.astype(float) if array.dtype.kind in "OSU" else array
+
+
+def as_matrix(X: Any) -> Any:
+    """Return a dense array, a SciPy CSR array or a BCOO. A sparse one has no cell in two parts."""
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
+        return X
+    refuse_categories(X)
+    if _is_sparse_frame(X):
+        X = X.sparse.to_coo()
+    X = _real("X", X) if is_sparse(X) else as_numbers("X", X)
+    if 0 in X.shape:
+        raise ValueError(f"X is empty: its shape is {X.shape}, and it needs at least one row and one column.")
+    if len(X.shape) != 2:
+        hint = " Use X.reshape(-1, 1) for one column, or (1, -1) for one row." if len(X.shape) == 1 else ""
+        raise ValueError(f"X must have shape (rows, columns), but its shape is {X.shape}.{hint}")
+    if is_jax_sparse(X):
+        with at_once_if_known(X):
+            return _as_bcoo(X)
+    return _as_csr(X) if is_sparse(X) else X
+
+
+def _is_sparse_frame(X: Any) -> bool:
+    return hasattr(X, "columns") and all(
+        getattr(dtype, "fill_value", None) == 0 for dtype in getattr(X, "dtypes", [None])
+    )
+
+
+def _as_csr(X: Any) -> Any:
+    from scipy.sparse import csr_array  # loaded already by whoever passes a sparse matrix
+
+    if type(X) is csr_array and X.dtype.kind == "f" and X.has_canonical_format:
+        return X
+    X = X.tocsr()
+    is_canonical, matrix = X.has_canonical_format, csr_array(X if X.dtype.kind == "f" else X.astype(float))
+    if not is_canonical:
+        matrix = matrix.copy()  # the caller's arrays are not ours to sort
+        matrix.sum_duplicates()
+    return matrix
+
+
+def _as_bcoo(X: Any) -> Any:
+    """Add up duplicates, and turn the padding that JAX allows into stored zeros."""
+    from jax.experimental import sparse
+
+    if not isinstance(X, sparse.BCOO | sparse.BCSR):
+        raise TypeError(f"X is a {type(X).__name__}, and of JAX's sparse arrays jlr takes BCOO and BCSR.")
+    X = X.to_bcoo() if isinstance(X, sparse.BCSR) else X
+    X = X.update_layout(n_batch=0, n_dense=0, on_inefficient=None)
+    X = X.astype(jnp.result_type(X.dtype, 1.0))
+    if is_traced(X.data, X.indices) and not X.unique_indices:
+        X = X.sum_duplicates(nse=max(1, X.nse))
+    last = jnp.array(X.shape, X.indices.dtype) - 1
+    values = jnp.where((X.indices <= last).all(axis=1), X.data, 0)
+    matrix = sparse.BCOO((values, jnp.minimum(X.indices, last)), shape=X.shape)
+    # SciPy adds up duplicates many times faster than XLA sorts.
+    return matrix if is_traced(matrix) or X.unique_indices else as_jax_sparse(on_host_if_sparse(matrix))
+
+
+def on_host_if_sparse(X: Any) -> Any:
+    """Return a concrete BCOO as SciPy's CSR, which is many times faster to slice and multiply."""
+    if not is_jax_sparse(X) or is_traced(X):
+        return X
+    from scipy.sparse import csr_array
+
+    with at_once_if_known(X):
+        values, rows, columns = map(np.asarray, entries(X))
+    return csr_array(
+        (values.astype(np.promote_types(values.dtype, np.float32)), (rows, columns)), shape=X.shape
+    )
+
+
+def refuse_non_finite(X: Any, first_row: int = 0) -> None:
+    """Raise for the first NaN or infinite cell of a concrete X."""
+    if is_sparse(X):
+        if not np.isfinite(X.data).all():
+            cell = np.argmin(np.isfinite(X.data))
+            with at_once_if_known(X):
+                value, row, column = (np.asarray(part)[cell] for part in entries(X))
+            _refuse_cell(value, first_row + row, column)
+    elif X.dtype.kind not in "biu" and not (is_jax_array(X) and _is_finite_on_device(X)):
+        X = np.asarray(X)
+        if X.size < _CHECKED_AT_ONCE:
+            is_finite = bool(np.isfinite(X).all())
+        else:
+            is_finite = all(map_row_blocks(lambda rows: np.isfinite(X[rows]).all(), *X.shape))
+        if not is_finite:
+            row, column = np.unravel_index(np.argmin(np.isfinite(X)), X.shape)
+            _refuse_cell(X[row, column], first_row + row, column)
+
+
+def _is_finite_on_device(X: Array) -> bool:
+    with at_once_if_known(X):
+        return bool(jnp.isfinite(X).all())
+
+
+def _refuse_cell(value: Array, row: Array, column: Array) -> None:
+    raise ValueError(
+        f"X contains {describe(value)} at row {row}, column {column}. "
+        "Drop or impute missing and infinite cells first."
+    )
+
+
+def describe(value: Array) -> str:
+    return "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{float(value):g}"
+
+
+def values_on_host(value: Any) -> Any:
+    """Return an array that is on a device as NumPy's, and anything else as it is."""
+    is_on_a_device = is_jax_array(value) or is_on_a_gpu(value)
+    return np.asarray(as_numbers("a value", value)) if is_on_a_device else value

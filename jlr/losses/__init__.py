@@ -1,0 +1,1 @@
+"""One row's loss, as a function of its logits."""

@@ -1,0 +1,88 @@
+"""What the rest of jlr knows of a model: one row's loss, as a function of its logits."""
+
+import math
+from abc import ABC, abstractmethod
+
+from jlr.backend.arrays import Array, jax, jnp
+
+
+class Loss(ABC):
+    """A convex loss. Its derivatives default to autodiff of `value`.
+
+    NumPy has no autodiff, so a loss that is to run without compiling also derives them by hand.
+    `jlr.check_gradient` holds those to autodiff.
+
+    Parameters, logits and offsets have the axes `logit_shape` just before the columns' or the rows' own.
+    `y` has the rows' axes alone. Below, h is the vector of probabilities that a row's logits give.
+    """
+
+    n_classes: int
+    logit_shape: tuple[int, ...]
+    """() for one logit a row, else (number of logits,)."""
+
+    @property
+    def n_logits(self) -> int:
+        return math.prod(self.logit_shape)
+
+    @abstractmethod
+    def value(self, logits: Array, y: Array) -> Array:
+        """Return each row's loss."""
+
+    def gradient(self, logits: Array, y: Array) -> Array:
+        """Return each row's derivative in its logits."""
+        return jax.grad(lambda logits: self.value(logits, y).sum())(logits)
+
+    def value_and_gradient(self, logits: Array, y: Array) -> tuple[Array, Array]:
+        return self.value(logits, y), self.gradient(logits, y)
+
+    def hessian_times(self, logits: Array, y: Array, move: Array) -> Array:
+        """Return each row's Hessian times a move of its logits, always by autodiff."""
+        return jax.jvp(lambda logits: Loss.gradient(self, logits, y), (logits,), (move,))[1]
+
+    def curvature(self, logits: Array, y: Array) -> Array:
+        """Return the diagonal of each row's Hessian."""
+        units = jnp.eye(self.n_logits, dtype=logits.dtype).reshape(-1, *self.logit_shape, *[1] * y.ndim)
+        return sum(unit * self.hessian_times(logits, y, unit * jnp.ones_like(logits)) for unit in units)
+
+    def log_odds_move(self, logits: Array, y: Array, move: Array) -> Array:
+        """Return `hessian_times` over `curvature`: how a small move of the logits changes log(h / (1 - h))."""
+        return self.hessian_times(logits, y, move) / self.curvature(logits, y) if self.logit_shape else move
+
+    def residual(self, logits: Array, y: Array) -> Array:
+        """Return minus the gradient. The built-in losses derive it by hand, as y - h."""
+        return -self.gradient(logits, y)
+
+    def centre(self, values: Array, axis: int, where: Array = True) -> Array:
+        """Remove from the logits' axis whatever the loss cannot see, so that parameters are unique."""
+        return values
+
+    def are_valid(self, y: Array) -> Array:
+        """Tell whether labels from 0 to `n_classes` - 1, along the last axis, all suit this loss."""
+        return True
+
+    @abstractmethod
+    def probability(self, logits: Array) -> Array:
+        """Return h, shaped like the logits, which have one axis of rows."""
+
+    @abstractmethod
+    def class_probabilities(self, logits: Array) -> Array:
+        """Return one model's probabilities (k, n), for two classes too."""
+
+    @abstractmethod
+    def log_class_probabilities(self, logits: Array) -> Array: ...
+
+    @abstractmethod
+    def targets(self, y: Array) -> Array:
+        """Return y in the shape of the logits: what h would be for a perfect model."""
+
+    @abstractmethod
+    def margins(self, logits: Array, y: Array) -> Array:
+        """Return by how much the label beats each rival: 0 for a fraction, and inf against itself."""
+
+    @abstractmethod
+    def null_logits(self, share: Array) -> Array:
+        """Return the best constant logits for the classes' shares, kept finite where a class is absent."""
+
+    @abstractmethod
+    def shares(self, y: Array, weight: Array) -> Array:
+        """Return the weight of each of the `n_classes` classes, along the last axis."""

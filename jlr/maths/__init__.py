@@ -1,1 +1,0 @@
-"""The mathematics: row losses, penalties, designs and one-dimensional search. No input is checked here."""

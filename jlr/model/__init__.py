@@ -1,0 +1,1 @@
+"""A model in its user's terms: its objective, its results and its scores."""

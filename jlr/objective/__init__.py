@@ -1,1 +1,0 @@
-"""The objective: its value, gradient and curvature at a point, and along a line."""

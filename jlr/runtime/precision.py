@@ -1,0 +1,157 @@
+"""The precision and device rules. Every JAX setting that jlr needs lasts for one call, in one thread."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from jlr.backend.arrays import Array, is_jax, is_jax_array, is_traced, jax, jnp
+from jlr.designs.matrix import as_jax_sparse, is_sparse
+from jlr.runtime.devices import free_bytes, may_have_accelerator, named_devices
+from jlr.runtime.process import refuse_after_fork
+from jlr.runtime.reporting import PrecisionWarning, caller_level
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+_COPIED_CELLS = 1 << 16  # smaller results may be views of an input, and cost nothing to copy
+
+
+def callers_float() -> np.dtype:
+    """Return the widest float of the caller's JAX mode."""
+    return FLOAT32 if "jax" in sys.modules and not jax.enable_x64.value else FLOAT64
+
+
+@contextmanager
+def standard_promotion() -> Iterator[None]:
+    """Lift the caller's lint-like JAX settings, which are meant for the caller's own code."""
+    if "jax" not in sys.modules:
+        yield
+        return
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
+
+
+@dataclass(frozen=True)
+class Precision:
+    """How a call computes, and what kind of arrays it returns."""
+
+    dtype: np.dtype
+    forced: bool
+    jax_out: bool
+    traced: bool
+    device: Any
+    """Where the work is done and JAX results are put; None leaves that to JAX."""
+    mesh: Any = None
+    """The devices that split the rows, if there are several."""
+    stays_on_host: bool = False
+
+    @classmethod
+    def of(
+        cls, X: Array, others: object, dtype: DTypeLike | None, device: Any = None, jit: Any = True
+    ) -> "Precision":
+        """Apply the rules to X, a pytree of the call's other arrays, and its options."""
+        jax_out = is_jax(X, others)
+        traced, narrow = jax_out and is_traced(X, others), X.dtype.kind not in "biu" and X.dtype.itemsize <= 4
+        wanted = _checked_dtype(dtype) if dtype is not None else FLOAT32 if narrow else FLOAT64
+        if wanted == FLOAT64 and jax_out and callers_float() == FLOAT32:
+            wanted = _without_x64(X, forced=dtype is not None, traced=traced)
+        if device is None and is_jax_array(X) and not traced and X.committed:
+            device = list(X.devices())
+        is_host = (
+            isinstance(device, str)
+            and device == "cpu"
+            and not jax_out
+            and (jit is False or not may_have_accelerator())
+        )
+        devices = [] if is_host else named_devices(device)
+        return cls(
+            wanted,
+            dtype is not None,
+            jax_out,
+            traced,
+            devices[0] if len(devices) == 1 else None,
+            None,
+            jit is False,
+        )
+
+    @property
+    def uses_jax(self) -> bool:
+        """Whether JAX is needed for more than the compiled solver."""
+        return self.jax_out or self.device is not None or self.mesh is not None
+
+    def scope(self) -> AbstractContextManager[None]:
+        """Set JAX up for a whole call, if that uses it."""
+        return self.jax_scope() if self.uses_jax else nullcontext()
+
+    def solver_scope(self) -> AbstractContextManager[None]:
+        """Set JAX up for a compiled program, unless `scope` has."""
+        return nullcontext() if self.uses_jax else self.jax_scope()
+
+    @contextmanager
+    def jax_scope(self) -> Iterator[None]:
+        refuse_after_fork()
+        with ExitStack() as stack:
+            stack.enter_context(standard_promotion())
+            if not self.traced:  # constants inside someone's jit are computed now, not staged into it
+                stack.enter_context(jax.core.eval_context())
+                stack.enter_context(jax.enable_x64(True))
+            if isinstance(self.mesh, jax.sharding.AbstractMesh):
+                stack.enter_context(jax.sharding.use_abstract_mesh(self.mesh))
+            elif self.mesh is not None and not self.traced:
+                stack.enter_context(jax.set_mesh(None))
+            yield
+
+    @cached_property
+    def free_bytes(self) -> int | None:
+        """What the accelerator had free when first asked; None on a CPU, and under a trace."""
+        return (
+            None
+            if self.traced or self.stays_on_host
+            else free_bytes(self.mesh.local_devices[0] if self.mesh else self.device)
+        )
+
+    @cached_property
+    def spans_processes(self) -> bool:
+        return (
+            self.mesh is not None and isinstance(self.mesh, jax.sharding.Mesh) and self.mesh.is_multi_process
+        )
+
+    def to_jax(self, value: Any) -> Any:
+        return as_jax_sparse(value).astype(self.dtype) if is_sparse(value) else jnp.asarray(value, self.dtype)
+
+    def output(self, value: Array) -> Array:
+        """Return a result as the caller gets it. Call it inside `scope`."""
+        dtype = self.dtype if value.dtype.kind == "f" else value.dtype
+        if self.jax_out:
+            return jax.device_put(value.astype(dtype), self.device)
+        array = np.asarray(value, dtype)
+        is_ours = array.size > _COPIED_CELLS and array.flags.writeable and array.strides[-1] == array.itemsize
+        return array if is_ours else np.array(array, order="C")[()]
+
+
+def _checked_dtype(dtype: DTypeLike) -> np.dtype:
+    if np.dtype(dtype) not in (FLOAT32, FLOAT64):
+        raise ValueError(f"dtype must be float32 or float64, not {np.dtype(dtype)}.")
+    return np.dtype(dtype)
+
+
+def _without_x64(X: Array, forced: bool, traced: bool) -> np.dtype:
+    """Choose a precision where float64 is called for, but the caller's JAX is in 32-bit mode."""
+    remedy = "Call jlr inside `with jax.enable_x64(True):`, or pass dtype='float32'."
+    if forced or (is_jax(X) and X.dtype == FLOAT64):
+        if traced:
+            raise ValueError(f"float64 cannot be used inside a 32-bit JAX transformation. {remedy}")
+        return FLOAT64
+    if X.dtype == FLOAT64:
+        message = (
+            f"X is float64, but another input is a JAX array in 32-bit mode, so jlr uses float32. {remedy}"
+        )
+        warnings.warn(message, PrecisionWarning, stacklevel=caller_level())
+    return FLOAT32

@@ -1,0 +1,234 @@
+"""The objective of one lane as the solver sees it: at a point, and along a line."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jlr.backend import xp
+from jlr.backend.arrays import Array
+from jlr.designs.design import BLOCK_ROWS, Design
+from jlr.losses.loss import Loss
+from jlr.penalties.elastic_net import ridge_terms
+from jlr.penalties.l1_box import L1Box, steps_to_edge
+
+
+class Point(NamedTuple):
+    """Parameters with their logits and objective. Keeping the logits saves a pass over X at every use."""
+
+    theta: Array
+    logits: Array
+    value: Array
+
+    @property
+    def eps(self) -> float:
+        return float(np.finfo(self.theta.dtype).eps)
+
+    def unless_negligible(self, weight: Array, derivatives: Array) -> Array:
+        """Set a row's derivatives to zero once they are far below the objective's rounding error.
+
+        An outlier 1e40 times the size of its column has no loss left long before it stops dominating
+        the Hessian, and until it stops, the other rows cannot move that coefficient.
+        """
+        return xp.zero_where(weight * abs(derivatives) < 16 * self.eps**2 * self.value, derivatives)
+
+
+class Objective(NamedTuple):
+    """F(theta) = sum_i weight_i * loss(logits_i, y_i) + sum_j ridge_j * theta_j^2 / 2 + l1_box(theta).
+
+    Attributes
+    ----------
+    y, weight, offset : arrays over the rows
+        `weight` sums to 1, and is 0 for padding and held-out rows.
+    ridge : array of shape (d + 1,)
+        Sigma times each parameter's L2 weight; 0 for the intercept.
+    l1_box : L1Box or None
+        The L1 term and the bounds. Gradients and curvatures leave them out.
+    """
+
+    loss: Loss
+    design: Design
+    y: Array
+    weight: Array
+    offset: Array | None
+    ridge: Array
+    l1_box: L1Box | None
+
+    def at(self, theta: Array, has_coef: Array | bool = True) -> Point:
+        """Evaluate theta. Where its coefficients are known to be zero, that needs no pass over X."""
+
+        def constant(theta: Array) -> Array:
+            return xp.zeros_like(self.y) + self.design.ones * theta[..., -1, None, None]
+
+        logits = xp.cond(has_coef, self.design.matvec, constant, theta)
+        logits = logits if self.offset is None else logits + self.offset
+        return Point(theta, logits, self.value(theta, logits))
+
+    def value(self, theta: Array, logits: Array) -> Array:
+        def loss_of_rows(y: Array, weight: Array, logits: Array) -> Array:
+            return self.weighted_sum(weight, self.loss.value(logits, y))
+
+        return xp.sum_rows(loss_of_rows, self.y, self.weight, logits) + self.penalty(theta)
+
+    def penalty(self, theta: Array) -> Array:
+        return self.ridge_penalty(theta) + (0 if self.l1_box is None else self.l1_box.value(theta))
+
+    def total(self, row_values: Array) -> Array:
+        return self.design.shards.sum(xp.row_sum(row_values))
+
+    def weighted_sum(self, weight: Array, row_values: Array) -> Array:
+        if row_values.shape[:-1] == (1,) and row_values.size <= BLOCK_ROWS:  # short data: one step, not two
+            return self.design.shards.sum(xp.matmul(weight[0], row_values[0]))
+        return self.total(weight * row_values)
+
+    def mean(self, row_values: Array) -> Array:
+        """Return the weighted mean over the rows, summed over the logits."""
+        return self.weighted_sum(self.weight, row_values)
+
+    def ridge_penalty(self, theta: Array) -> Array:
+        return ridge_terms(theta, self.ridge).sum()
+
+    def curvature(self, point: Point) -> Array:
+        """Return each row's second derivative in each logit, h (1 - h)."""
+
+        def of_rows(y: Array, weight: Array, logits: Array) -> Array:
+            return point.unless_negligible(weight, self.loss.curvature(logits, y))
+
+        return xp.map_rows(of_rows, self.y, self.weight, point.logits)
+
+    def probabilities(self, point: Point) -> Array:
+        """Return the classes' probabilities h, with 0 wherever `curvature` counts as 0."""
+        flat = self.loss.probability(point.logits.reshape(len(point.logits), -1))
+        return flat.reshape(point.logits.shape) * (self.curvature(point) > 0)
+
+    def bend(self, point: Point, move: Array) -> Array:
+        """Return the mean loss's second derivative along a move of the logits."""
+
+        def of_rows(y: Array, weight: Array, logits: Array, move: Array) -> Array:
+            curvature = point.unless_negligible(weight, self.loss.curvature(logits, y))
+            return self.weighted_sum(weight, curvature * self.loss.log_odds_move(logits, y, move) * move)
+
+        return xp.sum_rows(of_rows, self.y, self.weight, point.logits, move)
+
+    def gradient(self, point: Point) -> Array:
+        """Return the gradient of the smooth part, by the chain rule through the loss's own."""
+
+        def of_rows(y: Array, weight: Array, logits: Array) -> Array:
+            return weight * point.unless_negligible(weight, self.loss.gradient(logits, y))
+
+        by_row = xp.map_rows(of_rows, self.y, self.weight, point.logits)
+        return self.design.rmatvec(by_row) + self.ridge * point.theta
+
+    @property
+    def centred_columns(self) -> Array:
+        """Tell which columns `centre_classes` may shift: those with no L1 term and no bound."""
+        return np.ones(self.ridge.shape, bool) if self.l1_box is None else self.l1_box.is_smooth.all(axis=0)
+
+    def centre_classes(self, theta: Array) -> Array:
+        return self.loss.centre(theta, 0, self.centred_columns) if theta.ndim > 1 else theta
+
+    def is_separated_by(self, theta: Array) -> Array:
+        """Tell whether the part of theta that is free to grow classifies every row, so no optimum exists."""
+        is_free = self.ridge == 0
+        if self.l1_box is not None:
+            is_free = (
+                is_free
+                & (self.l1_box.l1 == 0)
+                & xp.isinf(xp.where(theta > 0, self.l1_box.upper, self.l1_box.lower))
+            )
+        margins = self.loss.margins(self.design.matvec(xp.where(is_free, theta, 0)), self.y)
+        return ~self.design.shards.any(~((margins > 0) | (self.weight == 0)).all())
+
+
+class Line(NamedTuple):
+    """The function step -> F(origin + step * direction)."""
+
+    objective: Objective
+    origin: Point
+    direction: Array
+    logit_direction: Array
+    initial_slope: Array
+    """The L1 term enters with its mean slope up to step 1, as in proximal Newton's Armijo test."""
+    tilt: Array | float = 0.0
+    """For rows that are a sample: by how much the slope of all rows exceeds theirs."""
+
+    @classmethod
+    def through(cls, objective: Objective, origin: Point, gradient: Array, direction: Array) -> "Line":
+        slope = (gradient * direction).sum()
+        if objective.l1_box is not None:
+            slope = slope + objective.l1_box.seen_from(origin.theta).rise(direction)
+        return cls(objective, origin, direction, objective.design.matvec(direction), slope)
+
+    def theta(self, step: Array) -> Array:
+        theta, l1_box = self.origin.theta + step * self.direction, self.objective.l1_box
+        return theta if l1_box is None else l1_box.clip(theta)  # against rounding
+
+    def logits(self, step: Array) -> Array:
+        return self.origin.logits + step * self.logit_direction
+
+    def value(self, step: Array) -> Array:
+        loss = self._sum_rows(
+            step, lambda y, weight, logits, _: self._sum(weight, self.objective.loss.value(logits, y))
+        )
+        return loss + self.objective.penalty(self.theta(step)) + self.tilt * step
+
+    def value_and_slope(self, step: Array) -> tuple[Array, Array]:
+        objective, theta = self.objective, self.theta(step)
+
+        def of_rows(y: Array, weight: Array, logits: Array, move: Array) -> tuple[Array, Array]:
+            value, gradient = objective.loss.value_and_gradient(logits, y)
+            return self._sum(weight, value), self._sum(
+                weight, self.origin.unless_negligible(weight, gradient) * move
+            )
+
+        (loss, loss_slope), penalty_gradient = self._sum_rows(step, of_rows), objective.ridge * theta
+        if objective.l1_box is not None:
+            penalty_gradient = penalty_gradient + objective.l1_box.slopes(theta, -self.direction)
+        slope = loss_slope + (penalty_gradient * self.direction).sum() + self.tilt
+        return loss + objective.penalty(theta) + self.tilt * step, slope
+
+    def first_kink(self) -> Array:
+        """Return the least step at which a coefficient reaches zero or a bound."""
+        if self.objective.l1_box is None:
+            return xp.full_like(self.initial_slope, np.inf)
+        piece = self.objective.l1_box.piece(self.origin.theta, self.direction)
+        return steps_to_edge(piece, self.origin.theta, self.direction).min()
+
+    def newton_step(self) -> Array:
+        """Return the minimiser of the quadratic model at the origin, or 1 where the line is straight."""
+        bend = self.objective.bend(self.origin, self.logit_direction)
+        step = -self.initial_slope / (bend + 2 * self.objective.ridge_penalty(self.direction))
+        return xp.where(xp.isfinite(step) & (step > 0), step, 1)
+
+    def rise(self) -> Callable[[Array], Array]:
+        """Return step -> F(step) - F(0).
+
+        Subtracting row by row, before the sum, resolves changes far below the rounding error of F.
+        """
+        objective, theta = self.objective, self.origin.theta
+        baseline = objective.loss.value(self.origin.logits, objective.y)
+        penalty_slope = (objective.ridge * theta * self.direction).sum()
+        penalty_bend = objective.ridge_penalty(self.direction)
+
+        def of_rows(y: Array, weight: Array, logits: Array, _: Array, baseline: Array) -> Array:
+            return self._sum(weight, objective.loss.value(logits, y) - baseline)
+
+        def rise_at(step: Array) -> Array:
+            rise = self._sum_rows(step, of_rows, baseline)
+            if objective.l1_box is not None:
+                rise = rise + objective.l1_box.seen_from(theta).rise(step * self.direction)
+            return rise + step * (penalty_slope + step * penalty_bend)
+
+        return rise_at
+
+    def _sum_rows(self, step: Array, of_rows: Callable[..., Any], *others: Array) -> Any:
+        """Add up `of_rows(y, weight, logits at the step, their direction, *others)`."""
+
+        def at_step(y: Array, weight: Array, origin: Array, move: Array, *others: Array) -> Any:
+            return of_rows(y, weight, origin + step * move, move, *others)
+
+        rows = self.objective.y, self.objective.weight, self.origin.logits, self.logit_direction
+        return xp.sum_rows(at_step, *rows, *others)
+
+    def _sum(self, weight: Array, row_values: Array) -> Array:
+        return self.objective.weighted_sum(weight, row_values)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.job import N_FOLDS, N_LANDMARKS, N_RESAMPLES, TEXTBOOK_STEPS, Job, stack_models
+from bench.job import N_FOLDS, N_LANDMARKS, N_RESAMPLES, TEXTBOOK_STEPS, Job, formula_of, stack_models
 
 MAX_ITER = 10_000
 
@@ -30,20 +30,36 @@ class Contestant:
     takes_batches: bool = False
     """Whether it takes folds or many problems by itself. Otherwise it is run on each in turn."""
     python: str | None = sys.executable
+    timings: tuple[str, ...] = ("first", "warm")
+    only_if: Callable[[Job], bool] = lambda job: True
+
+    def enters(self, job: Job) -> bool:
+        return job.task in self.tasks and job.needs <= set(self.can) and self.only_if(job)
 
 
-def jlr_function(job: Job, tol: float | None) -> np.ndarray:
+def is_peer(name: str) -> bool:
+    return not name.startswith("jlr")
+
+
+def has_solver(solver: str) -> bool:
+    """scikit-learn's coordinate descent came with version 1.10."""
+    import sklearn
+
+    version = tuple(map(int, sklearn.__version__.split(".")[:2]))
+    return not solver.startswith("newton-cd") or version >= (1, 10)
+
+
+def jlr_function(jit: bool | str, job: Job, tol: float | None) -> np.ndarray:
     import jlr
 
-    options = {"l1_ratio": job.l1_ratio, "line_search": job.line_search, "tol": tol, "device": job.device}
+    running = {"tol": tol, "device": job.device, "jit": jit}
+    options = {"l1_ratio": job.l1_ratio, "line_search": job.line_search, **running}
     if job.task == "kernel":
-        model = jlr.KernelLogisticRegression(
-            sigma=job.sigmas[0], n_landmarks=N_LANDMARKS, tol=tol, device=job.device
-        )
+        model = jlr.KernelLogisticRegression(sigma=job.sigmas[0], n_landmarks=N_LANDMARKS, **running)
         model.fit(job.X, job.y)
         return stack_models(model.coef_, model.intercept_, 1)
     if job.task == "table":
-        summary = jlr.logit(job.formula, job.frame)
+        summary = jlr.logit(formula_of(job.frame), job.frame, jit=jit)
         str(summary)
         return np.roll(summary.table["coef"].fillna(0).to_numpy(), -1)[None]
     if job.task == "many":
@@ -67,13 +83,15 @@ def jlr_function(job: Job, tol: float | None) -> np.ndarray:
 def jlr_estimator(job: Job, tol: None) -> np.ndarray:
     from jlr import LogisticRegression
 
-    model = LogisticRegression(l1_ratio=job.l1_ratio, device=job.device)
+    model = LogisticRegression(l1_ratio=job.l1_ratio, device=job.device, jit=True)
     return _warm_started(model, job, lambda sigma: {"sigma": sigma})
 
 
 def scikit_learn(solver: str, job: Job, tol: float) -> np.ndarray:
     from sklearn.linear_model import LogisticRegression
 
+    if not has_solver(solver):
+        raise ImportError(f"this scikit-learn has no {solver}")
     if job.task == "kernel":
         return _on_nystroem_features(solver, job, tol)
     # liblinear penalises the intercept, unless its column is made huge.
@@ -160,7 +178,7 @@ def statsmodels_logit(job: Job, tol: float) -> np.ndarray:
 def statsmodels_formula(job: Job, tol: float) -> np.ndarray:
     from statsmodels.formula.api import logit
 
-    return np.roll(_unpenalised(logit(job.formula, job.frame), job, tol), -1)
+    return np.roll(_unpenalised(logit(formula_of(job.frame), job.frame), job, tol), -1)
 
 
 def _unpenalised(model, job: Job, tol: float) -> np.ndarray:
@@ -255,10 +273,12 @@ def _warm_started(model, job: Job, penalty: Callable[[float], dict]) -> np.ndarr
     return np.array(models)
 
 
-_EVERY_FIT = ("fit", "path", "cv", "predict", "process")
+_EVERY_FIT = ("fit", "path", "cv", "predict")
 _LOOPS = ("many", "bootstrap")
 _SCIKIT_LEARN_CAN = {
     "newton-cholesky": ("softmax",),  # the sparse workloads' Hessians would take 16 GB and more
+    "newton-cd": ("l1", "sparse", "softmax"),
+    "newton-cd-gram": ("l1", "softmax"),
     "lbfgs": ("sparse", "softmax"),
     "newton-cg": ("sparse", "softmax"),
     "liblinear": ("l1", "sparse"),
@@ -266,11 +286,20 @@ _SCIKIT_LEARN_CAN = {
     "saga": ("l1", "sparse", "softmax"),
 }
 
+
+def _jlr(jit: bool | str, timing: str, **more) -> Contestant:
+    tasks = (*_EVERY_FIT, *_LOOPS, "kernel", "table", "textbook")
+    run = partial(jlr_function, jit)
+    return Contestant(run, tasks, has_tol=False, takes_batches=True, timings=(timing,), **more)
+
+
 CONTESTANTS = {
-    "jlr": Contestant(
-        jlr_function, (*_EVERY_FIT, *_LOOPS, "kernel", "table", "textbook"), has_tol=False, takes_batches=True
+    "jlr default": _jlr("auto", "first"),
+    "jlr": _jlr(True, "warm"),
+    "jlr jit=False": _jlr(
+        False, "warm", only_if=lambda job: job.line_search != "golden" and job.device in (None, "cpu")
     ),
-    "jlr estimator": Contestant(jlr_estimator, ("fit", "predict", "process"), has_tol=False),
+    "jlr estimator": Contestant(jlr_estimator, ("fit", "predict"), has_tol=False, timings=("warm",)),
     **{
         f"scikit-learn {solver}": Contestant(
             partial(scikit_learn, solver), (*_EVERY_FIT, *_LOOPS, "kernel"), can
@@ -284,7 +313,7 @@ CONTESTANTS = {
         for solver in ("newton-cholesky", "lbfgs")
     },
     "glum": Contestant(glum, ("fit", "path", "cv", *_LOOPS), can=("l1", "sparse")),
-    "glmnet": Contestant(glmnet),
+    "glmnet": Contestant(glmnet, timings=("warm",)),
     "adelie": Contestant(adelie, python=os.environ.get("JLR_ADELIE_PYTHON")),
     "skglm": Contestant(skglm, can=("l1", "sparse")),
     "statsmodels": Contestant(statsmodels, can=(), has_tol=False),

@@ -16,6 +16,7 @@ N_LANDMARKS = 1000
 N_RESAMPLES = 1000
 TEXTBOOK_STEPS = 600
 REQUIRED_GAP = 1e-6
+TOLERANCES = [10 ** (-step / 2) for step in range(2, 25)]  # loosest first, in half decades
 
 
 @dataclass(frozen=True)
@@ -69,13 +70,7 @@ class Job:
 
     @cached_property
     def frame(self) -> Any:
-        import pandas as pd
-
-        return pd.DataFrame(self.X).add_prefix("x").assign(y=self.y)
-
-    @property
-    def formula(self) -> str:
-        return "y ~ " + " + ".join(self.frame.columns[:-1])
+        return frame_of(self.X, self.y)
 
     @cached_property
     def gamma(self) -> float:
@@ -114,6 +109,26 @@ class Job:
 
         logits = np.concatenate([apply(rows) for rows in np.array_split(self.X, 50)]) + intercept
         return self._log_loss(logits[:, None, None]) + self.sigmas / 2 * (dual_coef @ apply(landmarks))
+
+
+def frame_of(X: np.ndarray, y: np.ndarray) -> Any:
+    import pandas as pd
+
+    return pd.DataFrame(X).add_prefix("x").assign(y=y.astype(int))
+
+
+def formula_of(frame: Any) -> str:
+    return "y ~ " + " + ".join(frame.columns[:-1])
+
+
+def save_data(folder: Path, X: Any, y: np.ndarray) -> None:
+    from scipy import sparse
+
+    np.save(folder / "y.npy", y)
+    if sparse.issparse(X):
+        sparse.save_npz(folder / "X.npz", X, compressed=False)
+    else:
+        np.save(folder / "X.npy", X)
 
 
 def stack_models(coef: np.ndarray, intercept: np.ndarray, n_sigmas: int) -> np.ndarray:

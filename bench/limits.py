@@ -16,17 +16,18 @@ _PROC = Path("/proc/self")
 def measure(scale: float, device: str | None) -> dict[str, float | None]:
     import jlr
 
+    running = {"device": device, "jit": True}
     small, large = (synthetic(n_rows, 100, raw=True)(scale) for n_rows in (100_000, 1_000_000))
-    fit_small, fit_large = (partial(jlr.fit, *data, sigma=1e-5, device=device) for data in (small, large))
+    fit_small, fit_large = (partial(jlr.fit, *data, sigma=1e-5, **running) for data in (small, large))
 
     def path(n_sigmas: int) -> Callable:
-        return partial(jlr.fit_path, *small, np.geomspace(1, 1e-5, n_sigmas), device=device)
+        return partial(jlr.fit_path, *small, np.geomspace(1, 1e-5, n_sigmas), **running)
 
     fit_small(), fit_large()
     growth = median_seconds(fit_large, 7) / median_seconds(fit_small, 7)
     copies = _peak(fit_large, large[0].nbytes)
     twins = timestamps(100_000, 2100)(scale)
-    penalties = [partial(jlr.fit, *twins, sigma=1e-5, l1_ratio=ratio, device=device) for ratio in (0, 1)]
+    penalties = [partial(jlr.fit, *twins, sigma=1e-5, l1_ratio=ratio, **running) for ratio in (0, 1)]
     for fit in penalties:
         fit()
     ridge, lasso = side_by_side(*penalties)

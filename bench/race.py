@@ -4,63 +4,91 @@ import json
 import math
 import os
 import signal
+import statistics
 import subprocess
 import tempfile
-import warnings
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from scipy import sparse
 
-from bench.contestants import CONTESTANTS, jlr_function
-from bench.job import N_FOLDS, Job
+from bench import children
+from bench.contestants import CONTESTANTS, is_peer, jlr_function
+from bench.job import N_FOLDS, Job, save_data
+from bench.settings import Settings
 from bench.worker import timed
 from bench.workloads import Workload
 
-ROOT = Path(__file__).parent.parent
+_LONGEST_SECONDS = 900
 
 
-def race(
-    workload: Workload, names: list[str], scale: float, repeats: int, device: str | None, patience: float
-) -> dict:
-    """Return each contestant's report. A peer is stopped at `patience` times the fastest peer's time."""
-    X, y = workload.make(scale)
+def race(workload: Workload, settings: Settings) -> dict:
+    """Return each contestant's report, with its "first" and "warm" seconds if it got that far."""
+    X, y = workload.make(settings.scale)
     reports: dict[str, dict] = {}
     with tempfile.TemporaryDirectory() as temporary:
-        settings = {name: getattr(workload, name) for name in ("l1_ratio", "task", "line_search")}
-        settings["device"] = device
-        job = Job(X, y, workload.sigmas(X, y), folder=Path(temporary), **settings)
-        arrays = {"y": y, "sigmas": job.sigmas, **_best_objectives(job, workload.favourite)}
-        for name, array in arrays.items():
+        fields = {name: getattr(workload, name) for name in ("l1_ratio", "task", "line_search")}
+        fields["device"] = settings.device
+        job = Job(X, y, workload.sigmas(X, y), folder=Path(temporary), **fields)
+        best = _best_objectives(job, () if settings.quick else workload.favourites)
+        for name, array in {"sigmas": job.sigmas, **best}.items():
             np.save(job.folder / f"{name}.npy", array)
-        if job.is_sparse:
-            sparse.save_npz(job.folder / "X.npz", X, compressed=False)
-        else:
-            np.save(job.folder / "X.npy", X)
-        # The likely fastest peer comes first, since its time is the limit for the others.
-        for name in sorted(names, key=lambda name: (not name.startswith("jlr"), name != workload.favourite)):
-            if job.task in CONTESTANTS[name].tasks and job.needs <= set(CONTESTANTS[name].can):
-                limit = patience * fastest_peer(reports)[1]
-                (job.folder / "settings.json").write_text(
-                    json.dumps({"job": settings, "repeats": repeats, "limit": limit})
-                )
-                reports[name] = _run_worker(name, job.folder, deadline=min(900, 20 + 8 * limit))
-    return {"title": workload.title, "shape": X.shape, "target": workload.target, "contestants": reports}
+        save_data(job.folder, X, y)
+        (job.folder / "job.json").write_text(json.dumps(fields))
+        for name in _entrants(workload, settings):
+            if CONTESTANTS[name].enters(job):
+                reports[name] = _time(name, job.folder, reports, settings)
+    targets = {"first": workload.first_target, "warm": workload.target}
+    return {"title": workload.title, "shape": X.shape, "targets": targets, "contestants": reports}
 
 
-def fastest_peer(reports: dict[str, dict]) -> tuple[str | None, float]:
-    times = {name: report["seconds"] for name, report in reports.items() if report["outcome"] == "ok"}
-    peers = [(name, seconds) for name, seconds in times.items() if not name.startswith("jlr")]
-    return min(peers, key=lambda peer: peer[1], default=(None, math.inf))
+def fastest_peer(reports: dict[str, dict], timing: str) -> tuple[str | None, float]:
+    return fastest(reports, timing, list(filter(is_peer, reports)))
 
 
-def _best_objectives(job: Job, favourite: str) -> dict[str, np.ndarray]:
+def fastest(reports: dict[str, dict], timing: str, names: list[str]) -> tuple[str | None, float]:
+    times = {name: reports[name][timing] for name in names if timing in reports.get(name, {})}
+    return min(times.items(), key=lambda item: item[1], default=(None, math.inf))
+
+
+def _entrants(workload: Workload, settings: Settings) -> list[str]:
+    """The favourites come before the other peers, since their times are the limits for those."""
+    own = [name for name in CONTESTANTS if not is_peer(name)]
+    peers = dict.fromkeys([*workload.favourites, *filter(is_peer, CONTESTANTS)])
+    if settings.quick:
+        own.remove("jlr estimator")
+        peers = workload.favourites
+    return own + [name for name in peers if any(text in name for text in settings.peers.split(","))]
+
+
+def _time(name: str, folder: Path, rivals: dict[str, dict], settings: Settings) -> dict:
+    """A peer is stopped once it can be the fastest neither warm nor, if it is Python's, on its first call."""
+    timings = CONTESTANTS[name].timings
+    limit = settings.patience * max(fastest_peer(rivals, timing)[1] for timing in timings)
+    options = {"limit": limit, "repeats": settings.repeats, "budget": settings.budget}
+    deadline = min(_LONGEST_SECONDS, 20 + 8 * limit)
+    report = _run_worker(name, folder, "warm", options, deadline)
+    if report["outcome"] != "ok" or "first" not in timings or report.get("warm", 0) > limit:
+        return report
+    times: list[float] = []
+    while len(times) < settings.processes and sum(times) < settings.budget and min(times, default=0) <= limit:
+        call = _run_worker(name, folder, "first", {"tol": report["tol"]}, deadline)
+        if call["outcome"] != "ok":
+            return report | call
+        times.append(call["first"])
+    return report | {"first": statistics.median(times), "processes": len(times)}
+
+
+def _best_objectives(job: Job, peers: tuple[str, ...]) -> dict[str, np.ndarray]:
+    """Take the better of tight fits by jlr, and by the first of the peers that this process can run."""
+
     def best(part: Job) -> np.ndarray:
-        candidates = [jlr_function(replace(part, line_search="auto", device="cpu"), 1e-12)]
-        with suppress(ImportError), warnings.catch_warnings(action="ignore"):
-            candidates.append(timed(favourite, part, 3e-7)[0])
+        candidates = [jlr_function("auto", replace(part, line_search="auto", device="cpu"), 1e-12)]
+        for peer in peers:
+            with suppress(ImportError):
+                candidates.append(timed(peer, part, 3e-7)[0])
+                break
         return np.min([part.objectives(models) for models in candidates], axis=0)
 
     if job.task == "textbook":
@@ -73,16 +101,14 @@ def _best_objectives(job: Job, favourite: str) -> dict[str, np.ndarray]:
     return {"best": best(job)}
 
 
-def _run_worker(name: str, folder: Path, deadline: float) -> dict:
+def _run_worker(name: str, folder: Path, mode: str, options: dict, deadline: float) -> dict:
     python = CONTESTANTS[name].python
     if python is None:
         return {"outcome": "missing", "detail": "it needs an environment of its own"}
-    # These pin OpenBLAS to older kernels, which would slow the peers.
-    environment = {k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
     with subprocess.Popen(
-        [python, "-m", "bench.worker", folder, name],
-        cwd=ROOT,
-        env=environment,
+        [python, "-m", "bench.worker", folder, name, mode, json.dumps(options)],
+        cwd=children.ROOT,
+        env=children.environment(),
         text=True,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

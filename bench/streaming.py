@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 import sys
 import tempfile
 import threading
@@ -12,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from scipy.special import expit
 
+from bench import children
 from bench.timing import median_seconds
 from bench.workloads import synthetic
 
@@ -22,8 +22,8 @@ def measure(scale: float, device: str | None) -> dict[str, float | None]:
     n_rows = max(1000, int(_ROWS * scale))
     with tempfile.TemporaryDirectory() as folder:
         _write(Path(folder), n_rows)
-        command = [sys.executable, "-m", "bench.streaming", folder]
-        outputs = [subprocess.check_output([*command, mode, device or ""]) for mode in ("memmap", "memory")]
+        command = ["-m", "bench.streaming", folder]
+        outputs = [children.python([*command, mode, device or ""]) for mode in ("memmap", "memory")]
     on_disk, in_memory = map(json.loads, outputs)
     excess = on_disk["objective"] / in_memory["objective"] - 1
     size = f"{n_rows * _COLUMNS * 8 / 1e9:.3g} GB"
@@ -69,7 +69,7 @@ def _fit(folder: Path, mode: str, device: str | None) -> dict:
         chunks = (slice(start, start + _CHUNK_ROWS) for start in range(0, len(y), _CHUNK_ROWS))
         return ((X[rows], y[rows]) for rows in chunks)
 
-    options = {"sigma": 1 / len(y), "device": device}
+    options = {"sigma": 1 / len(y), "device": device, "jit": True}
     threading.Thread(target=watch).start()
     try:
         objective = float(jlr.fit(X, y, **options).objective)

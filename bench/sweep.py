@@ -12,10 +12,10 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
 import jlr
-from bench.job import REQUIRED_GAP
+from bench.contestants import has_solver
+from bench.job import REQUIRED_GAP, TOLERANCES
 from bench.report import markdown, seconds_text
 from bench.timing import median_seconds, seconds_of, side_by_side
-from bench.worker import TOLERANCES
 from bench.workloads import one_hot, synthetic
 
 
@@ -97,9 +97,9 @@ def objective(model: Any, case: Case, X: Any, y: np.ndarray) -> float:
 
 
 def solvers_for(case: Case) -> list[str]:
-    if case.l1_ratio:
-        return ["liblinear"]
     is_narrow, is_binary = case.n_columns * case.n_classes <= 2000, case.n_classes == 2
+    if case.l1_ratio:
+        return list(filter(has_solver, ["liblinear", "newton-cd"] + ["newton-cd-gram"] * is_narrow))
     return ["newton-cholesky"] * is_narrow + ["lbfgs", "newton-cg"] + ["liblinear"] * is_binary
 
 
@@ -124,13 +124,13 @@ def fastest_peer(case: Case, X: Any, y: np.ndarray, allowed: float) -> LogisticR
 
 def row(case: Case) -> list[str]:
     X, y = make(case)
-    own = jlr.LogisticRegression(**case.penalty).fit(X, y)
+    own = jlr.LogisticRegression(**case.penalty, jit=True).fit(X, y)
     best = objective(jlr.LogisticRegression(**case.penalty, tol=1e-10, dtype=float).fit(X, y), case, X, y)
     allowed = best * (1 + REQUIRED_GAP * (10 if case.kind == "float32" else 1))
     assert objective(own, case, X, y) <= allowed
     peer = fastest_peer(case, X, y, allowed)
 
-    fit = partial(jlr.fit, X, y, sigma=own.sigma_, l1_ratio=case.l1_ratio)
+    fit = partial(jlr.fit, X, y, sigma=own.sigma_, l1_ratio=case.l1_ratio, jit=True)
     function, estimator, theirs = side_by_side(fit, partial(own.fit, X, y), partial(peer.fit, X, y))
     predicting, their_predicting = side_by_side(partial(own.predict_proba, X), partial(peer.predict_proba, X))
     ratios = theirs / function, theirs / estimator, their_predicting / predicting

@@ -1,35 +1,36 @@
 """Times one contestant on one job, in a process of its own. It prints a line of JSON after every run."""
 
+import gc
+import importlib
 import json
 import signal
 import statistics
-import subprocess
 import sys
 import time
-import warnings
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from bench.contestants import CONTESTANTS
-from bench.job import N_FOLDS, REQUIRED_GAP, Job
-from bench.timing import seconds_of
+from bench.contestants import CONTESTANTS, is_peer
+from bench.job import N_FOLDS, REQUIRED_GAP, TOLERANCES, Job
 
-TOLERANCES = [10 ** (-step / 2) for step in range(2, 25)]  # loosest first, in half decades
 START_UP_SECONDS = 8  # a first call may import and compile
 
 
-def load(folder: Path) -> tuple[Job, dict]:
-    settings = json.loads((folder / "settings.json").read_text())
+def load(folder: Path, fields: dict) -> Job:
     y, sigmas = (np.load(folder / f"{name}.npy") for name in ("y", "sigmas"))
     if (folder / "X.npy").exists():
         X = np.load(folder / "X.npy")
     else:
-        from scipy import sparse  # here, so that the whole-process rows do not pay for it
+        from scipy import sparse
 
         X = sparse.load_npz(folder / "X.npz")
-    return Job(X, y, sigmas, folder=folder, **settings["job"]), settings
+    job = Job(X, y, sigmas, folder=folder, **fields)
+    if cached := {"table": "frame", "kernel": "gamma"}.get(job.task):
+        getattr(job, cached)  # part of the data, and so not to be timed
+    return job
 
 
 def timed(name: str, job: Job, tol: float | None, limit: float = np.inf) -> tuple[np.ndarray, float]:
@@ -51,22 +52,20 @@ def timed(name: str, job: Job, tol: float | None, limit: float = np.inf) -> tupl
     return result if isinstance(result, tuple) else (result, time.perf_counter() - start)
 
 
-def timed_process(name: str, job: Job, tol: float | None) -> float:
-    command = [sys.executable, "-m", "bench.worker", job.folder, name, json.dumps(tol)]
-    return seconds_of(lambda: subprocess.run(command, check=True))
-
-
 def gap(job: Job, models: np.ndarray) -> float:
     if job.task == "textbook":  # there is no optimum: equal step counts are compared
         return 0.0
     best = np.load(job.folder / ("best-of-folds.npy" if models.ndim == 3 else "best.npy"))
     if models.shape[:-1] != best.shape:  # some folds or sigmas were not reached
         return np.inf
-    return float(np.nan_to_num(np.max(job.objectives(models) / best - 1), nan=np.inf))
+    gaps = job.objectives(models) / best - 1
+    if gaps.min() < -REQUIRED_GAP / 10:
+        raise RuntimeError(f"it beats the best objective by {-gaps.min():.0e}, so that is no optimum")
+    return float(np.nan_to_num(gaps.max(), nan=np.inf))
 
 
-def race(name: str, folder: Path) -> None:
-    job, settings = load(folder)
+def warm_calls(name: str, job: Job, limit: float, repeats: int, budget: float) -> None:
+    """Find the loosest tolerance that reaches the gap, note what the call imports, and then repeat it."""
     report: dict = {}
 
     def say(**news: object) -> None:
@@ -74,34 +73,47 @@ def race(name: str, folder: Path) -> None:
         print(json.dumps(report), flush=True)
 
     for tol in TOLERANCES if CONTESTANTS[name].has_tol else [None]:
-        limit = settings["limit"] + (0 if report else START_UP_SECONDS)
-        signal.alarm(int(min(1.5 * limit + 5, 900)))  # ends this process, even inside a library's own loop
-        models, seconds = timed(name, job, tol, limit)
+        is_warm = bool(report)
+        allowed = limit + (0 if is_warm else START_UP_SECONDS)
+        signal.alarm(int(min(1.5 * allowed + 5, 900)))  # ends this process, even inside a library's own loop
+        models, seconds = timed(name, job, tol, allowed)
         signal.alarm(0)
-        first = report.get("first", seconds)
-        say(outcome="slower", tol=tol, gap=gap(job, models), first=first, at_least=seconds)
+        say(outcome="slower", tol=tol, gap=gap(job, models), at_least=seconds)
         if report["gap"] <= REQUIRED_GAP:
             break
-        if seconds > limit:
+        if seconds > allowed:
             return
     else:
         return say(outcome="failed")
 
-    times = []
-    while len(times) < settings["repeats"] and (len(times) < 3 or sum(times) < 10):
-        times.append(timed_process(name, job, tol) if job.task == "process" else timed(name, job, tol)[1])
-        say(outcome="ok", seconds=statistics.median(times), repeats=len(times))
-        if min(times) > settings["limit"]:
+    (job.folder / "modules.json").write_text(json.dumps(list(sys.modules)))
+    if "warm" not in CONTESTANTS[name].timings:
+        return say(outcome="ok")
+    times = [seconds if is_warm else timed(name, job, tol)[1]]
+    while True:
+        say(outcome="ok", warm=statistics.median(times), repeats=len(times))
+        if len(times) >= repeats or sum(times) >= budget or min(times) > limit:
             return
+        times.append(timed(name, job, tol)[1])
+
+
+def first_call(name: str, job: Job, tol: float | None) -> None:
+    """Import every module that `warm_calls` found to be needed, however lazily, and then time one call."""
+    for module in json.loads((job.folder / "modules.json").read_text()):
+        with suppress(ImportError):  # some entries are aliases, which only their owners can make
+            importlib.import_module(module)
+    gc.collect()  # or the call might pay for the imports' garbage
+    models, seconds = timed(name, job, tol)
+    report = {"outcome": "ok", "first": seconds}
+    if not is_peer(name) and (excess := gap(job, models)) > REQUIRED_GAP:
+        report = {"outcome": "failed", "gap": excess}
+    print(json.dumps(report))
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    folder, name, *tol = sys.argv[1:]
+    folder, name, mode, options = sys.argv[1:]
+    job = load(Path(folder), json.loads(Path(folder, "job.json").read_text()))
     try:
-        if tol:
-            timed(name, load(Path(folder))[0], json.loads(tol[0]))
-        else:
-            race(name, Path(folder))
+        {"warm": warm_calls, "first": first_call}[mode](name, job, **json.loads(options))
     except ImportError as error:
         print(json.dumps({"outcome": "missing", "detail": str(error)}))

@@ -34,13 +34,16 @@ class Workload:
     title: str
     make: Maker
     target: float
+    """The least ratio for warm calls."""
+    favourites: tuple[str, ...]
+    """The peers that have been fastest, warm or on a first call. They run first, and alone under --quick."""
     task: str = "fit"
-    """What `jlr_function` in `contestants` is to do; "process" is a fit with its imports."""
+    """What `jlr_function` in `contestants` is to do."""
     sigmas: Callable[[np.ndarray, np.ndarray], np.ndarray] = from_c(1)  # noqa: RUF009
     line_search: str = "auto"
     l1_ratio: float = 0.0
-    favourite: str = "scikit-learn newton-cholesky"
-    """The peer that runs first, and whose tight fit is a candidate for the best objective."""
+    first_target: float | None = None
+    """The least ratio for a first call. By default it is 1, or a time within 10 ms of the peer's."""
 
 
 def synthetic(
@@ -111,11 +114,15 @@ def stacked(n_problems: int, n_rows: int, n_columns: int) -> Maker:
     return make
 
 
+def data_path(*parts: str) -> Path:
+    if "JLR_DATA" not in os.environ:
+        raise FileNotFoundError("JLR_DATA is not set")
+    return Path(os.environ["JLR_DATA"], *parts).resolve(strict=True)
+
+
 def real(name: str, prepare: Callable = np.ascontiguousarray) -> Maker:
     def make(scale: float) -> Data:
-        if "JLR_DATA" not in os.environ:
-            raise FileNotFoundError("JLR_DATA is not set")
-        path = Path(os.environ["JLR_DATA"], "bench", f"{name}.npz")
+        path = data_path("bench", f"{name}.npz")
         stored, rows = np.load(path), slice(None, None, max(1, round(1 / scale)))
         X = stored["X"] if "X" in stored else sparse.load_npz(path).tocsr()
         return prepare(X[rows].astype(float)), stored["y"][rows].astype(float)
@@ -140,65 +147,84 @@ def iris(scale: float) -> Data:
     return X[:100], y[:100].astype(float)
 
 
-def _lasso(title: str, make: Maker, target: float, task: str = "path", l1_ratio: float = 1.0) -> Workload:
-    return Workload(title, make, target, task, lasso_grid, l1_ratio=l1_ratio, favourite="glmnet")
+def breast_cancer(scale: float) -> Data:
+    from sklearn.datasets import load_breast_cancer
+
+    X, y = load_breast_cancer(return_X_y=True)
+    return standardised(X), y.astype(float)
 
 
-def _unpenalised(title: str, make: Maker, target: float, task: str) -> Workload:
-    return Workload(title, make, target, task, from_c(np.inf), favourite="statsmodels Logit")
+_CHOLESKY, _LBFGS, _CG, _LIBLINEAR, _CD, _GRAM = (
+    (f"scikit-learn {solver}",)
+    for solver in ("newton-cholesky", "lbfgs", "newton-cg", "liblinear", "newton-cd", "newton-cd-gram")
+)
+_ADELIE, _GLMNET, _LOGIT = ("adelie",), ("glmnet",), ("statsmodels Logit",)
 
 
-_NEWTON_CG = "scikit-learn newton-cg"
-_ONE_HOT = one_hot(30_000, (1000, 300, 200, 20, 10))
+def _ridge(title: str, make: Maker, target: float, favourites: tuple, task: str = "path", **more) -> Workload:
+    return Workload(title, make, target, favourites, task, grid, **more)
+
+
+def _lasso(
+    title: str, make: Maker, target: float, favourites: tuple, task: str = "path", l1_ratio: float = 1.0
+) -> Workload:
+    return Workload(title, make, target, favourites, task, lasso_grid, l1_ratio=l1_ratio)
+
+
+def _unpenalised(title: str, make: Maker, target: float, favourites: tuple, task: str) -> Workload:
+    return Workload(title, make, target, favourites, task, from_c(np.inf))
+
+
+_GRID, _ONE_HOT = synthetic(50_000, 200), one_hot(30_000, (1000, 300, 200, 20, 10))
+_IMDB, _LEUKEMIA = real("imdb", tf_idf), real("leukemia", standardised)
+_FASHION = real("fashion", lambda X: X / 255)
 
 WORKLOADS = {
-    "tall": Workload("500,000 x 100", synthetic(500_000, 100), 5),
-    "tall-raw": Workload("500,000 x 100, raw", synthetic(500_000, 100, raw=True), 5),
-    "wide": Workload("50,000 x 1,000", synthetic(50_000, 1000), 3),
-    "flights": Workload("flights", real("flights"), 5),
-    "a9a": Workload("a9a", real("a9a"), 5),
-    "ijcnn1": Workload("ijcnn1", real("ijcnn1"), 5),
-    "grid": Workload("32 sigmas, 50,000 x 200", synthetic(50_000, 200), 10, "path", grid),
-    "grid-golden": Workload("the grid, golden section", synthetic(50_000, 200), 2, "path", grid, "golden"),
-    "grid-cv": Workload("the grid, 5 folds", synthetic(50_000, 200), 10, "cv", grid),
-    "textbook": Workload("textbook run, 600 steps", iris, 100, "textbook", from_c(np.inf)),
-    "softmax": Workload(
-        "softmax, fashion", real("fashion", lambda X: X / 255), 5, sigmas=from_c(0.1), favourite=_NEWTON_CG
+    "tall": Workload("500,000 x 100", synthetic(500_000, 100), 8, _LBFGS + _CHOLESKY, first_target=5),
+    "tall-raw": Workload(
+        "500,000 x 100, raw", synthetic(500_000, 100, raw=True), 8, _CHOLESKY + _GRAM, first_target=5
     ),
-    "l1-tall": _lasso("L1 path, 50,000 x 200", synthetic(50_000, 200), 3),
-    "l1-wide": _lasso("L1 path, 500 x 20,000", synthetic(500, 20_000), 2),
-    "l1-leukemia": _lasso("L1 path, leukemia", real("leukemia", standardised), 2),
-    "imdb": Workload("sparse, imdb", real("imdb", tf_idf), 2, sigmas=from_c(10), favourite=_NEWTON_CG),
-    "news20": Workload(
-        "sparse softmax, news20", real("news20", tf_idf), 3, sigmas=from_c(10), favourite=_NEWTON_CG
+    "wide": Workload("50,000 x 1,000", synthetic(50_000, 1000), 3, _LBFGS, first_target=2.5),
+    "flights": Workload("flights", real("flights"), 8, _CHOLESKY + _GRAM, first_target=4),
+    "a9a": Workload("a9a", real("a9a"), 8, _CHOLESKY + _GRAM),
+    "ijcnn1": Workload("ijcnn1", real("ijcnn1"), 8, _CHOLESKY + _GRAM),
+    "grid": _ridge("32 sigmas, 50,000 x 200", _GRID, 10, _ADELIE, first_target=4),
+    "grid-golden": _ridge("the grid, golden section", _GRID, 2, _ADELIE, line_search="golden"),
+    "grid-cv": _ridge("the grid, 5 folds", _GRID, 10, _ADELIE, "cv"),
+    "textbook": _unpenalised("textbook run, 600 steps", iris, 100, ("Python loop",), "textbook"),
+    "softmax": Workload("softmax, fashion", _FASHION, 5, _CG, sigmas=from_c(0.1), first_target=3),
+    "l1-tall": _lasso("L1 path, 50,000 x 200", _GRID, 3, _ADELIE),
+    "l1-wide": _lasso("L1 path, 500 x 20,000", synthetic(500, 20_000), 2, _ADELIE),
+    "l1-leukemia": _lasso("L1 path, leukemia", _LEUKEMIA, 2, _ADELIE),
+    "imdb": Workload("sparse, imdb", _IMDB, 3, _CG, sigmas=from_c(10), first_target=2),
+    "news20": Workload("sparse softmax, news20", real("news20", tf_idf), 3, _CG, sigmas=from_c(10)),
+    "kernel": Workload("RBF kernel, ijcnn1", real("ijcnn1"), 3, _CG, "kernel"),
+    "many": _unpenalised("5,000 fits of 200 x 10", stacked(5000, 200, 10), 10, _LOGIT, "many"),
+    "bootstrap": _unpenalised(
+        "1,000 resamples of 10,000 x 20", synthetic(10_000, 20), 10, ("glum",), "bootstrap"
     ),
-    "kernel": Workload("RBF kernel, ijcnn1", real("ijcnn1"), 3, "kernel", favourite=_NEWTON_CG),
-    "many": _unpenalised("5,000 fits of 200 x 10", stacked(5000, 200, 10), 10, "many"),
-    "bootstrap": _unpenalised("1,000 resamples of 10,000 x 20", synthetic(10_000, 20), 10, "bootstrap"),
-    "table": _unpenalised("logit's table, flights", real("flights"), 3, "table"),
-    "small": Workload("fit and predict, 100 x 5", synthetic(100, 5), 1, "predict"),
-    "process-raw": Workload(
-        "whole process, 500,000 x 100, raw", synthetic(500_000, 100, raw=True), 1, "process"
+    "table": _unpenalised("logit's table, flights", real("flights"), 3, ("statsmodels formula",), "table"),
+    "small": Workload("fit and predict, 100 x 5", synthetic(100, 5), 1, _LIBLINEAR, "predict"),
+    # Other shapes.
+    "grid-small": _ridge("32 sigmas, 300 x 10", synthetic(300, 10), 1, _ADELIE),
+    "grid-wide": _ridge("32 sigmas, leukemia", _LEUKEMIA, 1, _CG),
+    "grid-sparse": _ridge("32 sigmas, imdb", _IMDB, 1, _GLMNET + _CG + _ADELIE),
+    "grid-one-hot": _ridge("32 sigmas, 30,000 x 1,530 one-hot", _ONE_HOT, 2, _ADELIE),
+    "grid-softmax": _ridge(
+        "32 sigmas, 5,000 x 50, 5 classes", synthetic(5000, 50, 5), 1, _GLMNET + _CG + _ADELIE
     ),
-    "process-iris": Workload("whole process, iris", iris, 0.5, "process"),
-    # Other shapes, on which no peer should be faster.
-    "grid-small": Workload("32 sigmas, 300 x 10", synthetic(300, 10), 1, "path", grid),
-    "grid-wide": Workload(
-        "32 sigmas, leukemia", real("leukemia", standardised), 1, "path", grid, favourite=_NEWTON_CG
+    "l1-small": _lasso("L1 path, 500 x 20", synthetic(500, 20), 1, _ADELIE),
+    "l1-cv": _lasso("L1 path, 2,000 x 50, 5 folds", synthetic(2000, 50), 1, _ADELIE, "cv"),
+    "l1-square": _lasso("elastic net path, 2,000 x 500", synthetic(2000, 500), 1, _ADELIE, l1_ratio=0.5),
+    "l1-a9a": _lasso("L1 path, a9a", real("a9a"), 1, _ADELIE),
+    "l1-softmax": _lasso(
+        "L1 path, 2,000 x 50, 5 classes", synthetic(2000, 50, 5), 1, _GLMNET + _ADELIE + _GRAM
     ),
-    "grid-sparse": Workload("32 sigmas, imdb", real("imdb", tf_idf), 1, "path", grid, favourite=_NEWTON_CG),
-    "grid-one-hot": Workload(
-        "32 sigmas, 30,000 x 1,530 one-hot", _ONE_HOT, 1, "path", grid, favourite=_NEWTON_CG
+    "l1-one-hot": _lasso("L1 path, 30,000 x 1,530 one-hot", _ONE_HOT, 2, _ADELIE),
+    "one-hot": Workload("30,000 x 1,530 one-hot", _ONE_HOT, 1, _CG),
+    "l1-one-hot-fit": Workload(
+        "L1, 30,000 x 1,530 one-hot", _ONE_HOT, 1, _GLMNET + _ADELIE + _CD, l1_ratio=1.0
     ),
-    "grid-softmax": Workload("32 sigmas, 5,000 x 50, 5 classes", synthetic(5000, 50, 5), 1, "path", grid),
-    "l1-small": _lasso("L1 path, 500 x 20", synthetic(500, 20), 1),
-    "l1-cv": _lasso("L1 path, 2,000 x 50, 5 folds", synthetic(2000, 50), 1, "cv"),
-    "l1-square": _lasso("elastic net path, 2,000 x 500", synthetic(2000, 500), 1, l1_ratio=0.5),
-    "l1-a9a": _lasso("L1 path, a9a", real("a9a"), 1),
-    "l1-softmax": _lasso("L1 path, 2,000 x 50, 5 classes", synthetic(2000, 50, 5), 1),
-    "l1-one-hot": _lasso("L1 path, 30,000 x 1,530 one-hot", _ONE_HOT, 1),
-    "one-hot": Workload("30,000 x 1,530 one-hot", _ONE_HOT, 1, favourite=_NEWTON_CG),
-    "l1-one-hot-fit": Workload("L1, 30,000 x 1,530 one-hot", _ONE_HOT, 1, l1_ratio=1.0, favourite="glmnet"),
-    "l1-sparse": _lasso("L1 path, imdb", real("imdb", tf_idf), 1),
-    "l1-sparse-fit": Workload("L1, imdb", real("imdb", tf_idf), 1, l1_ratio=1.0, favourite="glmnet"),
+    "l1-sparse": _lasso("L1 path, imdb", _IMDB, 1, _ADELIE),
+    "l1-sparse-fit": Workload("L1, imdb", _IMDB, 1, _ADELIE + _CD, l1_ratio=1.0),
 }

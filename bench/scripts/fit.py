@@ -1,4 +1,4 @@
-"""What `jlr fit` does, as a script: fit.py DATA MODEL [the JSON of LogisticRegressionCV's parameters]."""
+"""What `jlr fit` does, as a script: fit.py DATA MODEL PARAMETERS, the last as JSON."""
 
 import json
 import sys
@@ -14,4 +14,6 @@ frame = pd.read_csv(data)
 search = LogisticRegressionCV(
     l1_ratios=(0,), scoring="neg_log_loss", use_legacy_attributes=False, **json.loads(parameters)
 )
-joblib.dump(make_pipeline(StandardScaler(), search).fit(frame.iloc[:, :-1], frame.iloc[:, -1]), path)
+X, y = frame.iloc[:, :-1], frame.iloc[:, -1]
+model = make_pipeline(StandardScaler(), search).fit(X, y)
+joblib.dump(model, path)

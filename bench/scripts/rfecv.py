@@ -1,0 +1,11 @@
+"""Recursive feature elimination: rfecv.py MODULE PARAMETERS, the last as JSON."""
+
+import json
+import sys
+from importlib import import_module
+
+import numpy as np
+from sklearn.feature_selection import RFECV
+
+estimator = import_module(sys.argv[1]).LogisticRegression(**json.loads(sys.argv[2]))
+RFECV(estimator).fit(np.load("X.npy"), np.load("y.npy"))

@@ -31,12 +31,12 @@ if TYPE_CHECKING:
     from jlr.host.runtime.reporting import ConvergenceWarning as ConvergenceWarning
     from jlr.host.runtime.reporting import PrecisionWarning as PrecisionWarning
     from jlr.host.runtime.reporting import SeparationWarning as SeparationWarning
+    from jlr.inference.formulas import logit as logit
+    from jlr.inference.summary import Summary as Summary
     from jlr.maths.design import Params as Params
-    from jlr.saving.model_file import load as load
-    from jlr.saving.model_file import save as save
+    from jlr.saving import load as load
+    from jlr.saving import save as save
     from jlr.solvers.status import Status as Status
-    from jlr.statistics.logit import logit as logit
-    from jlr.statistics.summary import Summary as Summary
 
 __version__ = "0.2.0.dev0"
 
@@ -51,7 +51,7 @@ _HOMES = {
     "PrecisionWarning": "host.runtime.reporting",
     "SeparationWarning": "host.runtime.reporting",
     "Status": "solvers.status",
-    "Summary": "statistics.summary",
+    "Summary": "inference.summary",
     "analytic_gradient": "functions.gradient_check",
     "bootstrap": "functions.bootstrap",
     "check_gradient": "functions.gradient_check",
@@ -62,11 +62,11 @@ _HOMES = {
     "fit_to_norm": "functions.norm_limit",
     "golden_section": "functions.scalar_search",
     "gradient": "functions.pure",
-    "load": "saving.model_file",
-    "logit": "statistics.logit",
+    "load": "saving",
+    "logit": "inference.formulas",
     "loss": "functions.pure",
     "predict_proba": "functions.pure",
-    "save": "saving.model_file",
+    "save": "saving",
 }
 
 __all__ = [*_HOMES, "metrics", "plots"]

@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import re
 import subprocess
 import sys
@@ -33,7 +32,6 @@ FRAME = customers(gaps=True)
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("jlr.cli.fitting.keep_compiled_programs", lambda: None)  # it would outlast the test
     FRAME.to_csv("data.csv", index=False)
 
 
@@ -267,12 +265,9 @@ def test_bad_input_gets_one_message_and_loses_nothing(command, message):
     assert before == {path: path.read_bytes() for path in Path().iterdir()}
 
 
-def installed(command, cache="cache"):
-    environment = os.environ | {"XDG_CACHE_HOME": str(Path(cache).resolve()), "JAX_COMPILATION_CACHE_DIR": ""}
+def installed(command):
     program = Path(sys.executable).with_name("jlr")
-    return subprocess.run(
-        [program, *command.split()], capture_output=True, text=True, env=environment, check=False
-    )
+    return subprocess.run([program, *command.split()], capture_output=True, text=True, check=False)
 
 
 def test_the_installed_command_on_each_kind_of_file():
@@ -288,13 +283,10 @@ def test_the_installed_command_on_each_kind_of_file():
     for path in Path().glob("a.*"):
         finished = installed(f"fit {path} --sigma 0.1 --json")
         assert_allclose(list(json.loads(finished.stdout)["coef"].values()), expected, rtol=1e-6)
-    if sys.platform == "linux":
-        assert Path("cache/jlr").stat().st_mode & 0o777 == 0o700
-        assert any(Path("cache/jlr").iterdir())
 
 
-def test_the_installed_command_without_a_cache_and_on_bad_input():
-    finished = installed("fit data.csv --sigma 1", cache="data.csv/below a file")
+def test_the_installed_command_on_good_and_bad_input():
+    finished = installed("fit data.csv --sigma 1")
     assert (finished.returncode, "Warning" in finished.stderr) == (0, False)
     Path("bad.csv").write_text("x,y\n1,0\n2,1\n3\n4,0\n")
     finished = installed("fit bad.csv")

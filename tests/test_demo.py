@@ -12,8 +12,7 @@ def run(*command, cwd=ROOT):
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=True)
 
 
-def test_demo_fits_one_screen(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+def test_demo_fits_one_screen(tmp_path):
     finished = run(Path(sys.executable).with_name("jlr"), "demo", cwd=tmp_path)
     lines = finished.stdout.splitlines()
     assert len(lines) <= 24

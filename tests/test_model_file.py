@@ -14,7 +14,7 @@ from scipy import sparse
 from sklearn.model_selection import KFold
 
 import jlr
-from jlr.saving import model_file
+from jlr import saving
 from tests.spreadsheets import customers
 
 FRAME = customers()
@@ -85,7 +85,7 @@ def test_files_that_are_no_whole_model(path):
         "format": "jlr",
         "format_version": "1",
         "model": call,
-        "crc32": model_file._checksum(call, {}, 1),
+        "crc32": saving._checksum(call, {}, 1),
     }
     for content, message in (
         *((whole[:size], "truncated") for size in (0, 5, 200, -1)),
@@ -126,7 +126,7 @@ def test_a_damaged_type_or_shape_is_noticed(path, version, name, old, new):
 def test_version_1_files_may_hold_labels_and_landmarks_of_any_type(path, monkeypatch, labels):
     model = jlr.load(FIXTURES / "v1-kernel.jlr")
     model.classes_, model.landmarks_ = np.array(labels), (model.landmarks_ * 1e6).astype(int)
-    monkeypatch.setattr(model_file, "FORMAT_VERSION", 1)
+    monkeypatch.setattr(saving, "FORMAT_VERSION", 1)
     jlr.save(model, path)
     assert_array_equal(jlr.load(path).classes_, model.classes_, strict=True)
 

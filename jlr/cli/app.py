@@ -1,15 +1,17 @@
-"""The commands and their options. Each imports what it needs, so that `--help` starts without JAX."""
+"""The commands and their options. Each imports what it needs, so that `--help` starts quickly."""
 
 import gc
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from jlr.cli.terminal import reporting_errors
+from jlr.cli.terminal import reporting_errors, show_pages
+from jlr.text import Page
 
 app = typer.Typer(
     help="Fast logistic regression on JAX.",
@@ -19,22 +21,20 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-_COLUMNS, _MODEL, _FILE = "Columns", "Model", "Reading the file (found out unless given)"
+_columns = partial(Option, rich_help_panel="Columns")
+_names = partial(_columns, metavar="A,B")
+_model = partial(Option, rich_help_panel="Model")
+_reading = partial(Option, rich_help_panel="Reading the file (found out unless given)")
 
 Data = Annotated[Path, Argument(help="CSV, TSV, Excel, Parquet, libsvm or npz.", show_default=False)]
 Model = Annotated[Path, Argument(help="A file from jlr fit --out.", show_default=False)]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
-Encoding = Annotated[str | None, Option(help="Such as cp1251 or shift_jis.", rich_help_panel=_FILE)]
-Sep = Annotated[str | None, Option(help="One character, 'tab' or 'space'.", rich_help_panel=_FILE)]
-Header = Annotated[
-    bool | None,
-    Option("--header/--no-header", help="Whether the first row has names.", rich_help_panel=_FILE),
-]
-Decimal = Annotated[str | None, Option(help="The decimal mark: . or ,", rich_help_panel=_FILE)]
-Sheet = Annotated[str | None, Option(help="The name of an Excel sheet.", rich_help_panel=_FILE)]
-Missing = Annotated[
-    list[str] | None, Option(help="A further word or code for no value. Repeatable.", rich_help_panel=_FILE)
-]
+Encoding = Annotated[str | None, _reading(help="Such as cp1251 or shift_jis.")]
+Sep = Annotated[str | None, _reading(help="One character, 'tab' or 'space'.")]
+Header = Annotated[bool | None, _reading("--header/--no-header", help="Whether the first row has names.")]
+Decimal = Annotated[str | None, _reading(help="The decimal mark: . or ,")]
+Sheet = Annotated[str | None, _reading(help="The name of an Excel sheet.")]
+Missing = Annotated[list[str] | None, _reading(help="A further word or code for no value. Repeatable.")]
 
 
 @app.callback()
@@ -42,11 +42,7 @@ def _prepare_the_process() -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of a GPU
     if hasattr(sys.stdout, "reconfigure"):  # a name that the terminal's encoding lacks is no reason to fail
         sys.stdout.reconfigure(errors="backslashreplace")
-    gc.set_threshold(100_000)  # importing and tracing make many objects, and hardly any garbage
-
-
-def _names(meaning: str) -> typer.models.OptionInfo:
-    return Option(help=meaning, metavar="A,B", rich_help_panel=_COLUMNS)
+    gc.set_threshold(100_000)  # importing makes many objects, and hardly any garbage
 
 
 @app.command()
@@ -55,50 +51,29 @@ def fit(
     out: Annotated[Path | None, Option(help="Save the model here.")] = None,
     report: Annotated[Path | None, Option(help="Write an HTML page of tables and plots.")] = None,
     json: Json = False,
-    target: Annotated[
-        str | None,
-        Option(help="A name, or a position from 1. By default the last.", rich_help_panel=_COLUMNS),
-    ] = None,
-    positive: Annotated[
-        str | None, Option(help="The label to predict, against all others.", rich_help_panel=_COLUMNS)
-    ] = None,
-    features: Annotated[list[str] | None, _names("Use only these.")] = None,
-    drop: Annotated[list[str] | None, _names("Leave these out.")] = None,
-    categorical: Annotated[list[str] | None, _names("Read these as categories.")] = None,
-    weights: Annotated[
-        str | None, Option(help="Counts of rows, or sampling weights.", rich_help_panel=_COLUMNS)
-    ] = None,
+    target: Annotated[str | None, _columns(help="A name, or a position from 1. By default the last.")] = None,
+    positive: Annotated[str | None, _columns(help="The label to predict, against all others.")] = None,
+    features: Annotated[list[str] | None, _names(help="Use only these.")] = None,
+    drop: Annotated[list[str] | None, _names(help="Leave these out.")] = None,
+    categorical: Annotated[list[str] | None, _names(help="Read these as categories.")] = None,
+    weights: Annotated[str | None, _columns(help="Counts of rows, or sampling weights.")] = None,
     weight_type: Annotated[
-        str | None,
-        Option(help="frequency or sampling. By default, whole numbers are counts.", rich_help_panel=_COLUMNS),
+        str | None, _columns(help="frequency or sampling. By default, whole numbers are counts.")
     ] = None,
     sigma: Annotated[
-        float | None,
-        Option(help="The penalty; by default cross-validated. 0 gives p-values.", rich_help_panel=_MODEL),
+        float | None, _model(help="The penalty; by default cross-validated. 0 gives p-values.")
     ] = None,
-    l1_ratio: Annotated[float, Option(help="From 0 (ridge) to 1 (lasso).", rich_help_panel=_MODEL)] = 0.0,
-    cv: Annotated[int, Option(help="The number of folds; 0 for none.", rich_help_panel=_MODEL)] = 5,
-    firth: Annotated[
-        bool, Option("--firth", help="Firth's bias reduction, with p-values.", rich_help_panel=_MODEL)
-    ] = False,
-    kernel: Annotated[str | None, Option(help="rbf, poly or linear.", rich_help_panel=_MODEL)] = None,
+    l1_ratio: Annotated[float, _model(help="From 0 (ridge) to 1 (lasso).")] = 0.0,
+    cv: Annotated[int, _model(help="The number of folds; 0 for none.")] = 5,
+    firth: Annotated[bool, _model("--firth", help="Firth's bias reduction, with p-values.")] = False,
+    kernel: Annotated[str | None, _model(help="rbf, poly or linear.")] = None,
     degree: Annotated[
-        int | None,
-        Option(
-            min=1,
-            max=20,
-            help="Of the kernel, or else of products of the numeric columns.",
-            rich_help_panel=_MODEL,
-        ),
+        int | None, _model(min=1, max=20, help="Of the kernel, or else of products of the numeric columns.")
     ] = None,
-    standardize: Annotated[
-        bool, Option(help="Penalise each term on a scale of unit variance.", rich_help_panel=_MODEL)
-    ] = True,
-    solver: Annotated[
-        str, Option(help="auto, gd, cg, bfgs, lbfgs or newton.", rich_help_panel=_MODEL)
-    ] = "auto",
-    line_search: Annotated[str, Option(help="auto, golden or wolfe.", rich_help_panel=_MODEL)] = "auto",
-    device: Annotated[str | None, Option(help="cpu or gpu.", rich_help_panel=_MODEL)] = None,
+    standardize: Annotated[bool, _model(help="Penalise each term on a scale of unit variance.")] = True,
+    solver: Annotated[str, _model(help="auto, gd, cg, bfgs, lbfgs or newton.")] = "auto",
+    line_search: Annotated[str, _model(help="auto, golden or wolfe.")] = "auto",
+    device: Annotated[str | None, _model(help="cpu or gpu.")] = None,
     encoding: Encoding = None,
     sep: Sep = None,
     header: Header = None,
@@ -108,10 +83,10 @@ def fit(
 ) -> None:
     """Fit a model to a table, tune it, and evaluate it."""
     with reporting_errors():
-        from jlr.cli import fitting
+        from jlr.cli import commands
         from jlr.files.table import Hints
-        from jlr.tabular.recipe import Recipe
         from jlr.tabular.roles import Choices
+        from jlr.tabular.training import Recipe
 
         hints = Hints(encoding, sep, header, decimal, sheet, missing or ())
         choices = Choices(
@@ -129,7 +104,7 @@ def fit(
             line_search=line_search,
             device=device,
         )
-        fitting.run(data, hints, choices, recipe, out, report, json)
+        commands.fit(data, hints, choices, recipe, out, report, json)
 
 
 @app.command()
@@ -150,11 +125,11 @@ def predict(
 ) -> None:
     """Write each row's predicted label and probabilities."""
     with reporting_errors():
-        from jlr.cli import predicting
+        from jlr.cli import commands
         from jlr.files.table import Hints
 
         hints = Hints(encoding, sep, header, decimal, sheet, missing or ())
-        predicting.predict(model, data, hints, out, threshold, keep or [])
+        commands.predict(model, data, hints, out, threshold, keep or [])
 
 
 @app.command()
@@ -172,28 +147,33 @@ def evaluate(
 ) -> None:
     """Score a model on labelled rows."""
     with reporting_errors():
-        from jlr.cli import predicting
+        from jlr.cli import commands
         from jlr.files.table import Hints
 
         hints = Hints(encoding, sep, header, decimal, sheet, missing or ())
-        predicting.score(model, data, hints, target, json)
+        commands.evaluate(model, data, hints, target, json)
 
 
 @app.command()
 def devices() -> None:
     """List the devices that JAX can use."""
     with reporting_errors():
-        from jlr.cli.devices import show
+        import jax
 
-        show()
+        rows = [["device", "kind", "memory"]]
+        for device in dict.fromkeys([*jax.devices(), *jax.devices("cpu")]):
+            limit = (device.memory_stats() or {}).get("bytes_limit")
+            memory = f"{limit / 2**30:.1f} GiB" if limit else "the host's"
+            rows.append([f"{device.platform}:{device.id}", device.device_kind, memory])
+        backend, advice = jax.default_backend(), "For an NVIDIA card, install jlr with its cuda extra."
+        notes = [f"JAX sees no GPU. {advice}"] if backend == "cpu" else []
+        show_pages([Page([f"JAX {jax.__version__} fits on the {backend} by default"], rows, notes)])
 
 
 @app.command()
 def demo() -> None:
     """Show the whole method on iris, offline, on one screen."""
     with reporting_errors():
-        from jlr.cli.cache import keep_compiled_programs
         from jlr.cli.demo import show
 
-        keep_compiled_programs()
         show()

@@ -1,30 +1,21 @@
-"""Results as tables, for the terminal and the report."""
+"""Results as tables, for the terminal and the report, and as JSON."""
 
-from typing import TYPE_CHECKING
+import json
+import math
+from typing import Any
 
 import numpy as np
-from rich.console import Console
 
 from jlr.maths.matrix import column_variance
-from jlr.tabular.dataset import WEIGHT_TYPES
-from jlr.tabular.evaluation import Predictions
-from jlr.tabular.target import Target
-from jlr.text.pages import Page, as_text, number
-
-if TYPE_CHECKING:
-    from jlr.tabular.training import Trained
+from jlr.tabular.dataset import WEIGHT_TYPES, Target
+from jlr.tabular.table_model import Predictions
+from jlr.tabular.training import Trained
+from jlr.text import Page, number
 
 _SHOWN_CLASSES = 12
 _METRICS = {"log_loss": "log loss", "roc_auc": "ROC AUC", "f1": "F1", "brier": "Brier score"}
 
-
-def show_pages(pages: list[Page]) -> None:
-    console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
-    for position, page in enumerate(pages):
-        heading, _, rest = as_text(page).partition("\n")
-        console.print(f"\n{heading}" if position else heading, style="bold")
-        if rest:
-            console.print(rest)
+_STATISTICS = ("separated", "aliased", "loglik", "deviance", "null_deviance", "aic", "bic", "pseudo_r2")
 
 
 def target_line(target: Target) -> str:
@@ -33,7 +24,7 @@ def target_line(target: Target) -> str:
     return f"Target: {target.name}. Positive class: {target.labels[1]}, against {target.labels[0]}"
 
 
-def fit_pages(trained: "Trained", most_terms: int) -> list[Page]:
+def fit_pages(trained: Trained, most_terms: int) -> list[Page]:
     scored = {"training rows": trained.train}
     if trained.cv is not None:
         scored[f"cross-validation ({trained.n_folds} folds)"] = trained.cv
@@ -44,7 +35,7 @@ def fit_pages(trained: "Trained", most_terms: int) -> list[Page]:
     return pages + score_pages(scored, target)
 
 
-def _overview(trained: "Trained") -> Page:
+def _overview(trained: Trained) -> Page:
     data, encoding = trained.data, trained.data.encoding
     sizes = [
         f"{label}: {count:,}" for label, count in zip(data.target.labels, np.bincount(data.y), strict=False)
@@ -65,7 +56,7 @@ def _overview(trained: "Trained") -> Page:
     return Page([*lines, f"Status: {trained.learnt.status.name}"], [], [])
 
 
-def _penalty_line(trained: "Trained") -> str:
+def _penalty_line(trained: Trained) -> str:
     recipe, learnt = trained.recipe, trained.learnt
     penalty = {0.0: "Ridge", 1.0: "Lasso"}.get(recipe.l1_ratio, f"Elastic net (l1_ratio {recipe.l1_ratio:g})")
     on = "standardised terms" if recipe.standardize else "raw terms"
@@ -75,15 +66,15 @@ def _penalty_line(trained: "Trained") -> str:
     return f"{penalty} on {on}: sigma {learnt.sigma:.4g}{chosen}"
 
 
-def spreads(trained: "Trained") -> np.ndarray:
+def term_deviations(trained: Trained) -> np.ndarray:
     """Return each term's standard deviation, which puts the coefficients on one scale."""
     data = trained.data
     return np.sqrt(column_variance(data.encoding.matrix(data.cells), data.weight / data.weight.sum()))
 
 
-def _coefficients(trained: "Trained", most_terms: int) -> Page:
+def _coefficients(trained: Trained, most_terms: int) -> Page:
     (coef, intercept), model = trained.model.params, trained.model
-    terms, effects = model.encoding.terms, np.atleast_2d(coef * spreads(trained))
+    terms, effects = model.encoding.terms, np.atleast_2d(coef * term_deviations(trained))
     strength = abs(effects).max(axis=0)
     shown = [j for j in np.argsort(-strength, kind="stable")[:most_terms] if coef[..., j].any()]
     if coef.ndim == 1:
@@ -123,3 +114,46 @@ def score_pages(scored: dict[str, Predictions], target: Target) -> list[Page]:
         ]
         pages.append(Page([f"Confusion matrix: {origin}"], rows, []))
     return pages
+
+
+def show_json(result: dict[str, Any]) -> None:
+    print(json.dumps(_plain(result), indent=2, allow_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become null."""
+    if isinstance(value, dict):
+        return {str(name): _plain(item) for name, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def target_json(target: Target) -> dict[str, Any]:
+    return {"target": target.name, "classes": target.classes, "positive": target.positive}
+
+
+def fit_json(trained: Trained, notes: list[str]) -> dict[str, Any]:
+    model, learnt, data = trained.model, trained.learnt, trained.data
+    coef = dict(zip(model.encoding.terms, model.params.coef.T, strict=True)) if model.kernel is None else {}
+    result = {
+        "n_rows": len(data.y),
+        "n_dropped": data.n_dropped,
+        "weight_type": data.weights_name and data.weight_type,
+        **target_json(model.target),
+        "sigma": model.sigma,
+        "l1_ratio": trained.recipe.l1_ratio,
+        "standardize": trained.recipe.standardize,
+        "kernel": trained.recipe.kernel,
+        "status": learnt.status.name,
+        "intercept": model.params.intercept,
+        "coef": coef,
+        "metrics": {"train": trained.train.scores(), "cv": trained.cv and trained.cv.scores()},
+        "notes": notes,
+    }
+    if summary := learnt.summary:
+        result["table"] = summary.table.reset_index().to_dict("records")
+        result |= {name: getattr(summary, name) for name in _STATISTICS}
+    return result

@@ -13,12 +13,12 @@ from matplotlib.figure import Figure
 
 import jlr
 from jlr import plots
-from jlr.cli.pages import fit_pages, spreads
+from jlr.cli.pages import fit_pages, term_deviations
 from jlr.maths.matrix import dense
 from jlr.tabular.encoding import Cells
-from jlr.tabular.model import likeliest
+from jlr.tabular.table_model import likeliest
 from jlr.tabular.training import Trained
-from jlr.text.pages import as_html
+from jlr.text import as_html
 
 _SHOWN_TERMS = 100
 _PLOTTED_CLASSES = 20
@@ -69,19 +69,19 @@ def as_page(trained: Trained, name: str, notes: list[str]) -> str:
 
 def _quality_figures(trained: Trained) -> list[str]:
     y, probabilities, weight = trained.cv or trained.train
-    origin = "From cross-validation." if trained.cv else "From the training rows, so too hopeful."
+    origin = "From cross-validation." if trained.cv else "From the training rows, so optimistic."
     shared: dict[str, Any] = {"sample_weight": weight, "labels": trained.model.target.labels}
     if probabilities.shape[1] > _PLOTTED_CLASSES:
         return []
     curves = {
-        plots.roc: "Each threshold finds a share of the class, at a rate of false alarms.",
-        plots.precision_recall: "The more of a class is found, the fewer alarms are right.",
-        plots.calibration: "On the diagonal, a probability comes true as often as it says.",
+        plots.roc: "ROC curve: sensitivity against 1 - specificity. The diagonal is chance.",
+        plots.precision_recall: "Precision against recall, as the threshold falls.",
+        plots.calibration: "Calibration: observed against predicted probability. The diagonal is ideal.",
     }
     figures = [
         _figure(f"{caption} {origin}", plot, y, probabilities, **shared) for plot, caption in curves.items()
     ]
-    caption = f"Right predictions lie on the diagonal. {origin}"
+    caption = f"Confusion matrix: correct predictions lie on the diagonal. {origin}"
     return [*figures, _figure(caption, plots.confusion_matrix, y, likeliest(probabilities), **shared)]
 
 
@@ -91,15 +91,20 @@ def _model_figures(trained: Trained) -> Iterator[str]:
         yield _figure("Odds ratios, with 95% intervals.", plots.odds_ratios, summary)
     if search is not None:
         yield _figure(
-            "The held-out score of each penalty.", plots.cv_curve, search, score_name="minus log loss"
+            "The cross-validated score of each sigma, with its standard error.",
+            plots.cv_curve,
+            search,
+            score_name="minus log loss",
         )
     if search is not None and model.kernel is None:
-        standardised = replace(search, path=replace(search.path, coef=search.path.coef * spreads(trained)))
+        standardised = replace(
+            search, path=replace(search.path, coef=search.path.coef * term_deviations(trained))
+        )
         caption = "Coefficients of standardised terms, as the penalty shrinks them."
         yield _figure(caption, plots.coefficient_path, standardised, model.encoding.terms)
     if len(model.encoding.numeric) == 2 and not model.encoding.categories:
         yield _figure(
-            "The training rows, and where the model changes its mind.",
+            "The training rows and the decision boundary.",
             plots.decision_boundary,
             lambda X: model.probabilities(Cells(X, [])),
             dense(trained.data.cells.numbers),

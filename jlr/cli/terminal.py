@@ -1,4 +1,4 @@
-"""Messages and exit codes. Results go to standard output, and all else to standard error."""
+"""Printing and exit codes. Results go to standard output, and all else to standard error."""
 
 import os
 import warnings
@@ -7,14 +7,20 @@ from contextlib import contextmanager
 
 import typer
 
+from jlr.text import Page, as_text, printable
+
 BAD_INPUT, FAILURE = 2, 1
 
 
 def say(message: str, label: str = "", colour: str | None = None) -> None:
-    from jlr.text.pages import printable  # NumPy would slow --help
-
     styled = typer.style(label, fg=colour, bold=True) if label else ""
     typer.echo(styled + printable(message), err=True)
+
+
+def show_pages(pages: list[Page]) -> None:
+    for position, page in enumerate(pages):
+        heading, newline, rest = as_text(page).partition("\n")
+        typer.echo("\n" * (position > 0) + typer.style(heading, bold=True) + newline + rest)
 
 
 @contextmanager

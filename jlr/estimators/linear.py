@@ -9,10 +9,10 @@ from sklearn.utils.validation import check_is_fitted
 from jlr.estimators.base import LinearClassifier, unchanged_on_error
 from jlr.estimators.penalties import l1_ratios_for, sigma_for
 from jlr.functions.fits import fit_quietly
-from jlr.statistics.model_frame import Labels
+from jlr.inference.model_frame import Labels
 
 if TYPE_CHECKING:
-    from jlr.statistics.summary import Summary
+    from jlr.inference.summary import Summary
 
 
 class LogisticRegression(LinearClassifier):
@@ -133,7 +133,7 @@ class LogisticRegression(LinearClassifier):
         Whole-number weights are counts. Others, and class weights, are sampling weights. `options` are
         `jlr.logit`'s `weight_type`, `cov`, `cluster`, `ci` and `level`.
         """
-        from jlr.statistics.of_model import FittedModel  # pandas is slow to import
+        from jlr.inference.estimator_summary import FittedModel  # pandas is slow to import
 
         check_is_fitted(self)
         if self.sigma_ > 0 or self.bounds is not None:

@@ -14,12 +14,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from jlr.files import spelling
-from jlr.files.header import Row
-from jlr.files.layout import Layout, settle_decimal_mark, usual_width
-from jlr.files.opening import is_binary, not_a_table, opened
+from jlr.files.boundaries import Layout, Row, settle_decimal_mark, usual_width
+from jlr.files.streams import not_a_table, opened, start_of
 from jlr.files.table import Source, Table
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "gb18030"]  # each further one is mistaken for these
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "gb18030"]  # more would be confused with these
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 _ONE_COLUMN = "\x1f"
 _CONTROL_CHARACTER = re.compile("[\0\x02-\x08\x0e-\x19]")  # without those that serve as separators
@@ -40,20 +39,21 @@ def read_delimited(path: Path, source: Source) -> Iterator[Table]:
         try:
             yield from _batches(stream, encoding, source)
         except UnicodeError:
-            if is_binary(path):
+            if charset_normalizer.is_binary(start_of(path)):
                 raise not_a_table(source.name) from None
             message = f"{source.name} is not text in {encoding}. Name its encoding with --encoding."
             raise ValueError(message) from None
 
 
 def _encoding(path: Path) -> str:
+    """Detect the encoding from the first block that is not plain ASCII."""
     with opened(path) as stream:
         blocks = iter(lambda: stream.read(1 << 20) + stream.readline().removesuffix(b"\n"), b"")
         sample = next((block for block in blocks if not block.isascii()), b"")
     matches = charset_normalizer.from_bytes(
         sample, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False
     )
-    # Other text is valid UTF-8 only by rare chance.
+    # Not matches.best(), which reads UTF-8 such as "€12" as Windows-1252 or GBK.
     found = [match.encoding for match in matches]
     return "utf_8" if "utf_8" in found or not found else found[0]
 
@@ -92,7 +92,7 @@ def _block(stream: TextIO, n_characters: int, n_more_lines: int = 1) -> str:
 
 
 def _separator(head: str, source: Source) -> str:
-    """Return the separator that gives the most even rows, and the most numbers."""
+    """Return the separator that gives the most rows of equal width, and the most numbers."""
     lines = [line[:_HEAD_CHARACTERS] for line in head.split("\n") if line.strip()][: 4 * _HEAD_LINES]
     names = source.hints.names
     if len(names) == 1 and any(spelling.key(names[0]) == spelling.key(line.strip('"')) for line in lines):
@@ -129,7 +129,7 @@ def _rows(text: str, sep: str, line: int, source: Source) -> Iterator[Row]:
 
 
 def _regular_table(text: str, sep: str, lines: np.ndarray, layout: Layout) -> Table | None:
-    """Let Arrow split a block in which each line is one whole row, many times faster than Python would."""
+    """Split a block with Arrow, many times faster than Python. None unless each line is one whole row."""
     if sep == " " or not sep.isascii() or f'{sep} "' in text:
         return None
     fields = list(map(str, range(layout.n_fields)))

@@ -1,17 +1,18 @@
-"""What the text of one cell means."""
+"""What the text of one cell means, and which spellings are the same level."""
 
 import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
 
 MISSING = frozenset({"", "?", "na", "n/a", "nan", "null", "#n/a", "<na>", "\\n"})
 NO_NUMBER = MISSING | {"none", "missing", "-", "--", "\u2013", "\u2014", "."}
 """Among numbers these mean a missing value too, but among words they may be levels."""
 
 _INVISIBLE = dict.fromkeys([0, 0x1A, 0x200B, 0x200E, 0x200F, 0xFEFF])
-_DRESSING = re.compile(r"[$€£¥₹] ?| [$€£¥₹]|^'|^=\"|\"$")
+_CURRENCY_OR_QUOTE = re.compile(r"[$€£¥₹] ?| [$€£¥₹]|^'|^=\"|\"$")
 _NUMBERS = {
     mark: re.compile(
         rf"[+-]?((\d+|[1-9]\d{{0,2}}([{group} '\u2019](\d\d,)*\d{{3}})+)(\{mark}\d*)?|\{mark}\d+)"
@@ -42,7 +43,7 @@ def key(text: str) -> str:
 
 def number(text: str, mark: str) -> float | None:
     """Return the value of text whose decimal mark is `mark`: 1,234.5, -$12, (3), 45% and the like."""
-    text = _DRESSING.sub("", key(text).replace("\u2212", "-").replace("\u2013", "-"))
+    text = _CURRENCY_OR_QUOTE.sub("", key(text).replace("\u2212", "-").replace("\u2013", "-"))
     if text.startswith("(") and text.endswith(")"):
         text = f"-{text[1:-1]}"
     elif text.endswith("-"):  # as accounting systems write it
@@ -64,17 +65,17 @@ def is_date(text: str) -> bool:
 
 
 def decimal_mark(texts: Iterable[str]) -> str | None:
-    """Return the mark that most of the telling numbers use. 0,5 tells, but 1,234 and 1.234 do not.
+    """Return the decimal mark of most unambiguous numbers, such as 0,5. 1,234 and 1.234 are ambiguous.
 
-    A few that tell cannot outvote many that merely use the other mark: they are more likely mistyped.
+    None if ten times as many ambiguous numbers have the other mark: the few are then likely mistyped.
     """
-    telling: Counter[str] = Counter()
+    certain: Counter[str] = Counter()
     ambiguous: Counter[str] = Counter()
     for text in texts:
         marks = possible_marks(text)
-        telling.update(marks if len(marks) == 1 else "")
+        certain.update(marks if len(marks) == 1 else "")
         ambiguous.update(mark for mark in marks if len(marks) == 2 and mark in text)
-    mark, votes = max(telling.items(), key=lambda item: item[1], default=(None, 0))
+    mark, votes = max(certain.items(), key=lambda item: item[1], default=(None, 0))
     return mark if 10 * votes > ambiguous["," if mark == "." else "."] else None
 
 
@@ -94,3 +95,14 @@ def level(text: str, mark: str) -> str:
         if value.is_integer() and abs(value) < 1e15:
             return str(int(value))
     return text
+
+
+def match_levels(
+    values: list[Any], levels: list[Any], loose_key: Callable[[Any], Hashable], unknown: int = -1
+) -> list[int]:
+    """Return each value's position: that of the equal level, or else of one with the same loose key."""
+    exact = {level: position for position, level in enumerate(levels)}
+    if all(value in exact for value in values):
+        return [exact[value] for value in values]
+    loose = {loose_key(level): position for level, position in exact.items()}
+    return [exact[value] if value in exact else loose.get(loose_key(value), unknown) for value in values]

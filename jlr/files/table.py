@@ -1,6 +1,7 @@
-"""Rows of cells, with what it takes to say where a cell came from."""
+"""A table of cells that knows each row's line in its file, and its columns read as numbers or levels."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
@@ -8,9 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from jlr.files.spelling import key
-from jlr.text.phrases import counted, listed
+from jlr.files import spelling
+from jlr.text import counted, listed
+
+_USUAL_GAPS = r"^(|\?|NA|N/A|NULL|null)$"
 
 
 class Hints(NamedTuple):
@@ -37,24 +41,24 @@ class Source:
     unit: str = "row"
     has_header: bool = True
     decimal: str | None = "."
-    """None if no number tells."""
+    """None if no number shows the decimal mark."""
     may_group_by_points: bool = False
     """Whether 1.234 could mean 1234, as in files with semicolons."""
     matrix_width: int | None = None
-    """Of an npz file's X."""
+    """The number of columns of an npz file's X."""
     blanks: list[int] = field(default_factory=list)
     remarks: list[int] = field(default_factory=list)
     """The lines of titles, comments and footnotes."""
 
     @cached_property
     def missing(self) -> frozenset[str]:
-        return frozenset(map(key, self.hints.missing))
+        return frozenset(map(spelling.key, self.hints.missing))
 
     def at(self, line: int, column: str | None = None) -> str:
         return f"{self.name}, {self.unit} {line}" + ("" if column is None else f", column {column!r}")
 
     def account(self, n_rows: int) -> list[str]:
-        """Say how the file was read, and what became of every line."""
+        """Return notes on how the file was read, and on the lines that were skipped."""
         lines = [f"Read {counted(n_rows, 'row')} from {self.name}: {', '.join(self.details)}."]
         for skipped, kind in ((self.remarks, "remark"), (self.blanks, "blank row")):
             if skipped:
@@ -68,7 +72,7 @@ class Table:
     lines: np.ndarray
     """Each row's line in the file."""
     columns: dict[str, pa.ChunkedArray]
-    """Of text, integers or float64."""
+    """Each holds text, integers or float64."""
     sparse: Any = None
     """A CSR array of further columns, named x0, x1 and so on. They come first."""
 
@@ -104,7 +108,7 @@ class Table:
     def where(self, is_kept: np.ndarray) -> "Table":
         if is_kept.all():
             return self
-        mask = pa.array(is_kept)
+        mask = _from_numpy(is_kept.astype(np.int8)).cast(pa.bool_())
         columns = {name: column.filter(mask) for name, column in self.columns.items()}
         sparse = None if self.sparse is None else self.sparse[is_kept]
         return Table(self.source, self.lines[is_kept], columns, sparse)
@@ -121,7 +125,7 @@ class Table:
 
 
 def name_key(name: str) -> str:
-    return key(name).replace(" ", "").replace("_", "")
+    return spelling.key(name).replace(" ", "").replace("_", "")
 
 
 def position_name(position: int) -> str:
@@ -138,3 +142,149 @@ def column_names(header: Sequence[str]) -> list[str]:
             unique = f"{name} ({next(repeats)})"
         names[unique] = None
     return list(names)
+
+
+class Levels(NamedTuple):
+    codes: np.ndarray
+    """Each row's position in `texts`, or -1 where it is missing."""
+    texts: list[str]
+
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.codes + 1, minlength=len(self.texts) + 1)[1:]
+
+    def recoded(self, new_codes: list[int], of_missing: int = -1) -> np.ndarray:
+        return np.array([*new_codes, of_missing], np.int32)[self.codes]
+
+
+class Numbers(NamedTuple):
+    values: np.ndarray
+    """NaN where the cell is missing, or is no number."""
+    words: Levels | None = None
+    """The cells that are no numbers, if there are any."""
+
+
+def read_levels(table: Table, name: str) -> Levels:
+    """Read a column as categories. Each distinct text is tidied once."""
+    (codes, texts), source = _distinct(table.columns[name]), table.source
+    position: dict[str, int] = {}
+    missing = spelling.MISSING | source.missing
+    tidied = (spelling.level(text, source.decimal or ".") for text in texts)
+    new = [
+        -1 if spelling.key(text) in missing else position.setdefault(text, len(position)) for text in tidied
+    ]
+    return Levels(Levels(codes, texts).recoded(new), list(position))
+
+
+def read_numbers(table: Table, name: str) -> Numbers:
+    values = _plain_numbers(table, name)
+    if values is None:
+        return _spelled_numbers(table, name)
+    codes = [value for text in table.source.missing if (value := spelling.number(text, ".")) is not None]
+    return Numbers(np.where(np.isin(values, codes), np.nan, values) if codes else values)
+
+
+def checked_numbers(table: Table, name: str, found: Numbers | None = None, remedy: str = "") -> np.ndarray:
+    """Return a column that must hold finite numbers or nothing."""
+    values, words = found or read_numbers(table, name)
+    if words is not None:
+        row = np.argmax(words.codes >= 0)
+        text, others = words.texts[words.codes[row]], (words.codes >= 0).sum() - 1
+        more = f" (nor {'is' if others == 1 else 'are'} {counted(others, 'other cell')})" if others else ""
+        raise ValueError(
+            f"{table.at(row, name)}: {text!r:.60} is not a number{more}. "
+            f"Correct it, or use --missing to name a word that means no value{remedy}."
+        )
+    if np.isinf(values).any():
+        raise ValueError(f"{table.at(np.isinf(values).argmax(), name)}: the value is infinite.")
+    return values
+
+
+def _distinct(column: pa.ChunkedArray) -> Levels:
+    encoded = column.combine_chunks().dictionary_encode()
+    return Levels(_to_numpy(encoded.indices, np.int32(-1)), list(map(str, encoded.dictionary.to_pylist())))
+
+
+def _plain_numbers(table: Table, name: str) -> np.ndarray | None:
+    """Return the values if Arrow can read them all, which is far faster than Python."""
+    column, source = table.columns[name], table.source
+    if column.type != pa.string():
+        return _floats(column)
+    if source.decimal == "," or source.may_group_by_points:
+        if pc.any(pc.match_substring(column, ".")).as_py():
+            return None
+        column = pc.replace_substring(column, ",", ".") if source.decimal == "," else column
+    with suppress(pa.ArrowInvalid):
+        return _floats(column)
+    with suppress(pa.ArrowInvalid):
+        column = pc.ascii_trim_whitespace(column)
+        is_gap = pc.match_substring_regex(column, _USUAL_GAPS)
+        return _floats(pc.if_else(is_gap, pa.NA, column))
+    return None
+
+
+def _floats(column: pa.ChunkedArray) -> np.ndarray:
+    column[:100].cast(pa.float64(), safe=False)  # Arrow is slow to fail on text, so a few rows go first
+    return _to_numpy(column.cast(pa.float64(), safe=False).combine_chunks(), np.float64("nan"))
+
+
+def _spelled_numbers(table: Table, name: str) -> Numbers:
+    (codes, texts), source = _distinct(table.columns[name]), table.source
+    mark = source.decimal
+    if mark is None or not (source.hints.decimal or any(map(_fits_either_mark, texts))):
+        mark = spelling.decimal_mark(texts) or mark
+    missing = spelling.NO_NUMBER | source.missing
+    is_missing = [spelling.key(text) in missing for text in texts]
+    values = [
+        np.nan if gap else spelling.number(text, mark or ".")
+        for text, gap in zip(texts, is_missing, strict=True)
+    ]
+    values = _without_odd_percents(texts, values)
+    if mark is None and None not in values:
+        for code, text in enumerate(texts):
+            if not is_missing[code] and ("," in text or ("." in text and source.may_group_by_points)):
+                raise ValueError(
+                    f"{table.at(np.argmax(codes == code), name)}: {text!r} may have a decimal mark or a "
+                    "thousands separator, and no other number tells. Pass --decimal . or --decimal ,"
+                )
+    word_codes = [code for code, value in enumerate(values) if value is None]
+    words = {code: position for position, code in enumerate(word_codes)}
+    in_words = Levels(codes, texts).recoded([words.get(code, -1) for code in range(len(texts))])
+    return Numbers(
+        np.array([*values, None], float)[codes],
+        Levels(in_words, [spelling.tidy(texts[code]) for code in words]) if words else None,
+    )
+
+
+def _fits_either_mark(text: str) -> bool:
+    return len(spelling.possible_marks(text)) == 2
+
+
+def _without_odd_percents(texts: list[str], values: list[float | None]) -> list[float | None]:
+    """45 beside 45% may mean either, so the rarer form counts as no number."""
+    is_percent = {
+        code: "%" in texts[code] for code, value in enumerate(values) if value and not np.isnan(value)
+    }
+    usual = 2 * sum(is_percent.values()) > len(is_percent)
+    return [value if is_percent.get(code, usual) == usual else None for code, value in enumerate(values)]
+
+
+# pa.array, pa.scalar and to_numpy import pandas, which takes longer than all the rest of a small `jlr fit`.
+# These three functions go through Arrow's buffers instead.
+
+
+def text_column(cells: Sequence[str]) -> pa.ChunkedArray:
+    """Return the cells as a column, with null for the empty ones."""
+    encoded = [cell.encode() for cell in cells]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    is_valid = np.packbits(np.diff(offsets) > 0, bitorder="little")
+    buffers = list(map(pa.py_buffer, (is_valid, offsets, b"".join(encoded))))
+    return pa.chunked_array([pa.Array.from_buffers(pa.string(), len(cells), buffers)])
+
+
+def _from_numpy(values: np.ndarray) -> pa.Array:
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
+
+
+def _to_numpy(array: pa.Array, for_null: np.generic) -> np.ndarray:
+    filled = array.fill_null(_from_numpy(np.array([for_null]))[0])
+    return np.frombuffer(filled.buffers()[1], for_null.dtype, len(filled), filled.offset * for_null.itemsize)

@@ -1,20 +1,123 @@
-"""A table made ready for fitting."""
+"""A table made ready for fitting: its target, rows, weights and cross-validation folds."""
 
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jlr.files import columns
-from jlr.files.table import Table
+from jlr.files import spelling
+from jlr.files.table import Levels, Table, checked_numbers, read_levels
+from jlr.host.inputs.folds import Split, dealt_folds, make_splits
 from jlr.host.inputs.weights import are_counts
+from jlr.inference.model_frame import weight_type_of
 from jlr.maths.matrix import dense
 from jlr.tabular import roles
-from jlr.tabular.encoding import NO_LEVEL, Category, Cells, Encoding, stacked_numbers
-from jlr.tabular.target import Target
-from jlr.tabular.vocabulary import vocabulary
-from jlr.text.phrases import counted, listed, tally
+from jlr.tabular.encoding import (
+    NO_LEVEL,
+    UNSEEN,
+    Category,
+    Cells,
+    Encoding,
+    is_plain_number,
+    positions,
+    stacked_numbers,
+    vocabulary,
+)
+from jlr.text import counted, listed, tally
+
+MOST_CLASSES = 1000
+_FEW_NUMBERED_CLASSES = 20
+_ROWS_TO_SPOT_A_TYPO = 30
 
 WEIGHT_TYPES = {"frequency": "counts of repeated rows", "sampling": "sampling weights"}
+
+_MOST_LISTED_REPEATS = 10_000_000
+
+
+@dataclass(frozen=True)
+class Target:
+    """The column to predict, and its classes. It is stored in model files."""
+
+    name: str
+    labels: list[str]
+    """Of two, the last is positive."""
+    rest: list[str] = field(default_factory=list)
+    """The labels that the first class stands for, if one was chosen against several."""
+
+    @classmethod
+    def of(
+        cls, table: Table, name: str, positive: str | None, repeats: np.ndarray, notes: list[str]
+    ) -> "Target":
+        found = read_levels(table, name)
+        labels = vocabulary(found, name, notes)
+        if len(labels) < 2:
+            held = f"only one class, {labels[0]!r}" if labels else "no values"
+            raise ValueError(f"The target {name!r} has {held}, and a fit needs two classes. See --target.")
+        if positive is None:
+            _refuse_unlikely_classes(table, name, labels, positions(found, labels), repeats)
+            if len(labels) > _FEW_NUMBERED_CLASSES and all(map(is_plain_number, labels)):
+                notes.append(
+                    f"Each of the {len(labels)} values of {name!r} is fitted as a class of its own, "
+                    "in no order. If it is a quantity, choose another --target."
+                )
+            return cls(name, labels)
+        (position,) = positions(Levels(np.zeros(1, int), [spelling.level(positive, ".")]), labels)
+        if position < 0:
+            raise ValueError(
+                f"--positive {positive!r} is not a label of {name!r}, which has {listed(labels)}."
+            )
+        chosen = labels.pop(position)
+        if len(labels) == 1:
+            return cls(name, [labels[0], chosen])
+        return cls(name, [f"not {chosen}", chosen], rest=labels)
+
+    @property
+    def classes(self) -> list[Any]:
+        """The labels, as whole numbers if all of them are."""
+        are_whole = all(
+            label.removeprefix("-").isdecimal() and str(int(label)) == label for label in self.labels
+        )
+        return [int(label) if are_whole else label for label in self.labels]
+
+    @property
+    def positive(self) -> Any:
+        return self.classes[1] if len(self.labels) == 2 else None
+
+    def codes(self, table: Table) -> np.ndarray:
+        """Return each row's class number, or -1 where it has no label."""
+        found = read_levels(table, self.name)
+        known = [*self.rest, self.labels[1]] if self.rest else self.labels
+        codes = positions(found, known)
+        if (codes == UNSEEN).any():
+            row = np.argmax(codes == UNSEEN)
+            raise ValueError(
+                f"{table.at(row, self.name)}: the model knows the labels {listed(known)}, "
+                f"but not {found.texts[found.codes[row]]!r}."
+            )
+        return np.where(codes < 0, codes, codes == len(self.rest)) if self.rest else codes
+
+
+def _refuse_unlikely_classes(
+    table: Table, name: str, labels: list[str], codes: np.ndarray, repeats: np.ndarray
+) -> None:
+    counts = np.bincount(codes, repeats).astype(int)
+    are_fractions = (
+        len(labels) > 2 and all(map(is_plain_number, labels)) and any(float(label) % 1 for label in labels)
+    )
+    if are_fractions or len(labels) > min(MOST_CLASSES, max(3, counts.sum() / 2.5)):
+        raise ValueError(
+            f"The target {name!r} has {len(labels):,} different values in {counts.sum():,} rows, such as "
+            f"{listed(labels[:3])}, so it holds measurements or names, not classes. "
+            "Choose the column of labels with --target."
+        )
+    if counts.sum() >= _ROWS_TO_SPOT_A_TYPO and len(labels) > 2 and (counts > 1).sum() == 2:
+        stray = int(np.argmin(counts))
+        usual = [label for label, count in zip(labels, counts, strict=True) if count > 1]
+        raise ValueError(
+            f"{table.at(np.argmax(codes == stray), name)}: the label {labels[stray]!r} occurs only once, "
+            f"beside {usual[0]!r} and {usual[1]!r}. Correct or remove the row, "
+            "or name the class to predict with --positive."
+        )
 
 
 class Dataset(NamedTuple):
@@ -26,7 +129,7 @@ class Dataset(NamedTuple):
     weights_name: str | None
     weight_type: str
     n_dropped: int
-    """For missing cells. A row of weight 0 is one that occurs no times."""
+    """Rows dropped for missing cells. Rows of weight 0 are not counted."""
 
     @property
     def repeats(self) -> np.ndarray:
@@ -82,10 +185,6 @@ def prepare(
     return Dataset(target, encoding, cells, target.codes(table), weight, weights_name, weight_type, n_dropped)
 
 
-def weight_type_of(weight: np.ndarray) -> str:
-    return "frequency" if are_counts(weight) else "sampling"
-
-
 def _repeats(weight: np.ndarray, weight_type: str) -> np.ndarray:
     """Return how many rows each row stands for."""
     is_repeated = weight_type == "frequency" and are_counts(weight) and weight.sum() < 2**53
@@ -104,14 +203,14 @@ def _weights_note(name: str, weight: np.ndarray, weight_type: str, is_guessed: b
 
 
 def labelled_rows(table: Table, target: str, notes: list[str]) -> Table:
-    return _without(table, columns.levels(table, target).codes < 0, f"no value of {target!r}", notes)
+    return _without(table, read_levels(table, target).codes < 0, f"no value of {target!r}", notes)
 
 
 def weighted_rows(table: Table, weights: str | None, notes: list[str]) -> tuple[Table, np.ndarray]:
     """Return the rows that have a positive weight, and their weights."""
     if weights is None:
         return table, np.ones(len(table))
-    weight = columns.checked_numbers(table, weights)
+    weight = checked_numbers(table, weights)
     if not (weight >= 0).all():
         row = np.argmin(weight >= 0)
         raise ValueError(
@@ -130,7 +229,7 @@ def _without(table: Table, is_dropped: np.ndarray, reason: str, notes: list[str]
 
 
 def _category(
-    name: str, found: columns.Levels, weight: np.ndarray, for_inference: bool, notes: list[str]
+    name: str, found: Levels, weight: np.ndarray, for_inference: bool, notes: list[str]
 ) -> Category:
     levels = vocabulary(found, name, notes)
     if (found.codes < 0).any():
@@ -138,3 +237,32 @@ def _category(
     has_reference = for_inference or len(levels) <= 2
     commonest = np.bincount(Category(name, levels, has_reference).codes(found), weight).argmax()
     return Category(name, levels, has_reference, int(commonest))
+
+
+def folds_of(data: Dataset, n_folds: int, notes: list[str]) -> tuple[Dataset, list[Split]]:
+    """Return the data and its folds, if any. A row with a count is split into one row for each fold."""
+    if not n_folds:
+        return data, []
+    repeats = data.repeats
+    sizes = np.bincount(data.y, repeats)
+    if (sizes > 1).sum() < 2:
+        notes.append(
+            f"Cross-validation needs two rows of a class, and {data.target.labels[sizes.argmin()]!r} has one."
+        )
+        return data, []
+    if (repeats > 1).any():
+        counts = _counts_by_fold(data.y, repeats, n_folds)
+        rows, ids = np.nonzero(counts)
+        data = data._replace(cells=data.cells.take(rows), y=data.y[rows], weight=1.0 * counts[rows, ids])
+    else:
+        ids = dealt_folds(data.y, n_folds, seed=0)
+    return data, make_splits(ids, None, data.y, None, None)
+
+
+def _counts_by_fold(y: np.ndarray, repeats: np.ndarray, n_folds: int) -> np.ndarray:
+    """Return how many of each row's repeats fall in each fold, as they would in a file that listed them."""
+    if repeats.sum() > _MOST_LISTED_REPEATS:  # too many to assign one by one
+        return np.random.default_rng(0).multinomial(repeats, np.full(n_folds, 1 / n_folds))
+    rows = np.repeat(np.arange(len(y)), repeats)
+    cells = rows * n_folds + dealt_folds(y[rows], n_folds, seed=0)
+    return np.bincount(cells, minlength=len(y) * n_folds).reshape(-1, n_folds)

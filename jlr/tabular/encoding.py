@@ -1,23 +1,29 @@
-"""Turning columns into a matrix: gaps filled, categories as indicators, and products of the numbers."""
+"""Turning columns into a matrix: gaps filled, categories as indicators, and products of the numbers.
+
+`Category` and `Encoding` are stored in model files.
+"""
 
 import math
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jlr.files import columns
-from jlr.files.table import Table
+from jlr.files import spelling
+from jlr.files.table import Levels, Table
 from jlr.maths.matrix import dense, is_sparse
 from jlr.maths.row_blocks import map_row_blocks
-from jlr.tabular.vocabulary import UNSEEN, positions
+from jlr.text import listed
 
 NO_LEVEL = "(missing)"
 MOST_PRODUCTS = 10_000
 _DENSE_INDICATORS = 256
 _DENSE_CELLS = 1 << 27
+
+UNSEEN = -2
 
 
 @dataclass(frozen=True)
@@ -36,11 +42,11 @@ class Category:
         return [f"{self.name}[{level}]" for level in self.levels]
 
     @property
-    def stand_in(self) -> int:
-        """The level that an unseen one counts as. -1, no indicator, is near the average if all have one."""
+    def unseen_code(self) -> int:
+        """The code for an unseen level. -1 sets no indicator, which without a reference is near the mean."""
         return self.commonest if self.has_reference else -1
 
-    def codes(self, found: columns.Levels) -> np.ndarray:
+    def codes(self, found: Levels) -> np.ndarray:
         return positions(found, self.levels, len(self.levels) - 1 if self.levels[-1] == NO_LEVEL else UNSEEN)
 
 
@@ -121,7 +127,7 @@ class Encoding:
             return numbers
         (n_rows, width), rows, ones = numbers.shape, [], []
         for category, codes in zip(self.categories, cells.codes, strict=True):
-            codes = np.where(codes == UNSEEN, category.stand_in, codes) - category.has_reference
+            codes = np.where(codes == UNSEEN, category.unseen_code, codes) - category.has_reference
             rows.append(np.flatnonzero(codes >= 0))
             ones.append(width + codes[rows[-1]])
             width += len(category.levels) - category.has_reference
@@ -139,7 +145,7 @@ class Encoding:
 
 
 def _median(values: np.ndarray, weight: np.ndarray | None) -> float:
-    """A weight counts as so many repeats of its row."""
+    """Return the median, with each row repeated by its weight."""
     if weight is None:  # on the many ties of real columns, sorting is faster than NumPy's median
         return np.sort(values)[[(len(values) - 1) // 2, len(values) // 2]].mean()
     order = np.argsort(values)
@@ -170,3 +176,41 @@ def stacked_numbers(table: Table, numbers: dict[str, np.ndarray | None]) -> Any:
     at = stored.row[is_wanted], order[np.searchsorted(wanted, stored.col[is_wanted], sorter=order)]
     matrix = sparse.csr_array((stored.data[is_wanted], at), shape=(len(table), len(wanted)))
     return matrix.toarray() if 4 * matrix.nnz > len(table) * len(wanted) else matrix
+
+
+def vocabulary(found: Levels, name: str, notes: list[str]) -> list[str]:
+    """Return the sorted levels. Texts that differ in case or a final period merge into the commonest."""
+    groups: defaultdict[str, list[str]] = defaultdict(list)
+    for count, text in sorted(zip(-found.counts(), found.texts, strict=True)):
+        if count:
+            groups[_word(text)].append(text)
+    if len(groups) == 1:  # case is all that varies, as in the genotypes AA, Aa and aa
+        return sorted(*groups.values())
+    merged = [" = ".join(texts) for texts in groups.values() if len(texts) > 1]
+    if merged:
+        notes.append(f"In {name!r}, read as one: {listed(merged, 4)}.")
+    words = [groups[key][0] for key in sorted(groups)]
+    return sorted(words, key=float) if all(map(is_plain_number, words)) else words
+
+
+def is_plain_number(text: str) -> bool:
+    try:
+        return math.isfinite(float(text))
+    except ValueError:
+        return False
+
+
+def positions(found: Levels, words: list[str], of_missing: int = -1) -> np.ndarray:
+    """Return each row's position among the words, or `UNSEEN`."""
+    return found.recoded(spelling.match_levels(found.texts, words, _loose, UNSEEN), of_missing)
+
+
+def _word(text: str) -> str:
+    return spelling.key(text).removesuffix(".")
+
+
+def _loose(text: str) -> str | float:
+    """Another program may write 007 as 7, 1.5 as 1,50, true as 1, and the bin (0, 5] as (0.0, 5.0]."""
+    word = re.sub(r"(?<=\d)\.0(?=, |[\])]$)", "", _word(text))
+    value = spelling.number(word.replace(",", "."), ".") if len(word) <= 15 else None
+    return {"true": 1.0, "false": 0.0}.get(word, word if value is None else value)

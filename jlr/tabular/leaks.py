@@ -1,4 +1,4 @@
-"""Columns that alone predict the target perfectly. Most were filled in once the outcome was known."""
+"""Target leakage: columns that alone predict the target perfectly, as if filled in after the outcome."""
 
 from collections.abc import Iterator
 
@@ -7,10 +7,10 @@ import numpy as np
 from jlr.maths.matrix import is_sparse
 from jlr.tabular.dataset import Dataset
 from jlr.tabular.encoding import NO_LEVEL
-from jlr.text.phrases import listed
+from jlr.text import listed
 
 _CHANCE = 1e-5
-"""Of a perfect prediction by luck, in any column of a table."""
+"""The accepted chance that any column of a table predicts the target perfectly by luck."""
 _SAMPLED_ROWS = 100
 _SPARE_RANGES = 10
 _ROWS_PER_LEVEL = 3

@@ -15,7 +15,7 @@ from jlr.host.running.problem import Problem
 from jlr.host.runtime.progress import with_progress
 from jlr.host.staging.padding import with_weightless_rows
 from jlr.maths.design import linear_logits, unpack
-from jlr.tabular.model import class_probabilities
+from jlr.tabular.table_model import class_probabilities
 
 
 class Matrices(NamedTuple):

@@ -1,5 +1,7 @@
-"""From a formula and a data frame to a model frame."""
+"""`logit`: from a formula and a data frame to a model frame, and on to its `Summary`."""
 
+import sys
+from collections import ChainMap
 from collections.abc import Mapping
 from functools import reduce
 from typing import Any, NamedTuple
@@ -7,19 +9,82 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jlr.files.reading import in_pandas
 from jlr.host.inputs.checks import Checks, family_for
 from jlr.host.inputs.matrices import as_numbers
 from jlr.host.inputs.weights import are_counts
 from jlr.host.runtime.precision import FLOAT64
+from jlr.inference.analysis import analyse
+from jlr.inference.column_types import as_frame, as_level, with_levels
+from jlr.inference.estimation import refuse_too_many
+from jlr.inference.model_frame import InferenceOptions, Labels, ModelFrame, cluster_numbers, has_shares
+from jlr.inference.summary import Summary
+from jlr.inference.terms import Coding, Factor, Terms, model_matrix, parse
 from jlr.objective.plain import Rows
-from jlr.statistics.columns import as_frame, as_level, in_pandas, with_levels
-from jlr.statistics.estimation import refuse_too_many
-from jlr.statistics.factors import Coding, Factor
-from jlr.statistics.model_frame import InferenceOptions, Labels, ModelFrame, cluster_numbers, has_shares
-from jlr.statistics.terms import Terms, model_matrix, parse
-from jlr.text.pages import printable
+from jlr.text import printable
 
 _MOST_CLASSES = 100
+
+
+def logit(
+    formula: str,
+    data: Any,
+    *,
+    positive: Any = None,
+    weights: Any = None,
+    weight_type: str | None = None,
+    offset: Any = None,
+    firth: bool = False,
+    cov: str | None = None,
+    cluster: Any = None,
+    ci: str | None = None,
+    level: float = 0.95,
+    missing: str = "drop",
+) -> Summary:
+    """Fit by maximum likelihood, to rounding error, and return the table that R's `glm` would give.
+
+    Parameters
+    ----------
+    formula : str
+        In formulaic's language, such as "chd ~ sbp + I(age**2) + C(famhist)". The outcome holds labels, or
+        shares between 0 and 1. More than two classes give contrasts against the first.
+    data : pandas or Polars frame, or dict of columns
+    positive : label, optional
+        The class to model, against all others. By default the last of two.
+    weights, offset, cluster : column names or arrays, optional
+        For shares, the weights are the numbers of trials.
+    weight_type : "frequency" or "sampling", optional
+        By default whole numbers are frequencies, which equal repeated rows, and others are sampling weights.
+    firth : bool
+        Reduce small-sample bias by the penalty of Firth (1993), which also keeps separated terms finite.
+    cov : "model", "HC0" or "HC1", optional
+        By default "model"; "HC0" for sampling weights, and "HC1" for clusters.
+    ci : "wald" or "profile", optional
+        By default "wald", and under Firth "profile", which then also gives the p-values.
+    level : float
+    missing : "drop" or "raise"
+        What to do with rows that miss a value that the model uses.
+
+    Returns
+    -------
+    Summary
+
+    Examples
+    --------
+    >>> counts = {"ill": [1, 0, 1, 0], "exposed": [0, 0, 1, 1], "people": [10, 20, 30, 40]}
+    >>> table = logit("ill ~ exposed", counts, weights="people").table
+    >>> table.loc["exposed", ["odds_ratio", "se"]].round(4).tolist()
+    [1.5, 0.4564]
+    """
+    if isinstance(data, str):
+        raise TypeError("logit takes the formula first, and then the data as a data frame or a dict.")
+    options = InferenceOptions(weight_type, firth, cov, ci, level, is_clustered=cluster is not None)
+    caller = sys._getframe(1)
+    names = ChainMap(caller.f_locals, caller.f_globals)  # a formula may call the caller's functions
+    frame, predictor = _model_frame(
+        formula, data, names, options, positive, missing, weights=weights, offset=offset, cluster=cluster
+    )
+    return analyse(frame, options, predictor, is_weighted=weights is not None)
 
 
 class FormulaPredictor(NamedTuple):
@@ -39,7 +104,7 @@ class FormulaPredictor(NamedTuple):
         return self.terms.matrix(frame[is_complete]), offset, is_complete, frame.index
 
 
-def read(
+def _model_frame(
     formula: str,
     data: Any,
     scope: Mapping[str, Any],
@@ -48,7 +113,7 @@ def read(
     missing: str,
     **per_row: Any,
 ) -> tuple[ModelFrame, FormulaPredictor]:
-    """`per_row` holds the weights, offset and cluster: column names, arrays or None."""
+    """Evaluate the formula. `per_row` has the weights, offset and cluster: column names, arrays or None."""
     frame, checks = as_frame(data), Checks(FLOAT64)
     extras = _extras(frame, **per_row)
     named = [value for value in per_row.values() if isinstance(value, str)]

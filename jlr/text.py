@@ -1,13 +1,35 @@
-"""Tables for a terminal and for a notebook. Whatever users named their columns and labels stays text."""
+"""What people read: the parts of messages, and tables for a terminal or a notebook.
 
+Names of columns and labels come from users' files, so they are always escaped.
+"""
+
+import math
 import textwrap
+from collections.abc import Iterable, Mapping
 from html import escape
-from typing import NamedTuple
-
-import numpy as np
-from rich.cells import cell_len
+from typing import Any, NamedTuple
 
 _NOTE_WIDTH = 100
+
+
+def first_few(texts: list[str], most: int, others: str = "more") -> str:
+    """Return "a, b and 3 more"."""
+    shown = ", ".join(texts[:most])
+    return shown if len(texts) <= most else f"{shown} and {len(texts) - most:,} {others}"
+
+
+def listed(items: Iterable[object], most: int = 8) -> str:
+    """Return the first few items, quoted and cut to 60 characters."""
+    return first_few([f"{item!r:.60}" for item in items], most)
+
+
+def tally(counts: Mapping[str, Any]) -> str:
+    """Return the first few names with their counts, such as "age: 3, fare: 1"."""
+    return first_few([f"{name}: {count:,}" for name, count in counts.items() if count], 8, "more columns")
+
+
+def counted(count: Any, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 class Page(NamedTuple):
@@ -18,8 +40,8 @@ class Page(NamedTuple):
 
 
 def number(value: float) -> str:
-    if not np.isfinite(value):
-        return "" if np.isnan(value) else f"{value:+}"
+    if not math.isfinite(value):
+        return "" if math.isnan(value) else f"{value:+}"
     return f"{value:.4f}" if 1e-2 <= abs(value) < 1e4 or value == 0 else f"{value:.2e}"
 
 
@@ -29,8 +51,9 @@ def printable(text: str) -> str:
 
 
 def as_text(page: Page) -> str:
+    from rich.cells import cell_len  # the width in a terminal, where a Chinese character takes two cells
+
     rows = [[printable(cell) for cell in row] for row in page.rows]
-    # Cells, not characters: a Chinese character takes two.
     widths = [
         max(map(cell_len, column)) for column in zip(*(row for row in rows if len(row) > 1), strict=True)
     ]

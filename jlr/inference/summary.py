@@ -1,4 +1,4 @@
-"""`Summary`."""
+"""`Summary`: the table of coefficients and the fit statistics, how they print, and predictions."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,9 +9,9 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from jlr.host.inputs.checks import family_of
+from jlr.inference.model_frame import InferenceOptions, Labels
 from jlr.maths.design import Params, linear_logits
-from jlr.statistics.model_frame import InferenceOptions, Labels
-from jlr.text.pages import Page, as_html, as_text, number
+from jlr.text import Page, as_html, as_text, first_few, number
 
 _WEIGHTS = {
     "frequency": "frequency (counts of repeated rows)",
@@ -38,7 +38,7 @@ class Summary:
     cov : data frame
     loglik, null_loglik, deviance, null_deviance, aic, bic : float
     pseudo_r2 : float
-        McFadden's.
+        McFadden's (1974): 1 - loglik / null_loglik.
     lr_statistic, lr_df, lr_p
         The likelihood-ratio test against the null model; under Firth, of the penalised likelihoods.
         It does not hold with clusters or sampling weights, so there `lr_p` is NaN.
@@ -79,7 +79,7 @@ class Summary:
     _predictor: Predictor | None
     """None in the command line, whose own model predicts."""
     finite_coef: Params
-    """Of the terms, the intercept's included. The model predicts with them, also where it is separated."""
+    """The coefficients that predict, the intercept's included. They are finite even under separation."""
 
     @property
     def classes(self) -> list[Any]:
@@ -162,9 +162,8 @@ class Summary:
         if self.weight_type:
             yield f"Weights: {_WEIGHTS[self.weight_type]}."
         for name, levels in self.empty_levels.items():
-            shown, n_more = ", ".join(map(str, levels[:_MOST_LEVELS_SHOWN])), len(levels) - _MOST_LEVELS_SHOWN
-            more = f" and {n_more:,} more" if n_more > 0 else ""
-            yield f"Levels of {name} with no row in the fit, and left out: {shown}{more}."
+            shown = first_few(list(map(str, levels)), _MOST_LEVELS_SHOWN)
+            yield f"Levels of {name} with no row in the fit, and left out: {shown}."
         if self.separated:
             yield self.separation_note
         if self.aliased:

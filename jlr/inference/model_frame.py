@@ -1,4 +1,4 @@
-"""What an analysis is given."""
+"""The input of an analysis: the model frame (as R calls the rows and terms of a fit) and the options."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -26,13 +26,18 @@ class ModelFrame(NamedTuple):
     """If so, it is the first term."""
     labels: Labels
     cluster: np.ndarray | None
-    """Numbers from 0."""
+    """Each row's cluster, numbered from 0."""
     n_dropped: int = 0
     empty_levels: Mapping[str, list[Any]] = MappingProxyType({})
 
 
 def has_shares(y: np.ndarray) -> bool:
     return bool((y != np.floor(y)).any())
+
+
+def weight_type_of(weight: np.ndarray) -> str:
+    """Return what weights on labels are taken for, unless the user says."""
+    return "frequency" if are_counts(weight) else "sampling"
 
 
 def cluster_numbers(cluster: Any, n_rows: int) -> np.ndarray:
@@ -74,17 +79,16 @@ class InferenceOptions:
             )
 
     def settled(self, y: np.ndarray, weight: np.ndarray) -> "InferenceOptions":
-        """Return these options with a weight type. Unless one was given, the weights tell it."""
+        """Return these options with a weight type: the given one, or else one inferred from the weights."""
         if self.weight_type is not None:
             return self
-        if has_shares(y) or are_counts(weight):
-            return replace(self, weight_type="frequency")
-        if self.cov == "model" or self.ci == "profile":
+        weight_type = "frequency" if has_shares(y) else weight_type_of(weight)
+        if weight_type == "sampling" and (self.cov == "model" or self.ci == "profile"):
             raise ValueError(
                 "Weights that are not whole numbers are sampling weights, which need a sandwich and Wald "
                 "intervals. If they are frequencies, pass weight_type='frequency'."
             )
-        return replace(self, weight_type="sampling")
+        return replace(self, weight_type=weight_type)
 
     def repeats_rows(self, y: np.ndarray, weight: np.ndarray) -> bool:
         """Tell whether a row of weight w stands for w rows."""

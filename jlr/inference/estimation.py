@@ -9,10 +9,10 @@ from scipy.linalg import null_space
 from jlr.host.inputs.options import Options
 from jlr.host.running.problem import Problem
 from jlr.host.running.separation import MAX_FREE_PARAMETERS, Separation, find_separation
+from jlr.inference.likelihood import Evaluation, Likelihood
 from jlr.maths.design import unpack
 from jlr.objective.plain import Rows
 from jlr.solvers.status import Status
-from jlr.statistics.likelihood import Evaluation, Likelihood
 
 _NEVER = 800.0  # a margin at which a rival's probability underflows to 0
 

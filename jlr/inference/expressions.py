@@ -12,7 +12,7 @@ from formulaic.transforms import TRANSFORMS
 from formulaic.utils.code import sanitize_variable_names
 from formulaic.utils.stateful_transforms import stateful_eval
 
-from jlr.text.pages import printable
+from jlr.text import printable
 
 # A result cannot tell whether a gap was dealt with or overlooked: `age > 50` is False where age is missing,
 # just as `age.notna()` is. So a term deals with gaps only if it says so, in one of these words.
@@ -64,12 +64,12 @@ class Expression(NamedTuple):
         spells = names.columns_of(_needing_integers(code, helpers))
         inner = code if "C" in helpers else _inside(code, "C")
         is_column = isinstance(inner, ast.Name) and [inner.id] == list(names.columns.values())
-        source = ast.unparse(_Lenient().visit(code))
+        source = ast.unparse(_DtypeIndependent().visit(code))
         return cls(text, source, names.columns, fills, spells, helpers, is_column)
 
     def run(self, columns: Mapping[str, pd.Series], state: dict[str, Any]) -> Any:
         """Transforms such as `center` put what they learn into an empty state, and then read it there."""
-        names = {**TRANSFORMS, "_counted": _counted, "_admitting": _admitting}
+        names = {**TRANSFORMS, "_as_integers": _as_integers, "_with_level": _with_level}
         for name, value in self.helpers.items():
             names[name] = import_module(value.name) if isinstance(value, _Module) else value
         names.update({identifier: columns[name] for name, identifier in self.columns.items()})
@@ -152,7 +152,7 @@ def _is_about_gaps(call: ast.Call, helpers: dict[str, Any]) -> bool:
 
 
 def _needing_integers(code: ast.AST, helpers: dict[str, Any]) -> set[str]:
-    """Return the identifiers in code to which 2.0 is not 2: it reads "2.0", has no bits, and is no index."""
+    """Return the identifiers that must stay integers: those in text, in bit operations or in an index."""
     parts: list[ast.AST] = []
     for node in ast.walk(code):
         match node:
@@ -200,43 +200,43 @@ def _called(node: ast.AST) -> str | None:
     return None
 
 
-class _Lenient(ast.NodeTransformer):
+class _DtypeIndependent(ast.NodeTransformer):
     """Makes code mean the same however its columns are stored.
 
     To NumPy, True + True is True, and ~1 is -2. To pandas, a categorical can take no new level.
     """
 
     def visit(self, node: ast.AST) -> Any:
-        if isinstance(node, ast.Lambda | ast.ListComp | ast.GeneratorExp):  # they cannot see `_counted`
+        if isinstance(node, ast.Lambda | ast.ListComp | ast.GeneratorExp):  # they cannot see `_as_integers`
             return node
         self.generic_visit(node)
         match node:
             case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Div() | ast.Pow() as operator, right):
-                return ast.BinOp(self._count(left), operator, self._count(right))
+                return ast.BinOp(self._integers(left), operator, self._integers(right))
             case ast.Call(function, arguments, keywords) if _called(node) in ("add", "subtract"):
-                return ast.Call(function, [self._count(argument) for argument in arguments], keywords)
+                return ast.Call(function, [self._integers(argument) for argument in arguments], keywords)
             case ast.Call(ast.Attribute(column, "fillna" | "where" | "mask") as method, arguments, keywords):
                 given = [*arguments, *(keyword.value for keyword in keywords)]
                 if given and isinstance(given[-1], ast.Constant):
-                    method.value = ast.Call(ast.Name("_admitting"), [column, given[-1]], [])
+                    method.value = ast.Call(ast.Name("_with_level"), [column, given[-1]], [])
             case ast.UnaryOp(ast.USub(), operand):
-                return ast.UnaryOp(ast.USub(), self._count(operand))
+                return ast.UnaryOp(ast.USub(), self._integers(operand))
             case ast.UnaryOp(ast.Invert(), operand) if not isinstance(operand, ast.Constant):
                 return ast.Compare(operand, [ast.Eq()], [ast.Constant(0)])
         return node
 
     @staticmethod
-    def _count(node: ast.expr) -> ast.Call:
-        return ast.Call(ast.Name("_counted"), [node], [])
+    def _integers(node: ast.expr) -> ast.Call:
+        return ast.Call(ast.Name("_as_integers"), [node], [])
 
 
-def _counted(values: Any) -> Any:
+def _as_integers(values: Any) -> Any:
     is_boolean = pd.api.types.is_bool_dtype(getattr(values, "dtype", None))
     return values.astype(np.int64) if is_boolean else values
 
 
-def _admitting(values: Any, level: Any) -> Any:
-    """A new level comes last, and has no place in an order."""
+def _with_level(values: Any, level: Any) -> Any:
+    """Add the level to a categorical that lacks it. It comes last, and the result is unordered."""
     is_categorical = isinstance(getattr(values, "dtype", None), pd.CategoricalDtype)
     if not is_categorical or level is None or level in values.dtype.categories:
         return values

@@ -1,4 +1,4 @@
-"""Data frames of any make, and columns that mean the same whatever type they come in."""
+"""Columns of a data frame that mean the same in a formula, whichever dtype they are stored in."""
 
 from collections.abc import Mapping
 from enum import Enum, auto
@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+
+from jlr.files.reading import in_pandas
+from jlr.files.spelling import match_levels
 
 
 def as_frame(data: Any) -> pd.DataFrame:
@@ -21,28 +24,6 @@ def as_frame(data: Any) -> pd.DataFrame:
     return frame.rename(columns=str)
 
 
-def in_pandas(data: Any) -> Any:
-    """Convert a frame or a column of Polars or Arrow, and return anything else as it is."""
-    if hasattr(type(data), "collect_schema") and hasattr(type(data), "collect"):  # a lazy frame
-        data = data.collect()
-    if not hasattr(type(data), "to_pandas"):
-        return data
-    data = data.to_pandas()
-    if isinstance(data, pd.Series):
-        return _without_chance_order(data).array  # it had no index, so it is not aligned by one
-    for name in data.select_dtypes("category"):
-        data[name] = _without_chance_order(data[name])
-    return data
-
-
-def _without_chance_order(column: pd.Series) -> pd.Series:
-    """Unless told an order, Polars and Arrow list categories as they first met them, in any column."""
-    if not isinstance(column.dtype, pd.CategoricalDtype) or column.cat.ordered:
-        return column
-    column = column.cat.remove_unused_categories()
-    return column.cat.reorder_categories(column.cat.categories.sort_values())
-
-
 class Kind(Enum):
     """What a column holds, however it is stored."""
 
@@ -52,7 +33,7 @@ class Kind(Enum):
     INTEGER = auto()
     """Handed to a term's code as floats, since an integer would wrap around in a power."""
     DIGITS = auto()
-    """Integers that a term's code spells or looks up, and so gets as integers."""
+    """Integers that a term's code turns into text or uses as an index, and so gets as integers."""
     REAL = auto()
     TEXT = auto()
     OTHER = auto()
@@ -82,7 +63,7 @@ def type_of(column: pd.Series, needs_digits: bool) -> Any:
 
 
 def with_type(column: pd.Series, wanted: Any) -> pd.Series:
-    """Return the column as a term's code should meet it."""
+    """Convert a column to the kind or dtype that a term's code saw in the fit."""
     if isinstance(wanted, pd.CategoricalDtype):
         levels = wanted.categories.tolist()
         if not wanted.ordered:  # code such as `city == "Rome"` has an answer for a new level too
@@ -109,7 +90,7 @@ def with_type(column: pd.Series, wanted: Any) -> pd.Series:
 
 
 def _as_written(column: pd.Series) -> pd.Series:
-    """Widen single precision by its decimals. Widened by its bits, 0.2 would be above 0.2."""
+    """Convert float32 to float64 through its decimal text. A plain cast makes 0.2 into 0.200000003."""
     if column.dtype.kind != "f" or column.dtype.itemsize != 4:
         return column
     widened = pa.array(column).cast(pa.string()).cast(pa.float64())
@@ -135,7 +116,7 @@ def distinct_levels(column: pd.Series) -> list[Any]:
 
 def with_levels(column: pd.Series, levels: list[Any], name: str) -> pd.Categorical:
     codes, found = pd.factorize(column)
-    positions = _positions(found.tolist(), levels)
+    positions = np.array(match_levels(found.tolist(), levels, spelling), int)
     if (positions < 0).any():
         raise ValueError(
             f"The model never saw these levels of {name!r}: {found[positions < 0].tolist()[:10]}."
@@ -145,20 +126,13 @@ def with_levels(column: pd.Series, levels: list[Any], name: str) -> pd.Categoric
 
 def unknown_levels(column: pd.Series, levels: list[Any]) -> list[Any]:
     found = pd.factorize(column)[1]
-    return found[_positions(found.tolist(), levels) < 0].tolist()
+    return found[np.array(match_levels(found.tolist(), levels, spelling), int) < 0].tolist()
 
 
 def as_level(value: Any, levels: list[Any]) -> Any:
     """Return the level that a value stands for, or the value if there is none."""
-    (position,) = _positions([value], levels)
+    (position,) = match_levels([value], levels, spelling)
     return value if position < 0 else levels[position]
-
-
-def _positions(values: list[Any], levels: list[Any]) -> np.ndarray:
-    """Return each value's place among the levels, or -1. It is that of its equal, or else of its spelling."""
-    equal = {level: position for position, level in enumerate(levels)}
-    spelt = {spelling(level): position for position, level in enumerate(levels)}
-    return np.array([equal.get(value, spelt.get(spelling(value), -1)) for value in values], int)
 
 
 def spelling(value: Any) -> str:

@@ -1,21 +1,21 @@
-"""The table of a fitted estimator."""
+"""`LogisticRegression.summary`: the table of inference for a fitted estimator."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from jlr.files.reading import in_pandas
 from jlr.host.inputs.checks import Checks, family_of
 from jlr.host.inputs.matrices import as_matrix, on_host_if_sparse, refuse_non_finite
 from jlr.host.runtime.precision import FLOAT64
+from jlr.inference.analysis import analyse
+from jlr.inference.estimation import refuse_too_many
+from jlr.inference.model_frame import InferenceOptions, Labels, ModelFrame, cluster_numbers
+from jlr.inference.summary import Summary
 from jlr.maths.design import Params
 from jlr.maths.matrix import dense
 from jlr.objective.plain import Rows, mean_loss
-from jlr.statistics.analysis import analyse
-from jlr.statistics.columns import in_pandas
-from jlr.statistics.estimation import refuse_too_many
-from jlr.statistics.model_frame import InferenceOptions, Labels, ModelFrame, cluster_numbers
-from jlr.statistics.summary import Summary
 
 _TABLE_OPTIONS = ("weight_type", "cov", "cluster", "ci", "level")
 
@@ -48,7 +48,7 @@ class _ColumnPredictor(NamedTuple):
 
 
 class FittedModel(NamedTuple):
-    """An unpenalised one."""
+    """What the table needs of an unpenalised estimator."""
 
     params: Params
     has_intercept: bool

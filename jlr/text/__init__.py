@@ -1,1 +1,0 @@
-"""What people read: tables, and the parts of messages."""

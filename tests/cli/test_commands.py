@@ -294,5 +294,14 @@ def test_the_installed_command_on_good_and_bad_input():
     assert re.fullmatch(r"Error: bad.csv, line 4: .*\n", finished.stderr)
 
 
+def test_fitting_a_text_file_imports_no_slow_library():
+    Path("data.csv").write_text(
+        "Title\n" + FRAME.to_csv(index=False, na_rep="NA") + "Source: us,,,,\n", "utf-8"
+    )
+    command = [sys.executable, "-X", "importtime", "-m", "jlr", "fit", "data.csv", "--out", "model.jlr"]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert not re.findall(r"\| +(pandas|sklearn|matplotlib|formulaic|scipy\.stats)$", imports, re.MULTILINE)
+
+
 def test_devices():
     assert "cpu:0" in run("devices").stdout

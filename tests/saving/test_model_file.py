@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -19,7 +20,7 @@ from tests.spreadsheets import customers
 
 FRAME = customers()
 X, Y = FRAME[["age", "income", "change"]], FRAME.churn
-FIXTURES = Path(__file__).with_name("model_files")
+FIXTURES = Path(__file__).parents[1] / "model_files"
 
 
 @pytest.fixture
@@ -137,6 +138,18 @@ def test_files_of_each_format_version_predict_as_they_did(name):
     model = jlr.load(FIXTURES / f"{name}.jlr")
     probabilities = model.predict_proba(rows if "table" in name else rows[X.columns])
     assert_allclose(probabilities[:, -1], rows[name.replace("v2", "v1")], rtol=1e-10)
+
+
+@pytest.mark.parametrize("fixture", sorted(FIXTURES.glob("*.jlr")), ids=lambda path: path.stem)
+def test_files_name_no_modules(path, fixture):
+    jlr.save(jlr.load(fixture), path)
+    assert b"jlr." not in fixture.read_bytes() + path.read_bytes()
+
+
+def test_jax_arrays_are_saved_as_tensors(path):
+    fit = jlr.fit(X.to_numpy(), Y == "yes", sigma=0.1)
+    jlr.save(replace(fit, coef=jax.numpy.ones(3)), path)
+    assert_array_equal(jlr.load(path).coef, np.ones(3, "float32"), strict=True)
 
 
 def test_a_loaded_table_model_takes_the_options_for_reading(tmp_path):

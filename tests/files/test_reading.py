@@ -9,45 +9,17 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
-from jlr.files import delimited, spelling
 from jlr.files.reading import read_table
 from jlr.files.table import Hints
 from jlr.maths.matrix import dense
-from jlr.tabular.dataset import prepare
-from jlr.tabular.leaks import note_leaks
-from jlr.tabular.roles import Choices
 from tests.spreadsheets import customers
 
 FRAME = customers(300, gaps=True)
 CLEAN = FRAME.to_csv(index=False, lineterminator="\n")
-
-
-@pytest.fixture(autouse=True)
-def small_blocks(monkeypatch):
-    """So that these short files have a head and several blocks, as long ones do."""
-    monkeypatch.setattr(delimited, "_HEAD_CHARACTERS", 100)
-    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 1500)
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, hints=None, name="data.csv", **choices):
-        path = tmp_path / name
-        if content is not None:
-            path.write_bytes(content.encode() if isinstance(content, str) else content)
-        table = read_table(path, Hints(**hints or {}))
-        notes = table.source.account(len(table))
-        data = prepare(table, Choices(**choices), 1, False, notes)
-        note_leaks(data, notes)
-        return data, "\n".join(notes)
-
-    return read
 
 
 def assert_is_the_frame(data):
@@ -253,6 +225,12 @@ def test_a_first_row_with_gaps_is_no_title(read):
     assert len(data.y) == 4
 
 
+@pytest.mark.parametrize("level", ["€12", "é", "±", "½"])
+def test_valid_utf_8_is_never_taken_for_a_legacy_encoding(read, level):
+    data, _ = read(f"x,kind,y\n0.0,Paris,0\n1.5,{level},1\n3.0,Paris,0\n", categorical=["kind"])
+    assert level in data.encoding.categories[0].levels
+
+
 def test_chinese_text(read):
     frame = FRAME.rename(columns={"age": "年龄"}).replace({"yes": "是", "no": "否", "Zürich": "北京"})
     data, notes = read(frame.to_csv(index=False).encode("gbk"))
@@ -324,136 +302,6 @@ def test_options_settle_what_is_ambiguous(read):
         "да",
         "нет",
     ]
-
-
-def test_numbers_that_stand_for_something_else(read):
-    rng = np.random.default_rng(0)
-    frame = FRAME.assign(
-        ZipCode=rng.choice(["01111", "90210", "10001"], 300), years=rng.integers(30, size=300)
-    )
-    data, notes = read(frame.to_csv(index=False), target="years")
-    assert "ZipCode" not in data.encoding.numeric
-    assert "postcodes" in notes
-    assert "30 values of 'years'" in notes
-
-
-def test_roles_of_columns(read):
-    rng = np.random.default_rng(0)
-    frame = FRAME.assign(
-        serial=rng.permutation(300) + 1000,
-        customer_id=rng.choice(10**6, 300, replace=False),
-        name=[f"name {i}" for i in range(300)],
-        joined=pd.date_range("2020-01-01", periods=100).strftime("%d/%m/%Y").repeat(3),
-        children=rng.choice(["0", "1", "2", "3+"], 300),
-        gene=rng.choice(["AA", "Aa", "aa"], 300),
-        nothing="",
-    ).to_csv(index=False)
-    data, notes = read(frame, target="CHURN")
-    assert data.encoding.names == ["age", "income", "change", "city", "children", "gene"]
-    assert data.encoding.categories[-1].levels == ["AA", "Aa", "aa"]
-    assert all(name in notes for name in ("serial", "customer_id", "'name'", "joined", "children", "nothing"))
-    data, _ = read(frame, target="5", features=["serial,name", "age"], categorical=["age"])
-    assert (data.encoding.numeric, data.encoding.names[1:]) == (["serial"], ["age", "name"])
-    assert sparse.issparse(data.encoding.matrix(data.cells))
-
-
-def test_only_rows_with_gaps_count_as_dropped(read):
-    frame = FRAME.assign(times=np.arange(300) % 3, churn=FRAME.churn.mask(FRAME.index < 4))
-    assert read(frame.to_csv(index=False), target="churn", weights="times")[0].n_dropped == 4
-
-
-RANDOM = np.random.default_rng(1)
-ISSUED = 5000 + RANDOM.integers(1, 700, 300).cumsum()
-SCATTERED = RANDOM.permutation(ISSUED)
-BELL_SHAPED = np.sort(RANDOM.normal(5e6, 1e6, 300).round())
-IS_YES = (FRAME.churn == "yes").to_numpy()
-
-
-@pytest.mark.parametrize(
-    ("name", "values", "is_an_id"),
-    [
-        ("EMPID", SCATTERED, True),
-        ("customerKey", SCATTERED, True),
-        ("Policy Number", SCATTERED, True),
-        ("Order Number", ISSUED[::-1], True),
-        ("patient", SCATTERED, True),
-        ("Teilnehmer", ISSUED, True),
-        ("visitor", RANDOM.permutation(RANDOM.integers(1, 4, 300).cumsum()), True),
-        ("serial", np.where(np.arange(300) % 9, ISSUED, np.nan), True),
-        ("household_id", ISSUED[:100].repeat(3), True),
-        ("household_id", [f"H{number}" for number in ISSUED[:200]] + ["H1"] * 100, True),
-        ("Policy Number", np.r_[SCATTERED[:5], SCATTERED[:295]], True),
-        ("Reynolds number", np.r_[SCATTERED[:5], SCATTERED[:295]] + 10**5 * IS_YES, False),
-        ("income", ISSUED, False),
-        ("SalePrice", SCATTERED, False),
-        ("AMOUNT PAID", SCATTERED, False),
-        ("account_balance", ISSUED, False),
-        ("spend_per_customer", ISSUED, False),
-        ("year", np.arange(1700, 2000), False),
-        ("Gehalt", SCATTERED, False),
-        ("Gehalt", BELL_SHAPED, False),
-        ("Reynolds number", SCATTERED + 10**5 * IS_YES + np.arange(300) * 1000, False),
-        ("has_id", ISSUED % 2, False),
-    ],
-)
-def test_ids_go_and_quantities_stay(read, name, values, is_an_id):
-    frame = pd.concat([pd.Series(values, name=name), FRAME], axis=1)
-    data, notes = read(frame.to_csv(index=False))
-    assert (
-        (name not in data.encoding.names) == (f"Left out {name!r}: a row counter or id" in notes) == is_an_id
-    )
-
-
-@pytest.mark.parametrize(
-    ("values", "target", "is_a_leak"),
-    [
-        (IS_YES * 1, "churn", True),
-        (np.where(IS_YES, -FRAME.income, FRAME.income), "churn", True),
-        (np.where(IS_YES, FRAME.income, np.nan), "churn", True),
-        (np.where(FRAME.change.isna(), np.nan, IS_YES), "churn", True),
-        (np.where(IS_YES, FRAME.city, ""), "churn", True),
-        (FRAME.city.str[:2] + FRAME.churn, "city", True),
-        (FRAME.city.map({"New York": 2, "Paris": 0, "Zürich": 1}) + FRAME.age / 100, "city", True),
-        (FRAME.city == "Paris", "city", False),
-        (IS_YES ^ (np.arange(300) == 299), "churn", False),
-        ([f"{label} {row // 2}" for row, label in enumerate(FRAME.churn)], "churn", False),
-        (np.where(IS_YES & (FRAME.age > 60), FRAME.income, np.nan), "churn", False),
-    ],
-)
-def test_a_column_that_gives_the_target_away_is_named(read, values, target, is_a_leak):
-    _, notes = read(FRAME.assign(late=values).to_csv(index=False), target=target)
-    assert ("leak" in notes) == (f"Likely a leak: 'late' alone predicts {target!r}" in notes) == is_a_leak
-
-
-def test_leaks_in_sparse_and_tiny_files(read):
-    rows = "".join(f"{row % 2} {2 + row % 7}:1" + " 30:0.5" * (row % 2) + "\n" for row in range(80))
-    assert "Likely a leak: 'x30' alone" in read(rows)[1]
-    assert "leak" not in read("dose,y\n" + "".join(f"{row / 3},{row > 5}\n" for row in range(12)))[1]
-
-
-@pytest.mark.parametrize(
-    ("text", "mark", "value"),
-    [
-        ("1 234,5 €", ",", 1234.5),
-        ("1'234.5", ".", 1234.5),
-        ("12,34,567", ".", 1234567),
-        ("($3.50)", ".", -3.5),
-        ("0.25-", ".", -0.25),
-        ("\u22127e-2", ".", -0.07),
-        ("\uff14\uff15 %", ".", 0.45),
-        ("12,34", ".", None),
-        ("1_000", ".", None),
-        ("0x1F", ".", None),
-        ("1-2", ".", None),
-    ],
-)
-def test_spellings_of_numbers(text, mark, value):
-    assert spelling.number(text, mark) == value
-
-
-@given(st.floats(allow_nan=False))
-def test_any_float_reads_back(value):
-    assert spelling.number(repr(value), ".") == spelling.number(repr(value).replace(".", ","), ",") == value
 
 
 @pytest.mark.parametrize(

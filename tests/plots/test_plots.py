@@ -43,6 +43,13 @@ def test_curves_equal_scikit_learns():
     assert_allclose(plots.calibration(Y, smooth, n_bins=4).lines[0].get_data(), expected[::-1])
 
 
+@pytest.mark.parametrize("plot", [plots.roc, plots.precision_recall])
+def test_a_share_counts_as_rows_of_both_classes(plot):
+    shares = plot([0.25, 0.5, 1.0], [0.2, 0.7, 0.6]).lines[0]
+    rows = plot([1, 0, 1, 0, 1], [0.2, 0.2, 0.7, 0.7, 0.6], sample_weight=[1, 3, 2, 2, 4]).lines[0]
+    assert_allclose(shares.get_xydata(), rows.get_xydata())
+
+
 def test_several_classes():
     assert len(legend_of(plots.roc(FRAME.city, np.random.default_rng(0).dirichlet([1, 1, 1], 120)))) == 3
     ax = plots.confusion_matrix(FRAME.city, FRAME.city[::-1])

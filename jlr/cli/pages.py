@@ -37,9 +37,8 @@ def fit_pages(trained: Trained, most_terms: int) -> list[Page]:
 
 def _overview(trained: Trained) -> Page:
     data, encoding = trained.data, trained.data.encoding
-    sizes = [
-        f"{label}: {count:,}" for label, count in zip(data.target.labels, np.bincount(data.y), strict=False)
-    ]
+    counts = zip(data.target.labels, np.bincount(data.y), strict=False)
+    sizes = [f"{label}: {count:,}" for label, count in counts]
     if len(sizes) > _SHOWN_CLASSES:
         sizes[_SHOWN_CLASSES:] = ["..."]
     weighted = (

@@ -60,6 +60,13 @@ def is_number(text: str) -> bool:
     return number(text, ".") is not None or number(text, ",") is not None
 
 
+def is_plain_number(text: str) -> bool:
+    try:
+        return math.isfinite(float(text))
+    except ValueError:
+        return False
+
+
 def is_date(text: str) -> bool:
     return bool(_DATE.fullmatch(text))
 
@@ -95,6 +102,18 @@ def level(text: str, mark: str) -> str:
         if value.is_integer() and abs(value) < 1e15:
             return str(int(value))
     return text
+
+
+def level_key(text: str) -> str:
+    """Return what the spellings of one level share within a file."""
+    return key(text).removesuffix(".")
+
+
+def loose_level_key(text: str) -> str | float:
+    """Another program may write 007 as 7, 1.5 as 1,50, true as 1, and the bin (0, 5] as (0.0, 5.0]."""
+    word = re.sub(r"(?<=\d)\.0(?=, |[\])]$)", "", level_key(text))
+    value = number(word.replace(",", "."), ".") if len(word) <= 15 else None
+    return {"true": 1.0, "false": 0.0}.get(word, word if value is None else value)
 
 
 def match_levels(

@@ -92,14 +92,14 @@ class Table:
         """Return the column of that name, whatever its letter case, spaces and underscores."""
         if name in self.columns or self.sparse_index(name) is not None:
             return name
-        similar = self._by_key.get(name_key(name), [])
+        similar = self._by_key.get(_name_key(name), [])
         return similar[0] if len(similar) == 1 else None
 
     @cached_property
     def _by_key(self) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
         for name in self.columns:
-            found.setdefault(name_key(name), []).append(name)
+            found.setdefault(_name_key(name), []).append(name)
         return found
 
     def at(self, row: Any, column: str) -> str:
@@ -124,7 +124,7 @@ class Table:
         return replace(batches[0], lines=np.concatenate([batch.lines for batch in batches]), columns=columns)
 
 
-def name_key(name: str) -> str:
+def _name_key(name: str) -> str:
     return spelling.key(name).replace(" ", "").replace("_", "")
 
 

@@ -11,18 +11,17 @@ from jlr.host.inputs.folds import Split, dealt_folds, make_splits
 from jlr.host.inputs.weights import are_counts
 from jlr.inference.model_frame import weight_type_of
 from jlr.maths.matrix import dense
-from jlr.tabular import roles
 from jlr.tabular.encoding import (
     NO_LEVEL,
     UNSEEN,
     Category,
     Cells,
     Encoding,
-    is_plain_number,
     positions,
     stacked_numbers,
     vocabulary,
 )
+from jlr.tabular.roles import Choices, column_named, features
 from jlr.text import counted, listed, tally
 
 MOST_CLASSES = 1000
@@ -55,13 +54,13 @@ class Target:
             raise ValueError(f"The target {name!r} has {held}, and a fit needs two classes. See --target.")
         if positive is None:
             _refuse_unlikely_classes(table, name, labels, positions(found, labels), repeats)
-            if len(labels) > _FEW_NUMBERED_CLASSES and all(map(is_plain_number, labels)):
+            if len(labels) > _FEW_NUMBERED_CLASSES and all(map(spelling.is_plain_number, labels)):
                 notes.append(
                     f"Each of the {len(labels)} values of {name!r} is fitted as a class of its own, "
                     "in no order. If it is a quantity, choose another --target."
                 )
             return cls(name, labels)
-        (position,) = positions(Levels(np.zeros(1, int), [spelling.level(positive, ".")]), labels)
+        (position,) = spelling.match_levels([spelling.level(positive, ".")], labels, spelling.loose_level_key)
         if position < 0:
             raise ValueError(
                 f"--positive {positive!r} is not a label of {name!r}, which has {listed(labels)}."
@@ -101,9 +100,8 @@ def _refuse_unlikely_classes(
     table: Table, name: str, labels: list[str], codes: np.ndarray, repeats: np.ndarray
 ) -> None:
     counts = np.bincount(codes, repeats).astype(int)
-    are_fractions = (
-        len(labels) > 2 and all(map(is_plain_number, labels)) and any(float(label) % 1 for label in labels)
-    )
+    are_numbers = len(labels) > 2 and all(map(spelling.is_plain_number, labels))
+    are_fractions = are_numbers and any(float(label) % 1 for label in labels)
     if are_fractions or len(labels) > min(MOST_CLASSES, max(3, counts.sum() / 2.5)):
         raise ValueError(
             f"The target {name!r} has {len(labels):,} different values in {counts.sum():,} rows, such as "
@@ -136,33 +134,21 @@ class Dataset(NamedTuple):
         return _repeats(self.weight, self.weight_type)
 
 
-def prepare(
-    table: Table, choices: roles.Choices, degree: int, for_inference: bool, notes: list[str]
-) -> Dataset:
+def prepare(table: Table, choices: Choices, degree: int, for_inference: bool, notes: list[str]) -> Dataset:
     """Choose the columns and rows. For inference, incomplete rows go, and each category has a reference."""
-    n_file_rows = len(table)
-    name = table.names[-1] if choices.target is None else choices.target
-    name = roles.column_named(table, name, "--target")
-    weights_name = None
-    if choices.weights is not None:
-        weights_name = roles.column_named(table, choices.weights, "--weights")
-    if weights_name == name:
-        raise ValueError(f"{name!r} cannot be both the target and the weights. See --target.")
-    if choices.weight_type is not None and (weights_name is None or choices.weight_type not in WEIGHT_TYPES):
-        raise ValueError("--weight-type must be frequency or sampling, and needs --weights.")
+    n_file_rows, (name, weights_name) = len(table), _target_and_weights(table, choices)
     table = labelled_rows(table, name, notes)
     n_dropped = n_file_rows - len(table)
     table, weight = weighted_rows(table, weights_name, notes)
     taken = [name] if weights_name is None else [name, weights_name]
-    found = roles.features(table, choices, taken, n_file_rows + len(table.source.blanks), notes)
+    numeric, categories = features(table, choices, taken, n_file_rows + len(table.source.blanks), notes)
+    numbers = stacked_numbers(table, numeric)
 
-    numbers, categories = stacked_numbers(table, found.numbers), found.categories
-    gaps = dict(zip(found.numbers, Cells(numbers, []).gaps().T, strict=False))
+    gaps = {name: np.isnan(values) for name, values in numeric.items() if values is not None}
     gaps |= {name: levels.codes < 0 for name, levels in categories.items()}
-    counts = {name: count for name, gap in gaps.items() if (count := np.count_nonzero(gap))}
-    where = tally(counts)
-    if counts and for_inference:
-        is_complete = ~np.any([gaps[name] for name in counts], axis=0)
+    where = tally({name: np.count_nonzero(gap) for name, gap in gaps.items()})
+    if where and for_inference:
+        is_complete = ~np.any(list(gaps.values()), axis=0)
         if not is_complete.any():
             raise ValueError(
                 f"No row is complete. Missing cells are in {where}. Leave columns out with --drop."
@@ -171,7 +157,7 @@ def prepare(
         n_dropped += int((~is_complete).sum())
         table, weight, numbers = table.where(is_complete), weight[is_complete], dense(numbers)[is_complete]
         categories = {name: old._replace(codes=old.codes[is_complete]) for name, old in categories.items()}
-    elif counts:
+    elif where:
         treatment = "a number takes its column's median, and text is a level of its own"
         notes.append(f"Missing cells ({where}): {treatment}.")
 
@@ -181,8 +167,18 @@ def prepare(
     target = Target.of(table, name, choices.positive, _repeats(weight, weight_type), notes)
     described = [_category(name, levels, weight, for_inference, notes) for name, levels in categories.items()]
     cells = Cells(numbers, [category.codes(categories[category.name]) for category in described])
-    encoding = Encoding(list(found.numbers), described, degree, np.zeros(0)).with_medians(cells, weight)
+    encoding = Encoding(list(numeric), described, degree, np.zeros(0)).with_medians(cells, weight)
     return Dataset(target, encoding, cells, target.codes(table), weight, weights_name, weight_type, n_dropped)
+
+
+def _target_and_weights(table: Table, choices: Choices) -> tuple[str, str | None]:
+    name = column_named(table, table.names[-1] if choices.target is None else choices.target, "--target")
+    weights = None if choices.weights is None else column_named(table, choices.weights, "--weights")
+    if weights == name:
+        raise ValueError(f"{name!r} cannot be both the target and the weights. See --target.")
+    if choices.weight_type is not None and (weights is None or choices.weight_type not in WEIGHT_TYPES):
+        raise ValueError("--weight-type must be frequency or sampling, and needs --weights.")
+    return name, weights
 
 
 def _repeats(weight: np.ndarray, weight_type: str) -> np.ndarray:

@@ -4,11 +4,11 @@
 """
 
 import math
-import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations_with_replacement, starmap
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +50,10 @@ class Category:
         return positions(found, self.levels, len(self.levels) - 1 if self.levels[-1] == NO_LEVEL else UNSEEN)
 
 
-class Cells(NamedTuple):
+@dataclass(frozen=True)
+class Cells:
+    """The predictors' values, before they become a matrix."""
+
     numbers: Any
     """(n, numeric columns) with NaN for gaps, or sparse without gaps."""
     codes: list[np.ndarray]
@@ -59,10 +62,10 @@ class Cells(NamedTuple):
     def take(self, rows: np.ndarray | slice) -> "Cells":
         return Cells(self.numbers[rows], [codes[rows] for codes in self.codes])
 
+    @cached_property
     def gaps(self) -> np.ndarray:
-        return (
-            np.zeros((self.numbers.shape[0], 0), bool) if is_sparse(self.numbers) else np.isnan(self.numbers)
-        )
+        """Where `numbers` is NaN. It has no columns if `numbers` is sparse."""
+        return np.isnan(np.empty((self.numbers.shape[0], 0)) if is_sparse(self.numbers) else self.numbers)
 
 
 @dataclass(frozen=True)
@@ -93,15 +96,13 @@ class Encoding:
         return self.numeric + products + [term for category in self.categories for term in category.terms]
 
     def _products(self) -> list[tuple[int, ...]]:
-        columns = range(len(self.numeric))
-        return [
-            f for order in range(2, self.degree + 1) for f in combinations_with_replacement(columns, order)
-        ]
+        columns, orders = range(len(self.numeric)), range(2, self.degree + 1)
+        return [f for order in orders for f in combinations_with_replacement(columns, order)]
 
     def with_medians(self, cells: Cells, weight: np.ndarray, only_for_gaps: bool = False) -> "Encoding":
         """Learn the values that fill gaps from the rows with positive weight."""
         medians = np.zeros(len(self.numeric))
-        gaps, counts = cells.gaps(), weight > 0
+        gaps, counts = cells.gaps, weight > 0
         wanted = np.flatnonzero(gaps.any(axis=0) | (not only_for_gaps))
         is_even = np.ptp(weight[counts]) == 0
 
@@ -116,22 +117,21 @@ class Encoding:
 
     def matrix(self, cells: Cells) -> Any:
         """Return one column for each term: dense, unless there are many indicators."""
-        numbers, gaps = cells.numbers, cells.gaps()
+        numbers, gaps = cells.numbers, cells.gaps
         numbers = np.where(gaps, self.medians, numbers) if gaps.any() else numbers
         if self.degree > 1:
             numbers = dense(numbers)
-            numbers = np.column_stack(
-                [numbers, *(numbers[:, list(f)].prod(axis=1) for f in self._products())]
-            )
+            products = (numbers[:, list(factors)].prod(axis=1) for factors in self._products())
+            numbers = np.column_stack([numbers, *products])
         if not self.categories:
             return numbers
-        (n_rows, width), rows, ones = numbers.shape, [], []
+        (n_rows, width), rows, columns = numbers.shape, [], []  # where the indicators are 1
         for category, codes in zip(self.categories, cells.codes, strict=True):
             codes = np.where(codes == UNSEEN, category.unseen_code, codes) - category.has_reference
             rows.append(np.flatnonzero(codes >= 0))
-            ones.append(width + codes[rows[-1]])
+            columns.append(width + codes[rows[-1]])
             width += len(category.levels) - category.has_reference
-        at, n_indicators = (np.concatenate(rows), np.concatenate(ones)), width - numbers.shape[1]
+        at, n_indicators = (np.concatenate(rows), np.concatenate(columns)), width - numbers.shape[1]
         is_small = n_indicators <= _DENSE_INDICATORS and n_rows * width <= _DENSE_CELLS
         if is_small or n_indicators <= 4 * len(self.categories):
             X = np.zeros((n_rows, width))
@@ -183,34 +183,18 @@ def vocabulary(found: Levels, name: str, notes: list[str]) -> list[str]:
     groups: defaultdict[str, list[str]] = defaultdict(list)
     for count, text in sorted(zip(-found.counts(), found.texts, strict=True)):
         if count:
-            groups[_word(text)].append(text)
+            groups[spelling.level_key(text)].append(text)
     if len(groups) == 1:  # case is all that varies, as in the genotypes AA, Aa and aa
         return sorted(*groups.values())
     merged = [" = ".join(texts) for texts in groups.values() if len(texts) > 1]
     if merged:
         notes.append(f"In {name!r}, read as one: {listed(merged, 4)}.")
     words = [groups[key][0] for key in sorted(groups)]
-    return sorted(words, key=float) if all(map(is_plain_number, words)) else words
-
-
-def is_plain_number(text: str) -> bool:
-    try:
-        return math.isfinite(float(text))
-    except ValueError:
-        return False
+    return sorted(words, key=float) if all(map(spelling.is_plain_number, words)) else words
 
 
 def positions(found: Levels, words: list[str], of_missing: int = -1) -> np.ndarray:
     """Return each row's position among the words, or `UNSEEN`."""
-    return found.recoded(spelling.match_levels(found.texts, words, _loose, UNSEEN), of_missing)
-
-
-def _word(text: str) -> str:
-    return spelling.key(text).removesuffix(".")
-
-
-def _loose(text: str) -> str | float:
-    """Another program may write 007 as 7, 1.5 as 1,50, true as 1, and the bin (0, 5] as (0.0, 5.0]."""
-    word = re.sub(r"(?<=\d)\.0(?=, |[\])]$)", "", _word(text))
-    value = spelling.number(word.replace(",", "."), ".") if len(word) <= 15 else None
-    return {"true": 1.0, "false": 0.0}.get(word, word if value is None else value)
+    return found.recoded(
+        spelling.match_levels(found.texts, words, spelling.loose_level_key, UNSEEN), of_missing
+    )

@@ -45,12 +45,8 @@ def _columns(data: Dataset) -> Iterator[tuple[str, np.ndarray, bool]]:
     else:
         yield from ((name, values, True) for name, values in zip(names, numbers.T, strict=True))
     for category, codes in zip(data.encoding.categories, data.cells.codes, strict=True):
-        has_gaps = category.levels[-1] == NO_LEVEL
-        yield (
-            category.name,
-            np.where(codes == len(category.levels) - 1, np.nan, codes) if has_gaps else codes,
-            False,
-        )
+        is_gap = (category.levels[-1] == NO_LEVEL) & (codes == len(category.levels) - 1)
+        yield category.name, np.where(is_gap, np.nan, codes), False
 
 
 def _groups(values: np.ndarray, y: np.ndarray, is_ordered: bool) -> tuple[np.ndarray, int] | None:

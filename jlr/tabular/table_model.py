@@ -148,7 +148,7 @@ class TableModel:
             name: checked_numbers(table, name) if name in table.columns else None for name in encoding.numeric
         }
         cells = Cells(stacked_numbers(table, numbers), [])
-        gaps = cells.gaps()
+        gaps = cells.gaps
         if gaps.any():
             input_notes.gaps.update(dict(zip(numbers, gaps.sum(axis=0).tolist(), strict=True)))
             unfilled = np.argwhere(gaps & np.isnan(encoding.medians))

@@ -201,7 +201,7 @@ def _matrices(data: Dataset) -> Matrices:
     """Only the medians differ between folds. A level that a fold never saw is a column of zeros to it."""
     encoding, cells = data.encoding, data.cells
     X = encoding.matrix(cells)
-    if not cells.gaps().any():
+    if not cells.gaps.any():
         return Matrices(X, lambda weight: X)
     return Matrices(X, lambda weight: encoding.with_medians(cells, weight, only_for_gaps=True).matrix(cells))
 
@@ -210,12 +210,9 @@ def _solved(matrices: Matrices, y: np.ndarray, sigmas: Any, splits: list[Split],
     held_out = search = None
     if splits:
         search, held_out = tune(matrices, y, sigmas, splits, options)
-        fit = search.best
+        fit, search = search.best, search if len(search.sigmas) > 1 else None
     else:
         with open_problem(matrices.whole, y, options) as problem:
             fit = with_warnings(problem.fit(problem.sigmas(sigmas))[0])
     params = Params(*(np.asarray(part, float) for part in fit.params))
-    had_a_choice = search is not None and len(search.sigmas) > 1
-    return Learnt(
-        params, float(fit.sigma), Status(int(fit.status)), held_out, search if had_a_choice else None
-    )
+    return Learnt(params, float(fit.sigma), Status(int(fit.status)), held_out, search)

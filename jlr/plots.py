@@ -17,7 +17,6 @@ from matplotlib.colors import ListedColormap
 from matplotlib.ticker import LogLocator, NullFormatter
 from numpy.typing import ArrayLike
 from rich.cells import cell_len, set_cell_size
-from sklearn.metrics import precision_recall_curve, roc_curve
 
 import jlr
 from jlr import metrics
@@ -237,6 +236,8 @@ def roc(
     ax: Axes | None = None,
 ) -> Axes:
     """Plot the ROC curve of the positive class, or of each class against the rest."""
+    from sklearn.metrics import roc_curve  # slow to import
+
     ax, entries = _axes(ax, "false positive rate", "true positive rate", **_UNIT_SQUARE), []
     for name, rows in _each_class(y, probability, sample_weight, labels):
         (line,) = ax.plot(*_curve(roc_curve, *rows))
@@ -255,6 +256,8 @@ def precision_recall(
     ax: Axes | None = None,
 ) -> Axes:
     """Plot precision against recall, for the positive class or for each."""
+    from sklearn.metrics import precision_recall_curve  # slow to import
+
     ax, entries = _axes(ax, "recall", "precision", **_UNIT_SQUARE), []
     for name, rows in _each_class(y, probability, sample_weight, labels):
         precision, recall = _curve(precision_recall_curve, *rows)

@@ -247,10 +247,12 @@ class Profile:
 
     def chi_squared(self, value: float) -> float:
         """Return the likelihood-ratio statistic against this value of the coefficient."""
-        near = min(self.visited, key=lambda point: abs(self.weights @ point.theta - value)).theta
-        point = self.fit.likelihood.maximise(near + (value - self.weights @ near) * self.trace, self.others)
-        self.visited.append(point)
-        return max(0.0, 2 * (self.fit.best.value - point.value))
+        # Newton's method can diverge at a value far out, so it starts only from the estimate's side.
+        distances = np.array([value - self.weights @ point.theta for point in self.visited])
+        nearest = np.argmin(np.where(distances * distances[0] >= 0, abs(distances), np.inf))
+        start = self.visited[nearest].theta + distances[nearest] * self.trace
+        self.visited.append(self.fit.likelihood.maximise(start, self.others))
+        return max(0.0, 2 * (self.fit.best.value - self.visited[-1].value))
 
     def limit(self, z: float) -> float:
         """Return where the signed root of the likelihood ratio is z, by the method of Brent (1973)."""

@@ -215,6 +215,17 @@ def test_profile_limits_are_where_the_deviance_has_risen_enough():
         assert_allclose(held.deviance - summary.deviance, chi2.ppf(0.95, 1), rtol=1e-8)
 
 
+def test_a_profile_limit_is_found_where_walds_is_far_off():
+    rng = np.random.default_rng(21)
+    data = pd.DataFrame({"a": rng.lognormal(0, 2, 24), "b": rng.normal(size=24)})
+    data["c"] = 1.0 * (np.arange(24) < rng.integers(1, 6))
+    data["y"] = 1 * (rng.logistic(size=24) < rng.choice([1, 4]) * data.b + 2 * data.c)
+    data.loc[22:, "y"] = [0, 1]
+    summary = jlr.logit("y ~ a + b + c", data, ci="profile")
+    held = jlr.logit("y ~ 0 + a + b + c", data, offset=np.full(24, summary.table.loc["Intercept", "ci_high"]))
+    assert_allclose(held.deviance - summary.deviance, chi2.ppf(0.95, 1), rtol=1e-6)
+
+
 def test_two_by_two_table():
     table = jlr.logit("y ~ x", {"y": [1, 0, 1, 0], "x": [0, 0, 1, 1]}, weights=[10, 20, 30, 40]).table
     assert_allclose(

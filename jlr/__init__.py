@@ -23,9 +23,9 @@ if TYPE_CHECKING:
     from jlr.estimators.cv import LogisticRegressionCV
     from jlr.estimators.kernel import KernelLogisticRegression
     from jlr.estimators.linear import LogisticRegression
-    from jlr.saving.model_file import load, save
-    from jlr.statistics.logit import logit
-    from jlr.statistics.summary import Summary
+    from jlr.inference.formulas import logit
+    from jlr.inference.summary import Summary
+    from jlr.saving import load, save
 
 __version__ = "0.2.0.dev0"
 
@@ -64,11 +64,11 @@ _LOADED_ON_USE = {
     "KernelLogisticRegression": "estimators.kernel",
     "LogisticRegression": "estimators.linear",
     "LogisticRegressionCV": "estimators.cv",
-    "Summary": "statistics.summary",
+    "Summary": "inference.summary",
     "golden_section": "api.scalar_search",
-    "load": "saving.model_file",
-    "logit": "statistics.logit",
-    "save": "saving.model_file",
+    "load": "saving",
+    "logit": "inference.formulas",
+    "save": "saving",
 }
 
 

@@ -1,23 +1,29 @@
-"""Turning columns into a matrix: gaps filled, categories as indicators, and products of the numbers."""
+"""Turning columns into a matrix: gaps filled, categories as indicators, and products of the numbers.
+
+`Category` and `Encoding` are stored in model files.
+"""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations_with_replacement, starmap
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jlr.backend.threads import map_row_blocks
 from jlr.designs.matrix import dense, is_sparse
-from jlr.files import columns
-from jlr.files.table import Table
-from jlr.tabular.vocabulary import UNSEEN, positions
+from jlr.files import spelling
+from jlr.files.table import Levels, Table
+from jlr.text import listed
 
 NO_LEVEL = "(missing)"
 MOST_PRODUCTS = 10_000
 _DENSE_INDICATORS = 256
 _DENSE_CELLS = 1 << 27
+
+UNSEEN = -2
 
 
 @dataclass(frozen=True)
@@ -36,15 +42,18 @@ class Category:
         return [f"{self.name}[{level}]" for level in self.levels]
 
     @property
-    def stand_in(self) -> int:
-        """The level that an unseen one counts as. -1, no indicator, is near the average if all have one."""
+    def unseen_code(self) -> int:
+        """The code for an unseen level. -1 sets no indicator, which without a reference is near the mean."""
         return self.commonest if self.has_reference else -1
 
-    def codes(self, found: columns.Levels) -> np.ndarray:
+    def codes(self, found: Levels) -> np.ndarray:
         return positions(found, self.levels, len(self.levels) - 1 if self.levels[-1] == NO_LEVEL else UNSEEN)
 
 
-class Cells(NamedTuple):
+@dataclass(frozen=True)
+class Cells:
+    """The predictors' values, before they become a matrix."""
+
     numbers: Any
     """(n, numeric columns) with NaN for gaps, or sparse without gaps."""
     codes: list[np.ndarray]
@@ -53,10 +62,10 @@ class Cells(NamedTuple):
     def take(self, rows: np.ndarray | slice) -> "Cells":
         return Cells(self.numbers[rows], [codes[rows] for codes in self.codes])
 
+    @cached_property
     def gaps(self) -> np.ndarray:
-        return (
-            np.zeros((self.numbers.shape[0], 0), bool) if is_sparse(self.numbers) else np.isnan(self.numbers)
-        )
+        """Where `numbers` is NaN. It has no columns if `numbers` is sparse."""
+        return np.isnan(np.empty((self.numbers.shape[0], 0)) if is_sparse(self.numbers) else self.numbers)
 
 
 @dataclass(frozen=True)
@@ -87,15 +96,13 @@ class Encoding:
         return self.numeric + products + [term for category in self.categories for term in category.terms]
 
     def _products(self) -> list[tuple[int, ...]]:
-        columns = range(len(self.numeric))
-        return [
-            f for order in range(2, self.degree + 1) for f in combinations_with_replacement(columns, order)
-        ]
+        columns, orders = range(len(self.numeric)), range(2, self.degree + 1)
+        return [f for order in orders for f in combinations_with_replacement(columns, order)]
 
     def with_medians(self, cells: Cells, weight: np.ndarray, only_for_gaps: bool = False) -> "Encoding":
         """Learn the values that fill gaps from the rows with positive weight."""
         medians = np.zeros(len(self.numeric))
-        gaps, counts = cells.gaps(), weight > 0
+        gaps, counts = cells.gaps, weight > 0
         wanted = np.flatnonzero(gaps.any(axis=0) | (not only_for_gaps))
         is_even = np.ptp(weight[counts]) == 0
 
@@ -110,22 +117,21 @@ class Encoding:
 
     def matrix(self, cells: Cells) -> Any:
         """Return one column for each term: dense, unless there are many indicators."""
-        numbers, gaps = cells.numbers, cells.gaps()
+        numbers, gaps = cells.numbers, cells.gaps
         numbers = np.where(gaps, self.medians, numbers) if gaps.any() else numbers
         if self.degree > 1:
             numbers = dense(numbers)
-            numbers = np.column_stack(
-                [numbers, *(numbers[:, list(f)].prod(axis=1) for f in self._products())]
-            )
+            products = (numbers[:, list(factors)].prod(axis=1) for factors in self._products())
+            numbers = np.column_stack([numbers, *products])
         if not self.categories:
             return numbers
-        (n_rows, width), rows, ones = numbers.shape, [], []
+        (n_rows, width), rows, columns = numbers.shape, [], []  # where the indicators are 1
         for category, codes in zip(self.categories, cells.codes, strict=True):
-            codes = np.where(codes == UNSEEN, category.stand_in, codes) - category.has_reference
+            codes = np.where(codes == UNSEEN, category.unseen_code, codes) - category.has_reference
             rows.append(np.flatnonzero(codes >= 0))
-            ones.append(width + codes[rows[-1]])
+            columns.append(width + codes[rows[-1]])
             width += len(category.levels) - category.has_reference
-        at, n_indicators = (np.concatenate(rows), np.concatenate(ones)), width - numbers.shape[1]
+        at, n_indicators = (np.concatenate(rows), np.concatenate(columns)), width - numbers.shape[1]
         is_small = n_indicators <= _DENSE_INDICATORS and n_rows * width <= _DENSE_CELLS
         if is_small or n_indicators <= 4 * len(self.categories):
             X = np.zeros((n_rows, width))
@@ -139,7 +145,7 @@ class Encoding:
 
 
 def _median(values: np.ndarray, weight: np.ndarray | None) -> float:
-    """A weight counts as so many repeats of its row."""
+    """Return the median, with each row repeated by its weight."""
     if weight is None:  # on the many ties of real columns, sorting is faster than NumPy's median
         return np.sort(values)[[(len(values) - 1) // 2, len(values) // 2]].mean()
     order = np.argsort(values)
@@ -170,3 +176,25 @@ def stacked_numbers(table: Table, numbers: dict[str, np.ndarray | None]) -> Any:
     at = stored.row[is_wanted], order[np.searchsorted(wanted, stored.col[is_wanted], sorter=order)]
     matrix = sparse.csr_array((stored.data[is_wanted], at), shape=(len(table), len(wanted)))
     return matrix.toarray() if 4 * matrix.nnz > len(table) * len(wanted) else matrix
+
+
+def vocabulary(found: Levels, name: str, notes: list[str]) -> list[str]:
+    """Return the sorted levels. Texts that differ in case or a final period merge into the commonest."""
+    groups: defaultdict[str, list[str]] = defaultdict(list)
+    for count, text in sorted(zip(-found.counts(), found.texts, strict=True)):
+        if count:
+            groups[spelling.level_key(text)].append(text)
+    if len(groups) == 1:  # case is all that varies, as in the genotypes AA, Aa and aa
+        return sorted(*groups.values())
+    merged = [" = ".join(texts) for texts in groups.values() if len(texts) > 1]
+    if merged:
+        notes.append(f"In {name!r}, read as one: {listed(merged, 4)}.")
+    words = [groups[key][0] for key in sorted(groups)]
+    return sorted(words, key=float) if all(map(spelling.is_plain_number, words)) else words
+
+
+def positions(found: Levels, words: list[str], of_missing: int = -1) -> np.ndarray:
+    """Return each row's position among the words, or `UNSEEN`."""
+    return found.recoded(
+        spelling.match_levels(found.texts, words, spelling.loose_level_key, UNSEEN), of_missing
+    )

@@ -1,4 +1,4 @@
-"""Columns that alone predict the target perfectly. Most were filled in once the outcome was known."""
+"""Target leakage: columns that alone predict the target perfectly, as if filled in after the outcome."""
 
 from collections.abc import Iterator
 
@@ -7,10 +7,10 @@ import numpy as np
 from jlr.designs.matrix import is_sparse
 from jlr.tabular.dataset import Dataset
 from jlr.tabular.encoding import NO_LEVEL
-from jlr.text.phrases import listed
+from jlr.text import listed
 
 _CHANCE = 1e-5
-"""Of a perfect prediction by luck, in any column of a table."""
+"""The accepted chance that any column of a table predicts the target perfectly by luck."""
 _SAMPLED_ROWS = 100
 _SPARE_RANGES = 10
 _ROWS_PER_LEVEL = 3
@@ -45,12 +45,8 @@ def _columns(data: Dataset) -> Iterator[tuple[str, np.ndarray, bool]]:
     else:
         yield from ((name, values, True) for name, values in zip(names, numbers.T, strict=True))
     for category, codes in zip(data.encoding.categories, data.cells.codes, strict=True):
-        has_gaps = category.levels[-1] == NO_LEVEL
-        yield (
-            category.name,
-            np.where(codes == len(category.levels) - 1, np.nan, codes) if has_gaps else codes,
-            False,
-        )
+        is_gap = (category.levels[-1] == NO_LEVEL) & (codes == len(category.levels) - 1)
+        yield category.name, np.where(is_gap, np.nan, codes), False
 
 
 def _groups(values: np.ndarray, y: np.ndarray, is_ordered: bool) -> tuple[np.ndarray, int] | None:

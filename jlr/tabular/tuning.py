@@ -11,7 +11,7 @@ from jlr.inputs.options import Options
 from jlr.model.params import linear_logits, unpack
 from jlr.model.results import CrossValidation
 from jlr.model.scores import SCORERS
-from jlr.tabular.model import class_probabilities
+from jlr.tabular.table_model import class_probabilities
 
 
 class Matrices(NamedTuple):

@@ -106,7 +106,7 @@ def test_values_and_derivatives_are_exact_at_the_edges(logit, label, value, slop
 def test_row_loss_is_right_to_rounding_error(dtype, x64):
     logits = np.linspace(-60, 60, 20_001).astype(dtype)
     exact = np.logaddexp(0, logits.astype(float))
-    assert_allclose(Binary().row_loss(jnp.asarray(logits), 0), exact, rtol=4 * np.finfo(dtype).eps)
+    assert_allclose(Binary().value(jnp.asarray(logits), 0), exact, rtol=4 * np.finfo(dtype).eps)
 
 
 def test_l1_has_derivative_zero_at_zero():

@@ -61,7 +61,8 @@ def minimum(X, y, sigma=0.0, sample_weight=None, offset=0.0, penalty_factor=1.0,
     ridge = np.pad(np.broadcast_to(sigma * np.asarray(penalty_factor, float), d), (0, A.shape[1] - d))
 
     def value(theta):
-        return objective(theta, 0, A, y, 1.0, weight, offset, ridge)
+        with np.errstate(over="ignore", invalid="ignore"):  # a trial step may be absurdly long
+            return objective(theta, 0, A, y, 1.0, weight, offset, ridge)
 
     theta, n_idle = np.zeros(A.shape[1]), 0
     for _ in range(300):

@@ -172,7 +172,7 @@ def golden_minimum(
 
     # A bracket is (lower, upper, best point, best value). As one array it is one kernel to update, and on
     # small data launching kernels is most of the cost.
-    slot = np.arange(4)
+    slot = np.arange(4, dtype=np.int32)
 
     def is_wide(bracket: Array) -> Array:
         return bracket[1] - bracket[0] > atol + rtol * abs(bracket[2]) + precision.tiny

@@ -13,7 +13,7 @@ from jlr.solvers.point import Objective, Point
 from jlr.solvers.stopping import default_tol
 
 _JITTER_EPS = 16  # just above the rounding error of a unit-diagonal Gram matrix
-_CALM_JITTER = 1e-11  # rounding in the gradient, over the jitter, is how far duplicate columns drift apart
+_CALM_JITTER = 5e-11  # rounding in the Hessian, over the jitter, is how far duplicate columns drift apart
 _LEAST_SLOPE = 1e-13  # in units of a column's spread; smaller ones count as rounding error
 
 

@@ -20,6 +20,7 @@ SIGMA = "jlr_sigma"  # lanes that differ only in the penalty
 HIDDEN_AXIS = {FOLD: 0, SIGMA: 1}
 
 _ALL_LANES = (slice(None), slice(None))
+_NEW_AXES = [_ALL_LANES + (None,) * count for count in range(8)]
 
 
 class LaneArray:
@@ -66,20 +67,26 @@ def _shown_axis(axis: Any) -> Any:
     return tuple(map(_shown_axis, axis)) if type(axis) is tuple else axis + 2 if axis >= 0 else axis
 
 
-def _aligned(values: Any) -> list[Any]:
-    """Unwrap arrays so that they broadcast as one lane's would. Plain ones do so already."""
-    ndim = 2
-    for value in values:
-        ndim = max(ndim, value.data.ndim if type(value) is LaneArray else getattr(value, "ndim", 0) + 2)
-    return [_with_axes(value.data, ndim) if type(value) is LaneArray else value for value in values]
-
-
 def _with_axes(data: np.ndarray, ndim: int) -> np.ndarray:
-    return data if data.ndim == ndim else data[_ALL_LANES + (None,) * (ndim - data.ndim)]
+    return data[_NEW_AXES[ndim - data.ndim]]
 
 
-def _elementwise(function: Callable[..., Any], *values: Any, **keywords: Any) -> LaneArray:
-    return LaneArray(function(*_aligned(values), **keywords))
+def _elementwise(function: Callable[..., Any], *values: Any) -> LaneArray:
+    """Unwrap the arrays so that they broadcast as one lane's would. Plain ones do so already."""
+    ndim, operands = 2, list(values)
+    for value in values:
+        own = (
+            value.data.ndim
+            if type(value) is LaneArray
+            else value.ndim + 2
+            if type(value) is np.ndarray
+            else 0
+        )
+        ndim = own if own > ndim else ndim
+    for position, value in enumerate(values):
+        if type(value) is LaneArray:
+            operands[position] = value.data if value.data.ndim == ndim else _with_axes(value.data, ndim)
+    return LaneArray(function(*operands))
 
 
 def _operator(function: Callable[[Any, Any], Any]) -> Callable[[LaneArray, Any], LaneArray]:
@@ -89,9 +96,10 @@ def _operator(function: Callable[[Any, Any], Any]) -> Callable[[LaneArray, Any],
         own = self.data
         if type(other) is LaneArray:
             other = other.data
-            if own.ndim != other.ndim:
-                ndim = max(own.ndim, other.ndim)
-                own, other = _with_axes(own, ndim), _with_axes(other, ndim)
+            if (lacking := other.ndim - own.ndim) > 0:
+                own = own[_NEW_AXES[lacking]]
+            elif lacking:
+                other = other[_NEW_AXES[-lacking]]
         elif type(other) is np.ndarray and other.ndim + 2 > own.ndim:
             own = _with_axes(own, other.ndim + 2)
         return LaneArray(function(own, other))
@@ -132,14 +140,17 @@ setattr(LaneArray, "mean", _reduction(np.mean))  # noqa: B010
 
 
 def lane_shape(values: Any) -> tuple[int, int]:
-    shapes = [leaf.data.shape for leaf in tree_leaves(values) if type(leaf) is LaneArray]
-    return max(shape[0] for shape in shapes), max(shape[1] for shape in shapes)
+    return tuple(
+        map(max, zip(*(value.data.shape[:2] for value in values if type(value) is LaneArray), strict=True))
+    )  # type: ignore[return-value]
 
 
 def _spread(value: Any, lanes: tuple[int, int]) -> np.ndarray:
     """Return an array with a copy of what the lanes share for each of them."""
     data = value.data if type(value) is LaneArray else np.asarray(value)[None, None]
-    return data if data.shape[:2] == lanes else np.broadcast_to(data, lanes + data.shape[2:])
+    for axis, count in enumerate(lanes):
+        data = data if data.shape[axis] == count else data.repeat(count, axis)
+    return data
 
 
 def on_data(function: Callable[[np.ndarray], Any], value: Array) -> Any:
@@ -149,11 +160,12 @@ def on_data(function: Callable[[np.ndarray], Any], value: Array) -> Any:
 
 def lane_by_lane(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     """The slow but general way, for what the solver does seldom."""
-    lanes = lane_shape(arguments)
+    lanes = lane_shape(tree_leaves(arguments))
 
     def of_lane(lane: tuple[int, ...]) -> Any:
         own = tree_map(
-            lambda leaf: _spread(leaf, lanes)[lane] if type(leaf) is LaneArray else leaf, arguments
+            lambda leaf: leaf.data[*np.mod(lane, leaf.data.shape[:2])] if type(leaf) is LaneArray else leaf,
+            arguments,
         )
         return function(*own, **keywords)
 
@@ -196,7 +208,7 @@ def set_at(array: Array, index: Any, values: Array) -> LaneArray:
 
 
 _RULES: dict[Any, Callable[..., Any]] = {
-    **{f: partial(_elementwise, f) for f in (np.where, np.clip, np.nan_to_num)},
+    **{f: partial(_elementwise, f) for f in (np.where, np.nan_to_num)},
     **{f: partial(_joining, f) for f in (np.stack, np.concatenate)},
     **{f: partial(_like, f) for f in (np.zeros_like, np.ones_like, np.full_like)},
     np.matmul: _matmul,

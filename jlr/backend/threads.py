@@ -15,7 +15,7 @@ from threadpoolctl import ThreadpoolController
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-ELEMENTWISE_CELLS = 1 << 17  # of each temporary in a chain of element-wise steps
+ELEMENTWISE_CELLS = 1 << 18  # of each temporary in a chain of element-wise steps
 _CACHE_CELLS = 1 << 19  # of X
 _THREADED_TASK_CELLS = 1 << 13
 _N_THREADS = min(os.cpu_count() or 1, 8)  # a pass over memory gains nothing from more

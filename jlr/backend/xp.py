@@ -119,7 +119,9 @@ def diag(vector: Array) -> Array:
 def append(values: Array, last: Array) -> Array:
     """Add one entry to the last axis."""
     last = last if hasattr(last, "shape") else np.asarray(last, values.dtype)
-    return concatenate([values, __getattr__("broadcast_to")(last, values.shape[:-1])[..., None]], axis=-1)
+    if last.shape != values.shape[:-1]:
+        last = last + np.zeros(values.shape[:-1], last.dtype)
+    return concatenate([values, last[..., None]], axis=-1)
 
 
 def set_at(array: Array, index: Any, values: Array) -> Array:

@@ -1,6 +1,7 @@
 """The design matrix [X, 1] as an operator: all that the solver knows of how X is stored."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -81,6 +82,7 @@ def shares_outer_products(n_lanes: int, width: int) -> bool:
     return width <= min(2 * n_lanes, WIDEST_OUTER_PRODUCT)
 
 
+@cache
 def upper_triangle(width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the pairs of columns in a symmetric matrix, and each cell's place among those pairs."""
     first, second = np.triu_indices(width)

@@ -88,6 +88,11 @@ class HostMatrix:
         return map_shares(share, self.n_rows, 4 * self.X.nnz // self.n_rows)
 
     @cached_property
+    def outer_products(self) -> np.ndarray:
+        """Those of all rows of [X, 1], for a short X."""
+        return _outer_products(xp.append(self.take(None), 1))
+
+    @cached_property
     def _squares(self) -> "HostMatrix":
         return HostMatrix(type(self.X)((np.square(self.X.data), self.X.indices, self.X.indptr), self.X.shape))
 
@@ -136,14 +141,15 @@ class HostDesign(NamedTuple):
         return self._replace(cells=X if type(X) is LaneArray else HostMatrix(X))
 
     def gram(self, weight: Array, rows: Array | None) -> Array:
-        X, n_lanes = (
-            self.take_rows(rows),
+        width, n_lanes = (
+            len(self.shift) + 1,
             math.prod(weight.data.shape[:2]) if type(weight) is LaneArray else 0,
         )
-        if type(X) is LaneArray or not shares_outer_products(n_lanes, X.shape[1]):
-            return square(X * xp.sqrt(weight)[:, None])
-        (first, second, position), columns = upper_triangle(X.shape[1]), np.ascontiguousarray(X.T)
-        return xp.take(xp.matmul(weight, (columns[first] * columns[second]).T), position, axis=-1)
+        if not (isinstance(self.cells, HostMatrix) and shares_outer_products(n_lanes, width)):
+            return square(self.take_rows(rows) * xp.sqrt(weight)[:, None])
+        is_kept = rows is None and self.ones == 1
+        products = self.cells.outer_products if is_kept else _outer_products(self.take_rows(rows))
+        return xp.take(xp.matmul(weight, products), upper_triangle(width)[2], axis=-1)
 
     def sum_batches(self, term: BatchTerm, weight: Array, copies: Array | None, axes: Axes) -> Array:
         """Every lane takes the rows that any lane has drawn, and gives those of the others no weight."""
@@ -172,3 +178,9 @@ class HostDesign(NamedTuple):
         even = np.full((1, self.cells.n_rows), 1 / self.cells.n_rows, self.ones.dtype)
         (columns,) = self.cells.squares_times_rows(even)
         return Sizes(columns, self.cells.squares_times_columns(unit_scale(columns) ** 2)[None])
+
+
+def _outer_products(X: np.ndarray) -> np.ndarray:
+    """Return each row's products of pairs of cells, in the order of `upper_triangle`."""
+    columns = np.ascontiguousarray(X.T)
+    return np.concatenate([columns[first] * columns[first:] for first in range(len(columns))]).T

@@ -86,7 +86,7 @@ class Batch:
         first.choose_backend(first.request(_NO_SIGMA), 1)
         size = problems_per_run(first.shape, first.request(_NO_SIGMA), -(-self.n_problems // len(devices)))
         executors = [replace(first, precision=own) for own in precisions]
-        jobs = list(zip(lane_chunks(self.n_problems, size), cycle(executors)))
+        jobs = list(zip(lane_chunks(self.n_problems, size, size, first.is_compiled), cycle(executors)))
 
         @with_callers_settings
         def solve(lanes: np.ndarray, executor: Executor) -> Solution:

@@ -71,7 +71,9 @@ def fit_folds(
     for first in with_progress(range(0, len(splits), size), "Cross-validating"):
         chunk = splits[first : first + size]
         with open_fold(chunk[0]) if open_fold else nullcontext(problem) as own:
-            filled_up = chunk + chunk[-1:] * (size - len(chunk))  # so that the last chunk compiles nothing
+            filled_up = (
+                chunk + chunk[-1:] * (size - len(chunk)) * executor.is_compiled
+            )  # so that the last chunk compiles nothing
             lanes = _solve_chunk(own, filled_up, sigmas, whole if share_columns else None, keep_c)
             scores += [score(own, split, lanes.theta[fold]) for fold, split in enumerate(chunk)]
         fits.append(take_lanes(lanes if keep_theta else lanes._replace(theta=None), slice(len(chunk))))

@@ -18,7 +18,7 @@ from jlr.engine.plan import Attempt, Matrix, Request, block_size, plan, sigmas_p
 from jlr.engine.runners import Account, NumPyRunner, account_for
 from jlr.engine.separation import FAR_MARGIN, is_quasi_separated
 from jlr.engine.shape import Shape
-from jlr.engine.starts import solve_in_chunks
+from jlr.engine.starts import lane_chunks, solve_in_chunks
 from jlr.inputs.conversion import refuse_non_finite
 from jlr.inputs.options import Options
 from jlr.model.objective import Rows, objective
@@ -140,24 +140,25 @@ class Executor:
     def _spread(self) -> np.ndarray:
         return np.sqrt(np.asarray(column_variance(self.data.X, self.data.weight)))
 
-    def solve(self, folds: Folds, sigmas: Array, start: Array, n_lanes: int | None = None) -> Solution:
-        """Return lanes (f, s), `n_lanes` sigmas at a time, from a start that broadcasts to them."""
+    def solve(
+        self, folds: Folds, sigmas: Array, start: Array, sizes: tuple[int, int] | None = None
+    ) -> Solution:
+        """Return lanes (f, s), from a start that broadcasts to them. `sizes` overrides `sigmas_per_run`."""
         n_folds, n_sigmas = len(folds.weight), len(sigmas)
         if start.shape[:2] != (n_folds, n_sigmas):
             start = xp.broadcast_to(start, (n_folds, n_sigmas, *start.shape[2:]))
         request = self.request(sigmas, n_folds)
-        n_lanes = n_lanes or sigmas_per_run(self.shape, request)
-        attempts = plan(self.shape, self.with_column_facts(request, folds, sigmas), n_lanes)
-        solve_chunk = partial(self._attempt_in_turn, attempts, folds)
-        if n_lanes == n_sigmas:
+        sizes = sizes or sigmas_per_run(self.shape, request)
+        solve_chunk = partial(self._attempt_in_turn, self.with_column_facts(request, folds, sigmas), folds)
+        if sizes[0] == n_sigmas:
             return self.allowing_for_rounding(solve_chunk(sigmas, start))
+        chunks = lane_chunks(n_sigmas, *sizes, fills_up=self.is_compiled)
         return self.allowing_for_rounding(
-            solve_in_chunks(solve_chunk, sigmas, start, n_lanes, self.takes_shortcuts)
+            solve_in_chunks(solve_chunk, sigmas, start, chunks, self.takes_shortcuts)
         )
 
-    def _attempt_in_turn(
-        self, attempts: tuple[Attempt, ...], folds: Folds, sigmas: Array, start: Array
-    ) -> Solution:
+    def _attempt_in_turn(self, request: Request, folds: Folds, sigmas: Array, start: Array) -> Solution:
+        attempts = plan(self.shape, request, len(sigmas))
         last, *later = attempts[1:] if self._has_left_float32 and attempts[0].dtype == FLOAT32 else attempts
         solution = self.run(last, folds, sigmas, start, np.full(start.shape[:2], last.max_iter, np.int32))
         if later and not later[0].is_fallback:

@@ -375,32 +375,45 @@ def working_set_size(shape: Shape, request: Request) -> int:
 
 
 @lru_cache
-def sigmas_per_run(shape: Shape, request: Request) -> int:
+def sigmas_per_run(shape: Shape, request: Request) -> tuple[int, int]:
+    """Return how many sigmas the first run takes, and how many the later ones, which start from its results."""
     n_sigmas, n_fitting = request.n_sigmas, _lanes_that_fit(shape, request)
     if shape.free_bytes is not None:
         most = t.LONG_GRID_LANES if request.is_nonsmooth else t.ACCELERATOR_LANES
     elif _is_one_run(shape, request):
         most = n_sigmas
-    elif shape.n_stored is not None and min(n_sigmas, n_fitting) >= t.SIGMA_LANES and request.is_compiled:
-        return t.SIGMA_LANES  # XLA's gathers vectorise badly with other counts
+    elif not request.is_compiled and n_sigmas > t.SIGMA_LANES:  # its runs need not be of one size
+        first = min(t.NUMPY_FIRST_LANES, n_fitting)
+        return first, _even_share(
+            n_sigmas - first, min(max(t.LONG_GRID_LANES, _numpy_lanes(shape)), n_fitting)
+        )
+    elif shape.n_stored is not None and min(n_sigmas, n_fitting) >= t.SIGMA_LANES:
+        return t.SIGMA_LANES, t.SIGMA_LANES  # XLA's gathers vectorise badly with other counts
     else:
         most = t.SIGMA_LANES if n_sigmas <= 4 * t.SIGMA_LANES else t.LONG_GRID_LANES
-    return _even_share(n_sigmas, min(most, n_fitting))
+    size = _even_share(n_sigmas, min(most, n_fitting))
+    return size, size
 
 
 def folds_per_run(shape: Shape, request: Request, n_folds: int) -> int:
-    is_mostly_python = _is_light(shape, request) and not request.is_compiled
-    if shape.free_bytes is not None or not (is_mostly_python or _is_one_run(shape, request)):
-        return 1
-    return _even_share(n_folds, max(1, _lanes_that_fit(shape, request) // sigmas_per_run(shape, request)))
+    most = _lanes_that_fit(shape, request)
+    if not _is_one_run(shape, request):
+        most = 1 if request.is_compiled else min(most, _numpy_lanes(shape))
+    n_sigmas = max(sigmas_per_run(shape, request))
+    return 1 if shape.free_bytes is not None else _even_share(n_folds, max(1, most // n_sigmas))
 
 
 def problems_per_run(shape: Shape, request: Request, n_problems: int) -> int:
     most = _lanes_that_fit(shape, request)
     if shape.free_bytes is None:
-        n_rows = t.PROBLEM_ROWS if request.is_compiled else t.NUMPY_PROBLEM_ROWS
-        most = min(most, max(1 if shape.is_stack else t.SHARED_X_LANES, n_rows // shape.n_rows))
+        wanted = t.PROBLEM_ROWS // shape.n_rows if request.is_compiled else _numpy_lanes(shape)
+        most = min(most, max(1 if shape.is_stack else t.SHARED_X_LANES, wanted))
     return _even_share(n_problems, most)
+
+
+def _numpy_lanes(shape: Shape) -> int:
+    """Return how many lanes make the arithmetic of a step on NumPy outweigh its Python."""
+    return t.NUMPY_LANE_CELLS // (shape.n_rows * shape.n_logits + 10 * shape.n_parameters)
 
 
 def _is_one_run(shape: Shape, request: Request) -> bool:

@@ -12,7 +12,7 @@ from collections.abc import Hashable
 from concurrent.futures import CancelledError
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -130,6 +130,7 @@ class NumPyRunner(Runner):
         self, task: LaneTask, attempt: Attempt, data: Rows, bounds: Bounds | None, lanes: Lanes, tol: Array
     ) -> Any:
         began, n_lanes = time.perf_counter(), lanes.max_iter.size
+        _reuse_freed_memory()
         y, offset, weight = tree_map(
             lambda values: values.astype(self.dtype, copy=False)[..., None, :],
             (data.y, data.offset, lanes.weight),
@@ -142,3 +143,12 @@ class NumPyRunner(Runner):
         self.account.numpy_seconds += time.perf_counter() - began
         self.account.wanted.add((attempt.method, self.dtype, self.shape, lanes.max_iter.shape))
         return results
+
+
+@cache
+def _reuse_freed_memory() -> None:
+    """Free one large block, untouched, which makes glibc keep blocks up to that size for reuse from then on.
+
+    Otherwise each of NumPy's temporaries gets fresh pages from the system, which takes longer than filling them.
+    """
+    np.empty(30 << 20, np.uint8)

@@ -123,15 +123,17 @@ class Screening:
         """Return lanes (s,), from a start of shape (1 or s, ..., d + 1)."""
         chosen = self._only(np.flatnonzero(_in_use(start[..., :-1])))
         theta = start[..., np.append(chosen.columns, -1)]
-        n_lanes = sigmas_per_run(self.shape._replace(n_columns=self.size), self.executor.request(sigmas))
-        n_scouts = n_lanes if n_lanes < 2 * _N_SCOUTS else _N_SCOUTS  # another count compiles another program
+        sizes = sigmas_per_run(self.shape._replace(n_columns=self.size), self.executor.request(sigmas))
+        n_scouts = (
+            sizes[0] if sizes[0] < 2 * _N_SCOUTS else _N_SCOUTS
+        )  # another count compiles another program
         scouts = spread_first(sigmas, n_scouts)[:n_scouts]
         if len(start) > 1:
             violation, _ = self._violation(chosen, theta[scouts], sigmas[scouts])
         else:
             chosen, theta, violation = self._scout(chosen, theta, sigmas[scouts])
             (theta,) = interpolate(sigmas[scouts], theta[None], sigmas)
-        return self._finish(chosen, theta, violation, sigmas, n_lanes)
+        return self._finish(chosen, theta, violation, sigmas, sizes)
 
     def _scout(
         self, chosen: _WorkingSet, start: np.ndarray, sigmas: np.ndarray
@@ -141,14 +143,19 @@ class Screening:
         theta, tol = np.repeat(start, len(sigmas), axis=0), np.maximum(self.tol, STARTING_TOL)
         for n_round in range(1, self.shape.n_columns):
             chosen, theta = self._renew(chosen, theta, violation, n_round)
-            theta = self._solve_on(chosen, sigmas, theta, len(sigmas), tol).theta
+            theta = self._solve_on(chosen, sigmas, theta, (len(sigmas), len(sigmas)), tol).theta
             violation, _ = self._violation(chosen, theta, sigmas)
             if (np.delete(violation, chosen.columns) > 1).sum() <= _FEW * self.size:
                 break
         return chosen, theta, violation
 
     def _finish(
-        self, chosen: _WorkingSet, theta: np.ndarray, violation: np.ndarray, sigmas: np.ndarray, n_lanes: int
+        self,
+        chosen: _WorkingSet,
+        theta: np.ndarray,
+        violation: np.ndarray,
+        sigmas: np.ndarray,
+        sizes: tuple[int, int],
     ) -> Solution:
         """Solve every lane, and again those that some column outside the set would improve."""
         whole = np.zeros((*theta.shape[:-1], self.shape.n_columns + 1))
@@ -157,7 +164,7 @@ class Screening:
         order = []
         while pending.size:
             chosen, theta = self._renew(chosen, theta, violation, len(parts) + 1)
-            solution = self._solve_on(chosen, sigmas[pending], theta, n_lanes, self.tol)
+            solution = self._solve_on(chosen, sigmas[pending], theta, sizes, self.tol)
             n_iter[pending] += solution.n_iter
             violation, is_violated = self._violation(chosen, solution.theta, sigmas[pending])
             done, places = pending[~is_violated], np.append(chosen.columns, -1)
@@ -197,13 +204,13 @@ class Screening:
         return _WorkingSet(columns, self.data._replace(X=X))
 
     def _solve_on(
-        self, chosen: _WorkingSet, sigmas: np.ndarray, theta: np.ndarray, n_lanes: int, tol: Array
+        self, chosen: _WorkingSet, sigmas: np.ndarray, theta: np.ndarray, sizes: tuple[int, int], tol: Array
     ) -> Solution:
         by_column = self.bounds, self.penalty, np.asarray(self.executor.penalty_factor)
         bounds, penalty, factor = take_lanes(by_column, np.s_[..., chosen.columns])
         executor = replace(self.executor, data=chosen.data, bounds=bounds, tol=tol, penalty_factor=factor)
         folds = take_lanes(Folds(self.data.weight, penalty), None)
-        return take_lanes(executor.solve(folds, sigmas, theta[None], n_lanes), 0)
+        return take_lanes(executor.solve(folds, sigmas, theta[None], sizes), 0)
 
     def _violation(self, chosen: _WorkingSet, theta: np.ndarray, sigmas: np.ndarray) -> KKTViolation:
         found = self.checker.check(*chosen, theta, sigmas)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -54,26 +55,30 @@ def given_start(init: Params, null: Array, data: Rows, options: Options) -> Arra
 
 
 def solve_in_chunks(
-    solve_chunk: Callable[[Array, Array], Solution], sigmas: Array, start: Array, size: int, warm: bool
+    solve_chunk: Callable[[Array, Array], Solution],
+    sigmas: Array,
+    start: Array,
+    chunks: list[np.ndarray],
+    warm: bool,
 ) -> Solution:
-    """Call `solve_chunk(sigmas, start)` on `size` lanes at a time, and return all lanes in order.
+    """Call `solve_chunk(sigmas, start)` on the `lane_chunks` in turn, and return all lanes in order.
 
     With `warm`, the first chunk is spread over the whole grid. The path is smooth in log sigma, so the other
     lanes start from an interpolation of how far those had to move, and need one or two iterations.
     """
     n_sigmas = len(sigmas)
-    order = spread_first(np.asarray(sigmas), size) if warm else np.arange(n_sigmas)
-    chunks: list[Solution] = []
-    for positions in lane_chunks(n_sigmas, size):
+    order = spread_first(np.asarray(sigmas), len(chunks[0])) if warm else np.arange(n_sigmas)
+    parts: list[Solution] = []
+    for positions in chunks:
         lanes, done = order[positions], order[: positions[0]]
         theta = start[:, lanes]
-        if warm and chunks:
-            solved = join_lanes(chunks, axis=1)
+        if warm and parts:
+            solved = join_lanes(parts, axis=1)
             usable = np.flatnonzero((solved.status == Status.CONVERGED).all(axis=0) & (sigmas[done] > 0))
             moves = solved.theta[:, usable] - start[:, done[usable]]
             theta = theta + interpolate(sigmas[done[usable]], moves, sigmas[lanes])
-        chunks.append(solve_chunk(sigmas[lanes], theta))
-    return take_lanes(join_lanes(chunks, axis=1), np.s_[:, np.argsort(order)])
+        parts.append(solve_chunk(sigmas[lanes], theta))
+    return take_lanes(join_lanes(parts, axis=1), np.s_[:, np.argsort(order)])
 
 
 def spread_first(sigmas: np.ndarray, size: int) -> np.ndarray:
@@ -144,6 +149,8 @@ class NullSums(NamedTuple):
         )
 
 
-def lane_chunks(n_lanes: int, size: int) -> list[np.ndarray]:
-    """Return the lanes' numbers, `size` at a time. Repeats fill the last chunk, so it compiles nothing."""
-    return [np.minimum(np.arange(first, first + size), n_lanes - 1) for first in range(0, n_lanes, size)]
+def lane_chunks(n_lanes: int, first_size: int, size: int, fills_up: bool) -> list[np.ndarray]:
+    """Return the lanes' numbers, a chunk at a time. Repeats may fill the last chunk up, so that it compiles nothing."""
+    ends = [0, *range(first_size, n_lanes + size, size)] if first_size < n_lanes else [0, first_size]
+    chunks = [np.arange(first, end) for first, end in pairwise(ends)]
+    return [np.minimum(chunk, n_lanes - 1) if fills_up else chunk[chunk < n_lanes] for chunk in chunks]

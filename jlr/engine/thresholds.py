@@ -51,6 +51,7 @@ SIGMA_LANES, LONG_GRID_LANES = 16, 25  # with more, a pass over X is no longer t
 ACCELERATOR_LANES = 256  # its kernels have a fixed cost, which more lanes share
 SHARED_X_LANES = 40  # problems that make the outer products of one X worth computing
 PROBLEM_ROWS = 3 << 14  # over all problems of a run: enough to hide overheads, and few enough for the cache
-NUMPY_PROBLEM_ROWS = 1 << 18  # NumPy's overheads are far larger
+NUMPY_LANE_CELLS = 1 << 18  # logits over all lanes of a run on NumPy, whose overheads are far larger
+NUMPY_FIRST_LANES = 12  # of a long grid. They start from the null model, and so need the most iterations.
 
 BRIEF_NS = 1e9  # a compiled run that may take longer reads a flag by which Ctrl-C can end it

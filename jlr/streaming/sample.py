@@ -134,7 +134,7 @@ class Sample:
             damping=np.tile(np.append(_DAMPING * variance, 0), (len(sigmas), 1)),
         )
         parts = []
-        for chunk in lane_chunks(len(sigmas), sigmas_per_run(executor.shape, request)):
+        for chunk in lane_chunks(len(sigmas), *sigmas_per_run(executor.shape, request), executor.is_compiled):
             own, limit = take_lanes((question, running.astype(np.int32)), (None, chunk))
             parts.append(executor.launch(next_step, attempt, Lanes(*self._folds, sigmas[chunk], own, limit)))
         step = take_lanes(join_lanes(parts, axis=1), np.s_[0, : len(sigmas)])

@@ -156,7 +156,9 @@ def _with_kernel(data: Dataset, recipe: Recipe, splits: list[Split], options: Op
     terms = _matrices(data)
     features = choice.features(terms.whole, data.weight)
     matrices = Matrices(
-        features.X, lambda weight: choice.features(terms.of_fold(weight) if terms.of_fold else terms.whole, weight).X, share_columns=False
+        features.X,
+        lambda weight: choice.features(terms.of_fold(weight) if terms.of_fold else terms.whole, weight).X,
+        share_columns=False,
     )
     # The usual grid comes from the columns' scales, which for kernel features are arbitrary.
     sigmas = [recipe.sigma] if recipe.sigma else np.geomspace(1, 1e-7, sigma_count(data.repeats.sum()))

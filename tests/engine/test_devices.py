@@ -111,7 +111,7 @@ def test_arrays_that_numpy_cannot_view_as_on_a_gpu(monkeypatch, x64):
 def test_lanes_follow_an_accelerators_free_memory():
     shape = Shape(1 << 20, 512, 1, None)
     sizes = [
-        sigmas_per_run(shape._replace(free_bytes=gib << 30), Request(n_sigmas=128)) for gib in (1, 8, 64)
+        sigmas_per_run(shape._replace(free_bytes=gib << 30), Request(n_sigmas=128))[0] for gib in (1, 8, 64)
     ]
     assert 1 <= sizes[0] < sizes[1] < sizes[2] == 128
 

@@ -12,7 +12,7 @@ from jlr.api.fits import cross_validate, fit, fit_many, fit_path
 from jlr.api.gradients import analytic_gradient, check_gradient, gradient, loss
 from jlr.api.norm_limit import fit_to_norm
 from jlr.api.predictions import predict_proba
-from jlr.model.params import Params
+from jlr.model.objective import Params
 from jlr.model.results import CrossValidation, Fit
 from jlr.runtime.reporting import ConvergenceWarning, PrecisionWarning, SeparationWarning
 from jlr.solvers.stopping import Status

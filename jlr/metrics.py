@@ -22,7 +22,7 @@ from jlr.backend.arrays import Array, is_traced, namespace
 from jlr.inputs.checks import Checks
 from jlr.inputs.labels import aligned, encode
 from jlr.model import scores
-from jlr.runtime.precision import callers_float, standard_promotion
+from jlr.runtime.placement import callers_float, standard_promotion
 
 __all__ = [
     "accuracy",

@@ -10,14 +10,14 @@ from numpy.typing import ArrayLike
 
 from jlr.api.fits import fit_many
 from jlr.backend.arrays import Array, is_traced, jax, jnp
-from jlr.designs.columns import Columns
 from jlr.designs.matrix import dense, is_sparse, sum_rows
+from jlr.designs.staging import Columns
 from jlr.engine.batches import Batch, Chunk, repeated_start
 from jlr.engine.problem import Problem
 from jlr.engine.sharding import refuse_across_processes
 from jlr.inputs.checks import are_counts
 from jlr.inputs.options import Options
-from jlr.model.params import Params, unpack
+from jlr.model.objective import Params, unpack
 from jlr.model.results import Fit
 from jlr.runtime.reporting import caller_level, with_warnings
 from jlr.solvers.stopping import Status

@@ -4,23 +4,24 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from jlr.backend.arrays import Array, is_traced, jax, namespace
+from jlr.backend.arrays import Array, is_jax_array, is_traced, jax, namespace
+from jlr.engine import thresholds
 from jlr.engine.batches import Batch, Problems
 from jlr.engine.cross_validation import conclude, fit_folds, held_out_scores
 from jlr.engine.problem import Problem
-from jlr.engine.sharding import on_callers_mesh, refuse_across_processes
+from jlr.engine.sharding import refuse_across_processes
 from jlr.inputs.checks import Checks
 from jlr.inputs.folds import make_splits
 from jlr.inputs.options import Options
-from jlr.model.params import Params
+from jlr.model.objective import Params
 from jlr.model.results import CrossValidation, Fit
 from jlr.model.scores import SCORERS, Scorer
-from jlr.runtime.devices import at_once_if_known
-from jlr.runtime.precision import FLOAT64
+from jlr.runtime.placement import FLOAT64, at_once_if_known, free_bytes
 from jlr.runtime.reporting import with_warnings
-from jlr.streaming.descent import fit_streamed, is_streamed
+from jlr.streaming.descent import fit_streamed, obstacle_to_streaming
 
 _METRIC_NAMES = {
     "log_loss": "neg_log_loss",
@@ -137,11 +138,11 @@ def fit(
 
 def fit_quietly(X: Any, y: Any, sigma: Any, options: Options) -> Fit:
     """Fit one model, and leave warning about its status to the caller."""
-    if is_streamed(X, y, sigma, options):
+    if _is_streamed(X, y, sigma, options):
         return fit_streamed(X, y, Checks(FLOAT64).sigma(sigma)[None], options)[0]
     with Problem.open(X, y, sigma, options) as problem:
         result = problem.fit_one(sigma)
-    return on_callers_mesh(result, X)
+    return _as_given(result, X)
 
 
 def fit_path(X: Any, y: ArrayLike | None = None, sigmas: int | ArrayLike = 100, **options: Any) -> Fit:
@@ -173,11 +174,11 @@ def fit_path(X: Any, y: ArrayLike | None = None, sigmas: int | ArrayLike = 100, 
                 "jit=False runs on NumPy, but a golden-section grid is vmapped by JAX. Use jit='auto'."
             )
         given = replace(given, jit=True)
-    if is_streamed(X, y, sigmas, given):
+    if _is_streamed(X, y, sigmas, given):
         return with_warnings(fit_streamed(X, y, sigmas, given))
     with Problem.open(X, y, sigmas, given) as problem:
         result = problem.fit(problem.sigmas(sigmas))
-    return with_warnings(on_callers_mesh(result, X))
+    return with_warnings(_as_given(result, X))
 
 
 def fit_many(X: ArrayLike, y: ArrayLike, *, sigma: ArrayLike = 0.0, **options: Any) -> Fit:
@@ -260,7 +261,7 @@ def cross_validate(
         grid = problem.sigmas(sigmas)
         fits = fit_folds(problem, splits, grid, partial(held_out_scores, scorer, problem.data.weight))
         result = conclude(problem, grid, fits)
-    return on_callers_mesh(result, X)
+    return _as_given(result, X)
 
 
 def _scorer(scoring: Any, weighted: bool) -> Scorer:
@@ -283,3 +284,23 @@ def _scorer(scoring: Any, weighted: bool) -> Scorer:
         )
 
     return score_each
+
+
+def _is_streamed(X: Any, y: Any, sigmas: Any, options: Options) -> bool:
+    """Chunks always are. So is an array that is on disk or too large for the GPU, if the options allow."""
+    if y is None:
+        return True
+    is_large = isinstance(X, np.ndarray) and X.ndim == 2 and X.nbytes > thresholds.LARGEST_COPIED_MEMMAP
+    if not is_large or isinstance(options.device, list | tuple) or obstacle_to_streaming(y, sigmas, options):
+        return False
+    room = None if options.jit is False else free_bytes(options.device)
+    return isinstance(X, np.memmap) or 1.5 * X.nbytes > (room or np.inf)
+
+
+def _as_given(result: Any, X: Any) -> Any:
+    """Put a traced result on X's mesh, so that it combines with an X whose type holds its sharding."""
+    mesh = jax.typeof(X).sharding.mesh if (is_jax_array(X) and is_traced(X)) else None
+    if mesh is None or not mesh.explicit_axes:
+        return result
+    with jax.sharding.use_abstract_mesh(mesh):
+        return jax.sharding.reshard(result, jax.NamedSharding(mesh, jax.P()))

@@ -11,22 +11,15 @@ from numpy.typing import ArrayLike
 from jlr.backend import xp
 from jlr.backend.arrays import Array, is_jax, is_traced, jax, jitted, jnp, masking, tree_map
 from jlr.designs.matrix import as_jax_sparse, is_sparse
-from jlr.designs.padding import padded, padded_copy
+from jlr.designs.staging import padded, padded_copy
 from jlr.engine.shape import row_bucket
 from jlr.inputs.checks import Checks, loss_of
-from jlr.inputs.conversion import as_matrix, refuse_non_finite
-from jlr.inputs.frames import column_names, in_order, names_in
-from jlr.model.objective import (
-    Rows,
-    column_reach,
-    finite_difference_gradient,
-    hand_derived_gradient,
-    objective,
-)
-from jlr.model.params import Params, pack
+from jlr.inputs.conversion import as_matrix, column_names, in_order, names_in, refuse_non_finite
+from jlr.model.by_hand import column_reach, finite_difference_gradient, hand_derived_gradient
+from jlr.model.objective import Params, Rows, objective, pack
 from jlr.model.results import Fit
 from jlr.penalties.elastic_net import ElasticNet, standardizing_variance
-from jlr.runtime.precision import Precision, callers_float
+from jlr.runtime.placement import Precision, callers_float
 
 
 class LossArguments(NamedTuple):

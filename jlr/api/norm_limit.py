@@ -8,8 +8,7 @@ from numpy.typing import ArrayLike
 from jlr.backend.arrays import Array, jax, jnp, masking, namespace, take_lanes, tree_map
 from jlr.engine.problem import Problem
 from jlr.inputs.options import Options
-from jlr.model.objective import mean_loss
-from jlr.model.params import unpack
+from jlr.model.objective import mean_loss, unpack
 from jlr.model.results import Fit
 from jlr.runtime.reporting import with_warnings
 from jlr.solvers.loop import Solution

@@ -12,13 +12,11 @@ from jlr.backend.arrays import Array, is_jax, is_traced, jnp, tree_map
 from jlr.backend.threads import map_row_blocks, single_threaded_blas, uses_threads
 from jlr.designs.matrix import is_sparse
 from jlr.inputs.checks import Checks, loss_of
-from jlr.inputs.conversion import as_matrix, refuse_non_finite
-from jlr.inputs.frames import in_order, names_in
+from jlr.inputs.conversion import as_matrix, in_order, names_in, refuse_non_finite
 from jlr.losses.loss import Loss
-from jlr.model.params import Params, linear_logits
+from jlr.model.objective import Params, linear_logits
 from jlr.model.results import Fit
-from jlr.runtime.devices import viewed_on_host
-from jlr.runtime.precision import FLOAT32, Precision
+from jlr.runtime.placement import FLOAT32, Precision, viewed_on_host
 
 _AT_ONCE = 1 << 15  # logits
 

@@ -104,7 +104,7 @@ def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
         return None
     if type(tree) in HOST_TYPES or (children := _children(tree)) is None:
         return function(tree, *others)
-    mapped = [tree_map(function, *group) for group in zip(children, *map(_children, others), strict=True)]  # type: ignore[call-overload]
+    mapped = [tree_map(function, *group) for group in zip(children, *map(_children, others), strict=True)]
     if isinstance(tree, (tuple, list)):
         return tree._make(mapped) if hasattr(tree, "_make") else type(tree)(mapped)
     if type(tree) is dict:

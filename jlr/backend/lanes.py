@@ -142,7 +142,7 @@ setattr(LaneArray, "mean", _reduction(np.mean))  # noqa: B010
 def lane_shape(values: Any) -> tuple[int, int]:
     return tuple(
         map(max, zip(*(value.data.shape[:2] for value in values if type(value) is LaneArray), strict=True))
-    )  # type: ignore[return-value]
+    )
 
 
 def _spread(value: Any, lanes: tuple[int, int]) -> np.ndarray:

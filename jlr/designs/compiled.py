@@ -12,8 +12,9 @@ from jlr.backend.arrays import Array
 from jlr.backend.axes import Axes, RowShards
 from jlr.backend.xla import row_sum
 from jlr.designs.dense import DenseCells, SmallCells, repeated_gram, weighted_gram
-from jlr.designs.design import BATCH_ROWS, BLOCK_ROWS, BatchTerm, Sizes, unit_scale
+from jlr.designs.design import BATCH_ROWS, BatchTerm, Sizes, unit_scale
 from jlr.designs.sparse import SparseCells
+from jlr.designs.staging import blocked
 
 
 class CompiledDesign(NamedTuple):
@@ -78,12 +79,6 @@ class CompiledDesign(NamedTuple):
         assert not isinstance(self.cells, SmallCells)  # their rows are never sampled
         columns = self.shards.mean(self.cells.column_mean_squares())
         return Sizes(columns, self.cells.row_squares(unit_scale(columns)))
-
-
-def blocked(row_values: Array) -> Array:
-    """Lay the last axis out in blocks."""
-    *lanes, n_rows = row_values.shape
-    return row_values.reshape(*lanes, -1, min(n_rows, BLOCK_ROWS))
 
 
 def _sum_sample(term: BatchTerm, weight: Array, copies: Array, axes: Axes) -> Array:

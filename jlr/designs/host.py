@@ -44,10 +44,10 @@ class HostMatrix:
         self._map(fill)
         return product
 
-    def times_rows(self, row_values: np.ndarray) -> np.ndarray:
+    def times_rows(self, row_values: np.ndarray) -> Array:
         return sum(self._map(lambda rows, X: row_values[:, rows] @ X))
 
-    def squares_times_rows(self, row_values: np.ndarray) -> np.ndarray:
+    def squares_times_rows(self, row_values: np.ndarray) -> Array:
         if self.is_dense:
             return sum(self._map(lambda rows, X: row_values[:, rows] @ np.square(X)))
         return self._squares.times_rows(row_values)
@@ -57,7 +57,7 @@ class HostMatrix:
             return np.concatenate(self._map(lambda _, X: np.square(X) @ coef))
         return self._squares.times_columns(coef[None])[0]
 
-    def count_cells(self, test: Callable[[Array], Array]) -> np.ndarray:
+    def count_cells(self, test: Callable[[Array], Array]) -> Array:
         if self.is_dense:
             return sum(self._map(lambda _, X: test(X).sum(axis=0)))
         return np.bincount(self.X.indices[test(self.X.data)], minlength=self.n_columns)

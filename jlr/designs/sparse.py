@@ -16,7 +16,7 @@ import numpy as np
 from jlr.backend.arrays import tree_map
 from jlr.designs.design import BLOCK_ROWS
 from jlr.designs.matrix import entries, is_jax_sparse, minus_shift
-from jlr.designs.padding import padded
+from jlr.designs.staging import padded
 
 MAX_CELLS = 1 << 30  # so that positions fit in 32 bits, padding included
 _WIDEST_STRIP = 16

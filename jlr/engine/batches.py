@@ -20,15 +20,20 @@ from jlr.engine.problem import Problem
 from jlr.engine.sharding import adopted, mesh_for
 from jlr.engine.starts import lane_chunks, null_start
 from jlr.inputs.checks import as_pair, refuse_other_classes
-from jlr.inputs.conversion import as_matrix, as_numbers, refuse_non_finite
-from jlr.inputs.frames import Names, column_names, in_order, is_frame
+from jlr.inputs.conversion import (
+    Names,
+    as_matrix,
+    as_numbers,
+    column_names,
+    in_order,
+    is_frame,
+    refuse_non_finite,
+)
 from jlr.inputs.options import Options
-from jlr.model.objective import Rows
-from jlr.model.params import Params, pack
+from jlr.model.objective import Params, Rows, pack
 from jlr.model.results import Fit
 from jlr.penalties.elastic_net import ElasticNet, standardizing_variance
-from jlr.runtime.devices import kept_concrete
-from jlr.runtime.precision import Precision
+from jlr.runtime.placement import Precision, kept_concrete
 from jlr.runtime.process import result_of, stopping_on_error, with_callers_settings
 from jlr.runtime.reporting import ConvergenceWarning, caller_level, with_progress
 from jlr.solvers.loop import Solution

@@ -13,11 +13,11 @@ from jax.sharding import PartitionSpec
 
 from jlr.backend.arrays import Array, tree_map
 from jlr.backend.axes import RowShards
-from jlr.designs.compiled import CompiledDesign, blocked
+from jlr.designs.compiled import CompiledDesign
 from jlr.designs.dense import DenseCells, SmallCells
 from jlr.designs.matrix import is_jax_sparse, is_sparse, minus_shift
-from jlr.designs.padding import padded, padded_copy
 from jlr.designs.sparse import SparseCells, cut_alike, sparse_cells
+from jlr.designs.staging import blocked, padded, padded_copy
 from jlr.engine.plan import Attempt, is_brief
 from jlr.engine.runners import Runner
 from jlr.engine.sharding import joined, shares, spread_matrix, spread_values
@@ -96,9 +96,9 @@ class CompiledRunner(Runner):
             ):  # the flag slows a tiny fit by a fifth
                 lanes = lanes._replace(stop_flag=stop_flag)
             sizes = lanes.max_iter.shape, self.dtype, data.offset is None, lanes.stop_flag is None
-            sizes += tuple(part.shape for part in jax.tree.leaves(design.cells))
+            cells = tuple(part.shape for part in jax.tree.leaves(design.cells))
             options = None if precision.traced else attempt.is_light
-            program = program_for(task, attempt.method, precision.mesh, options, sizes)
+            program = program_for(task, attempt.method, precision.mesh, options, (*sizes, cells))
             if precision.traced:
                 return program.run(staged, lanes, tol)
             self.account.note_program(program)
@@ -151,6 +151,8 @@ def program_for(task: LaneTask, method: Method, mesh: Any, is_light: bool | None
 def _cpu_options(is_light: bool) -> dict[str, Any]:
     """An unknown option is an error, so an experimental one goes only to versions known to have it."""
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # a preference: AVX-512 where it exists
+    if is_light and jax.__version_info__ < (0, 11):  # the older emitters' kernels start a quarter faster
+        options["xla_cpu_use_fusion_emitters"] = False
     if is_light and jax.__version_info__ < (0, 13):  # this scheduler keeps to one thread
         options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
     return options

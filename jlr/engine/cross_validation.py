@@ -24,8 +24,7 @@ from jlr.backend.threads import map_row_blocks
 from jlr.engine.plan import folds_per_run
 from jlr.engine.problem import Problem
 from jlr.inputs.folds import Split
-from jlr.model.objective import Rows
-from jlr.model.params import Params, unpack
+from jlr.model.objective import Params, Rows, unpack
 from jlr.model.results import CrossValidation
 from jlr.model.scores import SCORERS, Scorer, choose
 from jlr.runtime.reporting import caller_level, warn_of, with_progress

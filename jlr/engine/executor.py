@@ -11,8 +11,8 @@ import numpy as np
 
 from jlr.backend import xp
 from jlr.backend.arrays import Array, choose_lanes, is_jax, take_lanes, tree_map
-from jlr.designs.columns import Columns
 from jlr.designs.matrix import column_variance
+from jlr.designs.staging import Columns
 from jlr.engine import thresholds
 from jlr.engine.plan import Attempt, Matrix, Request, block_size, plan, sigmas_per_run, stored_matrix
 from jlr.engine.runners import Account, NumPyRunner, account_for
@@ -21,14 +21,13 @@ from jlr.engine.shape import Shape
 from jlr.engine.starts import lane_chunks, solve_in_chunks
 from jlr.inputs.conversion import refuse_non_finite
 from jlr.inputs.options import Options
-from jlr.model.objective import Rows, objective
-from jlr.model.params import Params, pack, unpack, with_centred_intercepts
+from jlr.model.objective import Params, Rows, objective, pack, unpack, with_centred_intercepts
 from jlr.penalties.elastic_net import ElasticNet
 from jlr.penalties.l1_box import Bounds
-from jlr.runtime.precision import FLOAT32, FLOAT64, Precision
+from jlr.runtime.placement import FLOAT32, FLOAT64, Precision
 from jlr.solvers.batching import Lanes, LaneTask, minimise
 from jlr.solvers.loop import Solution
-from jlr.solvers.stopping import STARTING_TOL, Status, promised_gap
+from jlr.solvers.stopping import PROMISED_GAP, STARTING_TOL, Status
 
 log = logging.getLogger("jlr")
 
@@ -249,9 +248,11 @@ class Executor:
         dtype = attempt.dtype
         # A positive tol must stay positive, since 0 means "to rounding error".
         tol = (self.tol + (self.tol > 0) * float(np.finfo(dtype).tiny)).astype(dtype)
-        cast = tree_map(lambda part: part.astype(dtype), (lanes.penalty, lanes.sigma, lanes.start))
+        penalty, sigma, start = tree_map(
+            lambda part: part.astype(dtype), (lanes.penalty, lanes.sigma, lanes.start)
+        )
         bounds = self.bounds and self.bounds.with_free_intercept(dtype)
-        lanes = Lanes(lanes.weight, *cast, lanes.max_iter, self.stop_flag)
+        lanes = Lanes(lanes.weight, penalty, sigma, start, lanes.max_iter, self.stop_flag)
         return self.runner(dtype).run(task, attempt, self.data, bounds, lanes, tol)
 
     def runner(self, dtype: np.dtype) -> Any:
@@ -289,7 +290,7 @@ class Executor:
             rounding = (float(np.finfo(dtype).eps) * (1 + largest)) ** 2 / 32
         if not self.precision.traced and (rounding <= solution.gap).all():
             return solution
-        promised = promised_gap(dtype)
+        promised = PROMISED_GAP[dtype]
         allowed = promised if self.options.tol is None else xp.where(self.tol > 0, self.tol, promised)
         too_coarse = (solution.status == Status.CONVERGED.value) & (rounding > allowed)
         status = xp.where(too_coarse, np.int32(Status.STALLED), solution.status)

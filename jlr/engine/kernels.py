@@ -9,18 +9,16 @@ import numpy as np
 from scipy.linalg import lapack
 
 from jlr.backend.threads import map_row_blocks, single_threaded_blas
-from jlr.designs.columns import Columns
 from jlr.designs.matrix import column_variance, dense, is_sparse, minus_shift, times_rows
-from jlr.designs.padding import aligned_empty
+from jlr.designs.staging import Columns, aligned_empty
 from jlr.engine.shape import row_bucket
-from jlr.inputs.checks import Checks
+from jlr.inputs.checks import Checks, loss_for
 from jlr.inputs.conversion import as_matrix, on_host_if_sparse, refuse_non_finite
 from jlr.inputs.options import Options
-from jlr.losses.softmax import loss_for
-from jlr.model.params import Params, linear_logits, with_centred_intercepts
+from jlr.model.objective import Params, linear_logits, with_centred_intercepts
 from jlr.penalties.elastic_net import unit_if_constant
-from jlr.runtime.precision import FLOAT32, FLOAT64
-from jlr.solvers.stopping import default_tol
+from jlr.runtime.placement import FLOAT32, FLOAT64
+from jlr.solvers.stopping import DEFAULT_TOL
 
 _EXACT_ROWS = 2000
 _USUAL_LANDMARKS = 1000
@@ -197,7 +195,7 @@ class KernelFeatures(NamedTuple):
 def at_full_accuracy(options: Options) -> Options:
     """Float32 features are only a way to save memory, so they loosen no tolerance."""
     is_default = options.tol is None and options.dtype is None
-    return replace(options, tol=default_tol(FLOAT64)) if is_default else options
+    return replace(options, tol=DEFAULT_TOL[FLOAT64]) if is_default else options
 
 
 def kernel_logits(X: Any, kernel: Kernel, landmarks: Any, params: Params) -> np.ndarray:

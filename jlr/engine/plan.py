@@ -14,7 +14,7 @@ import numpy as np
 from jlr.designs.design import BATCH_ROWS
 from jlr.engine import thresholds as t
 from jlr.engine.shape import Shape, gram_row_cost
-from jlr.runtime.precision import FLOAT32, FLOAT64
+from jlr.runtime.placement import FLOAT32, FLOAT64
 from jlr.solvers import directions, line_search
 from jlr.solvers.hessians.cholesky import Cholesky
 from jlr.solvers.hessians.class_blocks import Blocks
@@ -353,6 +353,7 @@ def _hessian_model(
     return kind(Gram(n_sampled if n_sampled < shape.n_rows else None, is_shared)), round_length
 
 
+@lru_cache
 def may_copy_to_sparse(shape: Shape, request: Request) -> bool:
     """Tell whether a dense X is worth a look for mostly zeros."""
     is_large = (

@@ -21,29 +21,24 @@ from jlr.backend.arrays import (
     tree_map,
 )
 from jlr.backend.threads import single_threaded_blas
-from jlr.designs.columns import sparse_if_mostly_zeros
 from jlr.designs.matrix import column_variance
-from jlr.designs.padding import padded
+from jlr.designs.staging import padded, sparse_if_mostly_zeros
 from jlr.engine import thresholds
 from jlr.engine.executor import Executor, Folds, log, refuse_cells
 from jlr.engine.plan import may_copy_to_sparse, working_set_size
 from jlr.engine.screening import solve_screened
 from jlr.engine.sharding import across_processes, adopted, brings_own_rows, mesh_for, own_rows
 from jlr.engine.starts import NullSums, given_start, mean_offset, null_intercept, null_start
-from jlr.inputs.checks import Checks
-from jlr.inputs.conversion import as_matrix, on_host_if_sparse, refuse_non_finite
-from jlr.inputs.frames import column_names
+from jlr.inputs.checks import Checks, loss_for
+from jlr.inputs.conversion import as_matrix, column_names, on_host_if_sparse, refuse_non_finite
 from jlr.inputs.options import Options
-from jlr.losses.softmax import loss_for
-from jlr.model.objective import Rows
-from jlr.model.params import unpack
+from jlr.model.objective import Rows, unpack
 from jlr.model.results import Fit
 from jlr.penalties.elastic_net import ElasticNet, standardizing_variance
-from jlr.runtime.devices import explaining_exhaustion, kept_concrete, viewed_on_host
-from jlr.runtime.precision import FLOAT64, Precision
+from jlr.runtime.placement import FLOAT64, Precision, explaining_exhaustion, kept_concrete, viewed_on_host
 from jlr.runtime.process import stop_flag
 from jlr.solvers.loop import Solution
-from jlr.solvers.stopping import Status, default_tol
+from jlr.solvers.stopping import DEFAULT_TOL, Status
 
 _THREADED_COLUMNS = 60  # with more, OpenBLAS uses threads to factor the Hessian
 _CHECKED_UP_FRONT = 1 << 18  # cells. In a larger X the solver meets a bad cell, which saves a pass.
@@ -71,7 +66,7 @@ class Problem:
             data = tree_map(lambda a: jax.device_put(a, device) if is_jax_array(a) else a, data)
         self.data: Rows = data
         tol = checks.numbers(
-            "tol", default_tol(precision.dtype) if options.tol is None else options.tol, (), least=0
+            "tol", DEFAULT_TOL[precision.dtype] if options.tol is None else options.tol, (), least=0
         )
         self.executor = Executor(data, options, precision, bounds, tol, self.penalty_factor, stop_flag())
 

@@ -21,13 +21,13 @@ from jlr.backend.arrays import Array, tree_map
 from jlr.backend.threads import single_threaded_blas
 from jlr.designs.host import HostDesign, HostMatrix
 from jlr.designs.matrix import is_sparse, minus_shift
-from jlr.designs.padding import filled
+from jlr.designs.staging import filled
 from jlr.engine.plan import Attempt, Request
 from jlr.engine.shape import Shape
 from jlr.inputs.options import Options
 from jlr.model.objective import Rows
 from jlr.penalties.l1_box import Bounds
-from jlr.runtime.precision import Precision
+from jlr.runtime.placement import Precision
 from jlr.runtime.process import has_lost_threads
 from jlr.solvers.batching import Lanes, LaneTask, Staged, in_lanes
 
@@ -107,7 +107,7 @@ class Runner:
     precision: Precision
     account: Account
 
-    def refuse_if_abandoned(self, stop_flag: np.ndarray) -> None:
+    def refuse_if_abandoned(self, stop_flag: Array) -> None:
         """End a worker thread whose caller has left. What it has found may be cut short."""
         if stop_flag[0]:
             raise CancelledError

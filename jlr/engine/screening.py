@@ -16,8 +16,7 @@ from jlr.designs.matrix import is_sparse, times_rows
 from jlr.engine.executor import Executor, Folds, log, refuse_cells
 from jlr.engine.plan import sigmas_per_run
 from jlr.engine.starts import interpolate, spread_first
-from jlr.model.objective import Rows
-from jlr.model.params import unpack
+from jlr.model.objective import Rows, unpack
 from jlr.penalties.elastic_net import ElasticNet
 from jlr.penalties.l1_box import Bounds
 from jlr.solvers.loop import Solution

@@ -10,10 +10,9 @@ import numpy as np
 
 from jlr.backend.arrays import Array, tree_map
 from jlr.backend.threads import map_row_blocks
-from jlr.designs.columns import Columns
 from jlr.designs.matrix import dense, is_sparse, sum_rows, take_rows, times_rows
-from jlr.model.objective import Rows
-from jlr.model.params import Params
+from jlr.designs.staging import Columns
+from jlr.model.objective import Params, Rows
 from jlr.penalties.l1_box import Bounds
 
 MAX_FREE_PARAMETERS = 2048

@@ -6,7 +6,7 @@ from jlr.designs.design import BLOCK_ROWS, WIDEST_OUTER_PRODUCT
 from jlr.designs.matrix import is_sparse
 from jlr.engine import thresholds
 from jlr.model.objective import Rows
-from jlr.runtime.precision import Precision
+from jlr.runtime.placement import Precision
 
 
 class Shape(NamedTuple):

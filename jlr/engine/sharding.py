@@ -8,12 +8,11 @@ import numpy as np
 
 from jlr.backend.arrays import Array, is_jax_array, is_traced, jax, jitted, jnp, tree_leaves, tree_map
 from jlr.designs.matrix import is_sparse
-from jlr.designs.padding import padded, padded_copy
+from jlr.designs.staging import padded, padded_copy
 from jlr.inputs.checks import Checks
 from jlr.inputs.conversion import as_matrix, refuse_non_finite
 from jlr.inputs.options import Options
-from jlr.runtime.devices import named_devices, on_host
-from jlr.runtime.precision import FLOAT64
+from jlr.runtime.placement import FLOAT64, named_devices, on_host
 
 
 def mesh_for(X: Any, device: Any) -> Any:
@@ -59,15 +58,6 @@ def adopted(value: Any, mesh: Any, has_rows: bool = True) -> Any:
         return np.asarray(value)
     # JAX splits only evenly. Other arrays wait on one device until they are padded.
     return jax.device_put(value, by_rows(mesh) if len(value) % mesh.size == 0 else mesh.devices[0])
-
-
-def on_callers_mesh(result: Any, X: Any) -> Any:
-    """Undo `adopted`, so that a traced result combines with an X whose type holds its sharding."""
-    mesh = jax.typeof(X).sharding.mesh if (is_jax_array(X) and is_traced(X)) else None
-    if mesh is None or not mesh.explicit_axes:
-        return result
-    with jax.sharding.use_abstract_mesh(mesh):
-        return jax.sharding.reshard(result, jax.NamedSharding(mesh, jax.P()))
 
 
 def spread_values(values: Array, mesh: Any, n_rows: int, dtype: np.dtype) -> Array:

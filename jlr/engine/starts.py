@@ -12,8 +12,7 @@ from jlr.backend.arrays import Array, choose_lanes, join_lanes, take_lanes
 from jlr.designs.matrix import sum_rows, take_rows, times_rows
 from jlr.inputs.options import Options
 from jlr.losses.loss import Loss
-from jlr.model.objective import Rows, mean_loss
-from jlr.model.params import Params, pack, unpack
+from jlr.model.objective import Params, Rows, mean_loss, pack, unpack
 from jlr.penalties.elastic_net import ElasticNet, sigma_grid
 from jlr.solvers.loop import Solution
 from jlr.solvers.stopping import Status

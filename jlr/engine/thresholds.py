@@ -42,6 +42,8 @@ SHARED_ITERATIONS = 40  # one of many problems that needs more would hold up the
 SPARSE_COPY_CELLS, SPARSE_COPY_COLUMNS = 1 << 20, 150  # a smaller X is fitted as fast as it is converted
 SPARSE_COPY_DENSITY = 0.04
 
+LARGEST_COPIED_MEMMAP = 1 << 25  # bytes. A larger one is streamed.
+
 # Wide L1 fits start on a working set of columns. Each size compiles a program, so they are few and generous.
 SPARSE_WORKING_SET, LEAST_WORKING_SET, MOST_WORKING_SET = 4096, 128, 1024
 

@@ -18,18 +18,26 @@ from jlr.backend import xp
 from jlr.backend.arrays import Array, is_jax_array, tree_map
 from jlr.designs.matrix import dense, is_jax_sparse
 from jlr.engine.sharding import refuse_across_processes
-from jlr.inputs.checks import Checks
-from jlr.inputs.conversion import as_matrix, as_numbers, is_on_a_gpu, values_on_host
-from jlr.inputs.frames import Names, column_names, is_polars_frame, refuse_categories, refuse_text_columns
+from jlr.inputs.checks import Checks, loss_for
+from jlr.inputs.conversion import (
+    Names,
+    as_matrix,
+    as_numbers,
+    column_names,
+    is_on_a_gpu,
+    is_polars_frame,
+    refuse_categories,
+    refuse_text_columns,
+    values_on_host,
+)
 from jlr.inputs.labels import sorted_labels
 from jlr.inputs.options import Options
 from jlr.losses.loss import Loss
-from jlr.losses.softmax import loss_for
-from jlr.model.params import Params
+from jlr.model.objective import Params
 from jlr.model.results import Fit
 from jlr.runtime import reporting
-from jlr.runtime.precision import FLOAT64
-from jlr.solvers.stopping import Status, default_tol
+from jlr.runtime.placement import FLOAT64
+from jlr.solvers.stopping import DEFAULT_TOL, Status
 
 _SCIKIT_LEARN_SOLVERS = (
     "lbfgs",
@@ -124,7 +132,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             n_classes=len(self.classes_),
             solver="auto" if self.solver in _SCIKIT_LEARN_SOLVERS else self.solver,
             line_search=self.line_search,
-            tol=None if isinstance(self.tol, Real) and float(self.tol) > default_tol(FLOAT64) else self.tol,
+            tol=None if isinstance(self.tol, Real) and float(self.tol) > DEFAULT_TOL[FLOAT64] else self.tol,
             max_iter=self.max_iter,
             dtype=self.dtype,
             device=self.device,

@@ -21,10 +21,10 @@ from jlr.inputs.checks import Checks
 from jlr.inputs.conversion import values_on_host
 from jlr.inputs.folds import Split, make_splits
 from jlr.inputs.options import Options
-from jlr.model.params import unpack
+from jlr.model.objective import unpack
 from jlr.model.results import Fit
 from jlr.model.scores import SCORERS, choose
-from jlr.runtime.precision import FLOAT64
+from jlr.runtime.placement import FLOAT64
 from jlr.runtime.reporting import warn_of
 
 # scikit-learn changed this, and a program should get the model that its own version would give.

@@ -15,7 +15,7 @@ from jlr.estimators.base import Classifier, Training, unchanged_on_error
 from jlr.estimators.penalties import sigma_for
 from jlr.inputs.checks import Checks
 from jlr.model.results import Fit
-from jlr.runtime.precision import FLOAT64, Precision
+from jlr.runtime.placement import FLOAT64, Precision
 
 KERNELS = ("rbf", "poly", "linear")
 

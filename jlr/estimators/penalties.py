@@ -6,7 +6,7 @@ import numpy as np
 
 from jlr.inputs.checks import Checks
 from jlr.inputs.conversion import values_on_host
-from jlr.runtime.precision import FLOAT64
+from jlr.runtime.placement import FLOAT64
 
 # scikit-learn 1.10 keeps these defaults beside a C or Cs that is set, and its `get_params` passes both on.
 _DEFAULTS_BESIDE = {"C": ("alpha", 1), "Cs": ("alphas", 10)}

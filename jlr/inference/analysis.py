@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import null_space
 from scipy.special import chdtrc, gammaln, ndtri, xlogy
 
 from jlr.backend.arrays import Array
 from jlr.backend.linalg import square
 from jlr.backend.threads import map_row_blocks, single_threaded_blas
-from jlr.designs.columns import Columns
 from jlr.designs.matrix import sum_rows
+from jlr.designs.staging import Columns
+from jlr.engine.separation import null_space
 from jlr.inference.estimation import Estimate, estimate
 from jlr.inference.likelihood import Likelihood, inverse
 from jlr.inference.model_frame import InferenceOptions, ModelFrame, has_shares
@@ -44,7 +44,7 @@ def analyse(
 
     coordinates = Coordinates.of(data.X, frame.has_intercept)
     data = data._replace(X=coordinates.columns)
-    fit = estimate(data, coordinates.size, options.firth)
+    fit = estimate(data, coordinates.size, options.firth, options.jit)
     to_terms = np.kron(np.eye(n_contrasts), coordinates.to_terms)
     aliased, signs = np.tile(coordinates.aliased, n_contrasts), fit.infinite_signs(to_terms)
     is_finite = ~aliased & (signs == 0)
@@ -249,8 +249,11 @@ class Profile:
         # Newton's method can diverge at a value far out, so it starts only from the estimate's side.
         distances = np.array([value - self.weights @ point.theta for point in self.visited])
         nearest = np.argmin(np.where(distances * distances[0] >= 0, abs(distances), np.inf))
-        start = self.visited[nearest].theta + distances[nearest] * self.trace
-        self.visited.append(self.fit.likelihood.maximise(start, self.others))
+        # Firth's likelihood can have several maxima, so a second start comes straight from the estimate.
+        origins = {nearest, 0} if self.fit.likelihood.firth else {nearest}
+        starts = [self.visited[origin].theta + distances[origin] * self.trace for origin in origins]
+        maxima = [self.fit.likelihood.maximise(start, self.others) for start in starts]
+        self.visited.append(max(maxima, key=lambda point: point.value))
         return max(0.0, 2 * (self.fit.best.value - self.visited[-1].value))
 
     def limit(self, z: float) -> float:

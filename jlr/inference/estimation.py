@@ -4,14 +4,12 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import null_space
 
 from jlr.engine.problem import Problem
-from jlr.engine.separation import MAX_FREE_PARAMETERS, Separation, find_separation
+from jlr.engine.separation import MAX_FREE_PARAMETERS, Separation, find_separation, null_space
 from jlr.inference.likelihood import Evaluation, Likelihood
 from jlr.inputs.options import Options
-from jlr.model.objective import Rows
-from jlr.model.params import unpack
+from jlr.model.objective import Rows, unpack
 from jlr.solvers.stopping import Status
 
 _NEVER = 800.0  # a margin at which a rival's probability underflows to 0
@@ -43,7 +41,7 @@ def refuse_too_many(n_parameters: int) -> None:
         )
 
 
-def estimate(data: Rows, column_size: np.ndarray, firth: bool) -> Estimate:
+def estimate(data: Rows, column_size: np.ndarray, firth: bool, jit: bool | str) -> Estimate:
     """X must have full rank."""
     n_contrasts = data.loss.n_classes - 1
     basis = np.diag(np.tile(1 / column_size, n_contrasts))
@@ -56,7 +54,7 @@ def estimate(data: Rows, column_size: np.ndarray, firth: bool) -> Estimate:
 
     offset = None if data.offset is None else data.offset.T
     options = Options(
-        fit_intercept=False, sample_weight=data.weight, offset=offset, n_classes=n_contrasts + 1
+        fit_intercept=False, sample_weight=data.weight, offset=offset, n_classes=n_contrasts + 1, jit=jit
     )
     with Problem.open(data.X, data.y, 0.0, options) as problem:
         solution = problem.solve(np.zeros(1))

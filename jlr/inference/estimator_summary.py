@@ -13,9 +13,8 @@ from jlr.inference.model_frame import InferenceOptions, Labels, ModelFrame, clus
 from jlr.inference.summary import Summary
 from jlr.inputs.checks import Checks, loss_of
 from jlr.inputs.conversion import as_matrix, on_host_if_sparse, refuse_non_finite
-from jlr.model.objective import Rows, mean_loss
-from jlr.model.params import Params
-from jlr.runtime.precision import FLOAT64
+from jlr.model.objective import Params, Rows, mean_loss
+from jlr.runtime.placement import FLOAT64
 
 _TABLE_OPTIONS = ("weight_type", "cov", "cluster", "ci", "level")
 

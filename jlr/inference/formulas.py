@@ -16,11 +16,10 @@ from jlr.inference.estimation import refuse_too_many
 from jlr.inference.model_frame import InferenceOptions, Labels, ModelFrame, cluster_numbers, has_shares
 from jlr.inference.summary import Summary
 from jlr.inference.terms import Coding, Factor, Terms, model_matrix, parse
-from jlr.inputs.checks import Checks, are_counts
+from jlr.inputs.checks import Checks, are_counts, loss_for
 from jlr.inputs.conversion import as_numbers
-from jlr.losses.softmax import loss_for
 from jlr.model.objective import Rows
-from jlr.runtime.precision import FLOAT64
+from jlr.runtime.placement import FLOAT64
 from jlr.text import printable
 
 _MOST_CLASSES = 100
@@ -40,6 +39,7 @@ def logit(
     ci: str | None = None,
     level: float = 0.95,
     missing: str = "drop",
+    jit: bool | str = "auto",
 ) -> Summary:
     """Fit by maximum likelihood, to rounding error, and return the table that R's `glm` would give.
 
@@ -64,6 +64,8 @@ def logit(
     level : float
     missing : "drop" or "raise"
         What to do with rows that miss a value that the model uses.
+    jit : "auto", True or False
+        As for `jlr.fit`.
 
     Returns
     -------
@@ -78,7 +80,7 @@ def logit(
     """
     if isinstance(data, str):
         raise TypeError("logit takes the formula first, and then the data as a data frame or a dict.")
-    options = InferenceOptions(weight_type, firth, cov, ci, level, is_clustered=cluster is not None)
+    options = InferenceOptions(weight_type, firth, cov, ci, level, is_clustered=cluster is not None, jit=jit)
     caller = sys._getframe(1)
     names = ChainMap(caller.f_locals, caller.f_globals)  # a formula may call the caller's functions
     frame, predictor = _model_frame(

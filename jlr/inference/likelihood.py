@@ -7,8 +7,7 @@ import numpy as np
 
 from jlr.backend.linalg import square
 from jlr.designs.matrix import sum_rows
-from jlr.model.objective import Rows
-from jlr.model.params import Params
+from jlr.model.objective import Params, Rows
 
 _SETTLED = 1e-18  # twice the gain per unit of weight: the step then moves the logits by about 1e-9
 _MOST_STEPS = 500
@@ -112,9 +111,14 @@ class Likelihood(NamedTuple):
                     break
             if share * gain <= settled or not (there.value > here.value or there.score @ step < gain):
                 return  # rounding error has taken over
+            # Firth's `bend` can far overrate the curvature. The secant of the slope then finds the step's length.
+            if self.firth and share == 1 and (slope := there.score @ step) > 0.7 * gain:
+                further = self.at(here.theta + gain / max(gain - slope, gain / 100) * step)
+                there = further if further.value > there.value else there
             here = there
 
 
+@np.errstate(over="ignore")  # a separated term has no information, and an infinite variance
 def inverse(matrix: np.ndarray, basis: np.ndarray | None = None) -> np.ndarray:
     """Invert a positive matrix, within the span of a basis."""
     if basis is not None:

@@ -58,11 +58,13 @@ class InferenceOptions:
     ci: str | None = None
     level: float = 0.95
     is_clustered: bool = False
+    jit: bool | str = "auto"
 
     def __post_init__(self) -> None:
         allowed = {
             "weight_type": (None, "frequency", "sampling"),
             "firth": (False, True),
+            "jit": ("auto", False, True),
             "cov": (None, "model", "HC0", "HC1"),
             "ci": (None, "wald", "profile"),
         }

@@ -10,7 +10,7 @@ from scipy.special import chdtrc
 
 from jlr.inference.model_frame import InferenceOptions, Labels
 from jlr.inputs.checks import loss_of
-from jlr.model.params import Params, linear_logits
+from jlr.model.objective import Params, linear_logits
 from jlr.text import Page, as_html, as_text, first_few, number
 
 _WEIGHTS = {

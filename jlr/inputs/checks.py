@@ -13,15 +13,18 @@ from jlr.designs.matrix import is_jax_sparse
 from jlr.inputs.conversion import as_numbers, describe
 from jlr.losses.binary import Binary
 from jlr.losses.loss import Loss
-from jlr.losses.softmax import Softmax, loss_for
-from jlr.model.objective import Rows
-from jlr.model.params import Params, StackedParams
+from jlr.losses.softmax import Softmax
+from jlr.model.objective import Params, Rows, StackedParams
 from jlr.model.results import Fit
 from jlr.penalties.l1_box import Bounds
-from jlr.runtime.devices import kept_concrete
+from jlr.runtime.placement import kept_concrete
 
 _LARGEST = {np.dtype(kind): float(np.finfo(kind).max) for kind in (np.float32, np.float64)}
 _MOST_CLASSES_OF_FEW_ROWS = 1000
+
+
+def loss_for(n_classes: int) -> Loss:
+    return Binary() if n_classes == 2 else Softmax(int(n_classes))
 
 
 def loss_of(model: Any) -> Loss:

@@ -9,7 +9,7 @@ from numpy.random import RandomState
 
 from jlr.backend.arrays import Array, is_traced
 from jlr.inputs.conversion import values_on_host
-from jlr.runtime.devices import on_host
+from jlr.runtime.placement import on_host
 
 _NEVER_HELD_OUT = -1  # as in scikit-learn's PredefinedSplit
 

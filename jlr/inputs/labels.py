@@ -6,9 +6,8 @@ import numpy as np
 
 from jlr.backend.arrays import Array, is_traced, namespace
 from jlr.inputs.checks import Checks
-from jlr.inputs.conversion import as_numbers
-from jlr.inputs.frames import declared_categories, is_frame
-from jlr.runtime.precision import callers_float
+from jlr.inputs.conversion import as_numbers, declared_categories, is_frame
+from jlr.runtime.placement import callers_float
 
 _NAME_THE_CLASSES = (
     "Pass labels=, the classes in the order of prediction's columns, such as an estimator's classes_. "

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from jlr.backend.arrays import is_traced, jax, masking, tree_map
-from jlr.inputs.frames import Names, in_order
+from jlr.inputs.conversion import Names, in_order
 from jlr.solvers.directions import NAMED
 
 SOLVERS = ("auto", *NAMED)

@@ -15,6 +15,7 @@ class Binary(Loss):
     """One logit z a row, h = 1 / (1 + exp(-z)), and y anywhere in [0, 1]."""
 
     n_classes = 2
+    n_logits = 1
     logit_shape = ()
 
     def value(self, logits: Array, y: Array) -> Array:
@@ -44,6 +45,9 @@ class Binary(Loss):
         """Return h (1 - h). Autodiff would lose its digits far from 0."""
         odds_against = _likelier_side(logits)[2] if is_jax(logits) else xp.exp(-abs(logits))
         return odds_against / (1 + odds_against) ** 2
+
+    def are_valid(self, y: Array) -> Array:
+        return True  # fractions too
 
     def probability(self, logits: Array) -> Array:
         if isinstance(logits, np.ndarray):  # as accurate and faster, but its derivative would overflow

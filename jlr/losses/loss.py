@@ -1,6 +1,5 @@
 """What the rest of jlr knows of a model: one row's loss, as a function of its logits."""
 
-import math
 from abc import ABC, abstractmethod
 
 from jlr.backend.arrays import Array, jax, jnp
@@ -18,11 +17,8 @@ class Loss(ABC):
 
     n_classes: int
     logit_shape: tuple[int, ...]
-    """() for one logit a row, else (number of logits,)."""
-
-    @property
-    def n_logits(self) -> int:
-        return math.prod(self.logit_shape)
+    """() for one logit a row, else (n_logits,)."""
+    n_logits: int
 
     @abstractmethod
     def value(self, logits: Array, y: Array) -> Array:
@@ -56,9 +52,9 @@ class Loss(ABC):
         """Remove from the logits' axis whatever the loss cannot see, so that parameters are unique."""
         return values
 
+    @abstractmethod
     def are_valid(self, y: Array) -> Array:
         """Tell whether labels from 0 to `n_classes` - 1, along the last axis, all suit this loss."""
-        return True
 
     @abstractmethod
     def probability(self, logits: Array) -> Array:

@@ -6,12 +6,7 @@ import numpy as np
 
 from jlr.backend import xp
 from jlr.backend.arrays import Array, is_jax, pytree, xla
-from jlr.losses.binary import Binary
 from jlr.losses.loss import Loss
-
-
-def loss_for(n_classes: int) -> Loss:
-    return Binary() if n_classes == 2 else Softmax(int(n_classes))
 
 
 @pytree
@@ -24,6 +19,10 @@ class Softmax(Loss):
     """
 
     n_classes: int = field(metadata={"static": True})
+
+    @property
+    def n_logits(self) -> int:  # type: ignore[override]
+        return self.n_classes
 
     @property
     def logit_shape(self) -> tuple[int, ...]:  # type: ignore[override]

@@ -1,17 +1,55 @@
-"""The objective in the caller's own terms, and two gradients of it that owe nothing to autodiff."""
+"""A model in the caller's own terms: its parameters, its training rows, and the objective."""
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from jlr.backend import xp
-from jlr.backend.arrays import Array, is_jax, jnp, namespace
-from jlr.designs.matrix import add_by_group, entries, is_sparse, sum_rows, take_rows, times_rows
+from jlr.backend.arrays import Array, is_jax, namespace
+from jlr.designs.matrix import (
+    sum_rows,
+    take_rows,
+    times_columns,
+    times_rows,
+)
 from jlr.losses.loss import Loss
-from jlr.model.params import Params, linear_logits, pack, unpack
 from jlr.penalties.elastic_net import ElasticNet
 
-DIFFERENCE_STEP = 1e-4  # in logits: truncation and rounding errors are then both near 1e-10
+
+class Params(NamedTuple):
+    """The parameters of a model, in the units of the caller's columns.
+
+    Attributes
+    ----------
+    coef : array of shape (d,), or (k, d) for k > 2 classes
+    intercept : scalar, or array of shape (k,)
+    """
+
+    coef: Array
+    intercept: Array
+
+
+class StackedParams(Params):
+    """Two-class models along leading axes. As plain `Params`, their shapes would be those of one softmax."""
+
+    __slots__ = ()
+
+
+def pack(params: Params) -> Array:
+    """Return theta, the form that solvers work on: each class's coefficients, then its intercept."""
+    xp = namespace(*params)
+    return xp.concatenate([params.coef, xp.asarray(params.intercept)[..., None]], axis=-1)
+
+
+def unpack(theta: Array) -> Params:
+    return Params(theta[..., :-1], theta[..., -1])
+
+
+def linear_logits(params: Params, X: Any) -> Array:
+    """Return X coef + intercept. Leading axes of the parameters come first, the rows last."""
+    return times_columns(params.coef, X) + params.intercept[..., None]
+
+
+def with_centred_intercepts(params: Params, loss: Loss) -> Params:
+    return params._replace(intercept=loss.centre(params.intercept, -1))
 
 
 class Rows(NamedTuple):
@@ -56,61 +94,3 @@ def objective(params: Params, data: Rows, penalty: ElasticNet) -> Array:
 def summed_gradient(weighted_residual: Array, X: Any) -> Array:
     """Return -sum_i w_i (y_i - h_i) [x_i, 1], shaped like theta."""
     return -pack(Params(times_rows(weighted_residual, X), weighted_residual.sum(axis=-1)))
-
-
-def hand_derived_gradient(params: Params, data: Rows, penalty: ElasticNet) -> Params:
-    """Return -sum_i w_i (y_i - h_i) x_i, plus the penalty's term. For softmax, y_i is one-hot."""
-
-    def block_gradient(rows: slice) -> Array:
-        weighted = data.weight[rows] * data.loss.residual(data.logits(params, rows), data.y[rows])
-        return summed_gradient(weighted, take_rows(data.X, rows))
-
-    coef, intercept = unpack(sum_rows(block_gradient, *data, *params, width=4 * params.intercept.size))
-    return Params(coef + penalty.gradient(params.coef), intercept)
-
-
-def column_reach(X: Any) -> Array:
-    """Return the most that a unit change of each parameter, the intercept last, moves any logit."""
-    xp = namespace(X)
-    if not is_sparse(X):
-        reach = xp.maximum(X.max(axis=0).astype(float), -X.min(axis=0).astype(float))
-    elif xp is np:
-        reach = abs(X).max(axis=0).toarray().ravel()
-    else:
-        values, _, columns = entries(X)
-        reach = jnp.zeros(X.shape[1]).at[columns].max(abs(values))
-    return xp.append(xp.where(reach > 0, reach, 1), 1)
-
-
-def finite_difference_gradient(params: Params, data: Rows, penalty: ElasticNet) -> Params:
-    """Return central differences, with each parameter's step suited to its column's scale."""
-    xp, loss = namespace(*params, *data, *penalty), data.loss
-    steps = DIFFERENCE_STEP / column_reach(data.X)
-    n_logits = params.intercept.size
-    # One row for each logit that a parameter can move.
-    units = np.eye(n_logits).reshape(n_logits, *loss.logit_shape, 1)
-
-    def differences(logits: Array, y: Array, moves: Array) -> Array:
-        return xp.stack(
-            [loss.value(logits + unit * moves, y) - loss.value(logits - unit * moves, y) for unit in units]
-        )
-
-    def block_difference(rows: slice) -> Array:
-        """Move one logit for each cell of X, and add up the changes by column."""
-        X, y, weight = take_rows(data.X, rows), data.y[rows], data.weight[rows]
-        logits = data.logits(params, rows)
-        if is_sparse(X):
-            values, row, column = entries(X)
-        else:
-            values, (row, column) = X.ravel(), np.indices(X.shape).reshape(2, -1)
-        changes = weight[row] * differences(logits[..., row], y[row], values * steps[column])
-        by_column = xp.stack([add_by_group(change, column, X.shape[1]) for change in changes])
-        return pack(Params(by_column, xp.matmul(differences(logits, y, steps[-1]), weight)))
-
-    cells_per_row = data.X.shape[1] if xp is not np else -(-data.X.size // len(data.y))
-    totals = sum_rows(block_difference, *data, *params, width=8 * n_logits * cells_per_row)
-    coef, intercept = unpack(totals.reshape(*loss.logit_shape, -1) / (2 * steps))
-    # The penalty's steps are relative, so that they never cross the kink of |coef|.
-    steps = DIFFERENCE_STEP * xp.where(params.coef == 0, 1, abs(params.coef))
-    rise = penalty.terms(params.coef + steps) - penalty.terms(params.coef - steps)
-    return Params(coef + rise / (2 * steps), intercept)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jlr.backend.arrays import Array, is_jax_array, is_traced, pytree, take_lanes
-from jlr.model.params import Params, StackedParams
+from jlr.model.objective import Params, StackedParams
 from jlr.solvers.state import History
 from jlr.solvers.stopping import Status
 

@@ -12,7 +12,7 @@ from jlr.backend import xp
 from jlr.backend.arrays import Array
 from jlr.solvers.hessians.models import HessianContext, HessianModel, RowModel
 from jlr.solvers.point import Line, Objective, Point
-from jlr.solvers.stopping import default_tol
+from jlr.solvers.stopping import DEFAULT_TOL
 
 
 def certified_decrease(line: Line, rows: RowModel, is_fresh: bool) -> Array:
@@ -91,7 +91,7 @@ def jitter_hides_curvature(
         curvature = objective.bend(point, move)
         ridge_slope = (objective.ridge * point.theta * direction).sum()
         ridge_gain = ridge_slope**2 / (4 * objective.ridge_penalty(direction))
-        matters = ridge_gain > default_tol(ridge_gain.dtype) * point.value / 10
+        matters = ridge_gain > DEFAULT_TOL[ridge_gain.dtype] * point.value / 10
         return hidden & ((curvature > context.resolution**2) | matters)
 
     return xp.cond(context.axes.any(hidden), is_real, lambda: hidden)

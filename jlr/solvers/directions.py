@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 from jlr.backend import xp
 from jlr.backend.arrays import Array
 from jlr.backend.linalg import solve_upper
-from jlr.model.params import Params, pack, unpack
+from jlr.model.objective import Params, pack, unpack
 from jlr.solvers.point import Objective
 
 _N_PAIRS = 10  # of L-BFGS

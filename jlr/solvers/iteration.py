@@ -13,7 +13,7 @@ from jlr.solvers.hessians.models import HessianModel
 from jlr.solvers.line_search import LineSearchHints
 from jlr.solvers.point import Line, Objective, Point
 from jlr.solvers.state import History, Method, State
-from jlr.solvers.stopping import RUNNING, GapEstimate, Status, Stopping, promised_gap, relative_gap
+from jlr.solvers.stopping import PROMISED_GAP, RUNNING, GapEstimate, Status, Stopping, relative_gap
 
 # By how many rounding errors a step may raise the objective and still be taken.
 _RISE_ON_THE_WAY = 1000
@@ -134,7 +134,7 @@ def _read_gap(
 ) -> GapEstimate:
     """Turn the decrease that the model promises into a gap, and certify it if it is small."""
     value = state.point.value
-    small = xp.where(state.last_look, promised_gap(value.dtype), state.point.eps).astype(value.dtype)
+    small = xp.where(state.last_look, PROMISED_GAP[value.dtype], state.point.eps).astype(value.dtype)
     near = decrease <= xp.maximum(stopping.goal, small) * value
     is_fresh = method.round_length == 0 and method.stops_on_gap
     certified = xp.cond(

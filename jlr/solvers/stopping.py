@@ -4,7 +4,6 @@ from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from jlr.backend import xp
 from jlr.backend.arrays import Array
@@ -35,13 +34,11 @@ class Status(IntEnum):
     """Traced input broke a rule that raises `ValueError` outside a trace. The results are NaN."""
 
 
-def promised_gap(dtype: DTypeLike) -> float:
-    """Return the true gap that `converged` guarantees by default."""
-    return 1e-5 if np.dtype(dtype) == np.float32 else 1e-6
+PROMISED_GAP = {np.dtype(np.float32): 1e-5, np.dtype(np.float64): 1e-6}
+"""The true gap that `converged` guarantees by default."""
 
 
-def default_tol(dtype: DTypeLike) -> float:
-    return promised_gap(dtype) / SAFETY_FACTOR
+DEFAULT_TOL = {dtype: gap / SAFETY_FACTOR for dtype, gap in PROMISED_GAP.items()}
 
 
 def relative_gap(decrease: Array, value: Array) -> Array:
@@ -67,7 +64,7 @@ class Stopping(NamedTuple):
 
     def is_met(self, gap: Array, ending: Array) -> Array:
         """Tell whether the gap is small enough. At tol=0 that is rounding error, wherever it sets in."""
-        polished = (self.tol == 0) & (ending == Status.STALLED.value) & (gap <= default_tol(gap.dtype))
+        polished = (self.tol == 0) & (ending == Status.STALLED.value) & (gap <= DEFAULT_TOL[gap.dtype])
         return (gap <= self.goal) | polished
 
 

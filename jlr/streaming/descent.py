@@ -11,18 +11,15 @@ from jlr.engine.sharding import refuse_across_processes
 from jlr.engine.starts import null_intercept
 from jlr.inputs.checks import Checks
 from jlr.inputs.options import Options
-from jlr.model.objective import Rows
-from jlr.model.params import Params, pack, unpack, with_centred_intercepts
+from jlr.model.objective import Params, Rows, pack, unpack, with_centred_intercepts
 from jlr.model.results import Fit
-from jlr.runtime.devices import explaining_exhaustion, free_bytes
-from jlr.runtime.precision import FLOAT64, Precision
+from jlr.runtime.placement import FLOAT64, Precision, explaining_exhaustion
 from jlr.solvers.loop import Solution
-from jlr.solvers.stopping import RUNNING, Status, Stopping, default_tol, relative_gap
+from jlr.solvers.stopping import DEFAULT_TOL, RUNNING, Status, Stopping, relative_gap
 from jlr.streaming.passes import Measurement, losses_along, measure, null_sums
 from jlr.streaming.sample import Question, Sample, Step
 from jlr.streaming.source import ChunkSource, Survey, survey
 
-LARGEST_COPIED_MEMMAP = 1 << 25  # bytes
 _MOST_STEPS = 100
 _FAR = 0.1  # a gap at which the sample has missed something that matters
 _STEPS = np.append(4.0 ** np.arange(-20, -1), [1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 16])
@@ -32,18 +29,7 @@ _MOST_SAMPLES = 4
 _UNDERSTATEMENT = 2  # of the gap, by a sample's Hessian
 
 
-def is_streamed(X: Any, y: Any, sigmas: Any, options: Options) -> bool:
-    """Chunks always are. So is an array that is on disk or too large for the GPU, if the options allow."""
-    if y is None:
-        return True
-    is_large = isinstance(X, np.ndarray) and X.ndim == 2 and X.nbytes > LARGEST_COPIED_MEMMAP
-    if not is_large or isinstance(options.device, list | tuple) or _obstacle(y, sigmas, options):
-        return False
-    room = None if options.jit is False else free_bytes(options.device)
-    return isinstance(X, np.memmap) or 1.5 * X.nbytes > (room or np.inf)
-
-
-def _obstacle(y: Any, sigmas: Any, options: Options) -> str | None:
+def obstacle_to_streaming(y: Any, sigmas: Any, options: Options) -> str | None:
     obstacles = {
         "a solver or line search other than 'auto'": not options.is_auto or options.line_search != "auto",
         "history": options.history,
@@ -56,7 +42,7 @@ def _obstacle(y: Any, sigmas: Any, options: Options) -> str | None:
 def fit_streamed(X: Any, y: Any, sigmas: Any, options: Options) -> Fit:
     """Return a lane for each sigma, of a count or an array."""
     source = ChunkSource.of(X, y, options)
-    if obstacle := _obstacle(y, sigmas, options):
+    if obstacle := obstacle_to_streaming(y, sigmas, options):
         raise ValueError(f"A fit on chunks cannot have {obstacle}. That needs X in memory.")
     refuse_across_processes(options.device, "A fit on chunks")
     wanted = Checks(FLOAT64).sigmas(sigmas)  # before a long pass
@@ -166,7 +152,7 @@ class Descent:
             step = self.sample.step(self.sigmas, question._replace(memory=None), self.running, True)
         decrease = np.maximum(step.decrease, 0) * _UNDERSTATEMENT
         gap = relative_gap(decrease, self.value)
-        is_near = gap <= max(tol, default_tol(float))
+        is_near = gap <= max(tol, DEFAULT_TOL[FLOAT64])
         busy = (self.value < value_before * (1 - _ROUNDING)) | (gap < self.best_gap / 2)
         self.n_idle, self.best_gap = np.where(busy, 0, self.n_idle + 1), np.minimum(gap, self.best_gap)
         self.memory, self.is_doubted = step.memory, bool((self.running & is_near & step.is_doubted).any())

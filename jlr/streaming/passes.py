@@ -8,8 +8,7 @@ import numpy as np
 from jlr.backend.arrays import jax
 from jlr.designs.matrix import is_sparse
 from jlr.engine.starts import NullSums
-from jlr.model.objective import Rows, summed_gradient
-from jlr.model.params import Params, linear_logits, unpack
+from jlr.model.objective import Params, Rows, linear_logits, summed_gradient, unpack
 from jlr.streaming.reservoir import Reservoir
 from jlr.streaming.source import ChunkSource, Survey
 

@@ -13,10 +13,9 @@ from jlr.engine.plan import plan_step, sigmas_per_run
 from jlr.engine.problem import Problem
 from jlr.engine.starts import lane_chunks
 from jlr.inputs.options import Options
-from jlr.model.objective import Rows
-from jlr.model.params import Params, pack, unpack
+from jlr.model.objective import Params, Rows, pack, unpack
 from jlr.penalties.elastic_net import ElasticNet, unit_if_constant
-from jlr.runtime.precision import Precision
+from jlr.runtime.placement import Precision
 from jlr.solvers.batching import Lanes
 from jlr.solvers.certificate import certified_decrease, jitter_hides_curvature
 from jlr.solvers.directions import Iterate
@@ -25,7 +24,7 @@ from jlr.solvers.line_search import LineSearchHints
 from jlr.solvers.loop import Solution
 from jlr.solvers.point import Line, Objective
 from jlr.solvers.state import Method
-from jlr.solvers.stopping import Stopping, default_tol
+from jlr.solvers.stopping import DEFAULT_TOL, Stopping
 from jlr.streaming.source import Survey
 
 _WARY = 0.9  # the sample shortens a step only where it sees a wall, as an outlier makes
@@ -109,7 +108,7 @@ class Sample:
     def optimum(self, sigmas: np.ndarray) -> np.ndarray:
         """Return the sample's own optimum for each sigma. It is only a start, so `tol` does not apply."""
         rough = copy(self.problem)
-        rough.executor = replace(rough.executor, tol=np.asarray(default_tol(rough.precision.dtype)))
+        rough.executor = replace(rough.executor, tol=np.asarray(DEFAULT_TOL[rough.precision.dtype]))
         return rough.solve_folds(self._folds, sigmas, rough.start(len(sigmas))).theta[0].astype(float)
 
     def step(self, sigmas: np.ndarray, question: Question, running: np.ndarray, needs_block: bool) -> Step:

@@ -8,15 +8,21 @@ import numpy as np
 
 from jlr.backend.threads import iterate_row_blocks
 from jlr.designs.matrix import column_variance, is_sparse, times_rows
-from jlr.inputs.checks import Checks, count_classes
-from jlr.inputs.conversion import as_matrix, as_numbers, on_host_if_sparse, refuse_non_finite
-from jlr.inputs.frames import Names, column_names, in_order
+from jlr.inputs.checks import Checks, count_classes, loss_for
+from jlr.inputs.conversion import (
+    Names,
+    as_matrix,
+    as_numbers,
+    column_names,
+    in_order,
+    on_host_if_sparse,
+    refuse_non_finite,
+)
 from jlr.inputs.options import Options
 from jlr.losses.binary import Binary
 from jlr.losses.loss import Loss
-from jlr.losses.softmax import loss_for
 from jlr.model.objective import Rows
-from jlr.runtime.precision import FLOAT64
+from jlr.runtime.placement import FLOAT64
 from jlr.runtime.reporting import with_progress
 from jlr.streaming.reservoir import Reservoir, sample_size
 

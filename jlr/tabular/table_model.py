@@ -20,8 +20,8 @@ from jlr.files.table import (
     read_levels,
 )
 from jlr.inference.model_frame import weight_type_of
-from jlr.losses.softmax import loss_for
-from jlr.model.params import Params, linear_logits
+from jlr.inputs.checks import loss_for
+from jlr.model.objective import Params, linear_logits
 from jlr.model.scores import SCORERS
 from jlr.tabular.dataset import WEIGHT_TYPES, Target, labelled_rows, weighted_rows
 from jlr.tabular.encoding import NO_LEVEL, UNSEEN, Category, Cells, Encoding, stacked_numbers

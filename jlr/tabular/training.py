@@ -11,11 +11,10 @@ from jlr.backend.threads import single_threaded_blas
 from jlr.designs.matrix import dense
 from jlr.files.table import Table
 from jlr.inference.model_frame import InferenceOptions, Labels, ModelFrame
+from jlr.inputs.checks import loss_for
 from jlr.inputs.folds import Split
 from jlr.inputs.options import Options
-from jlr.losses.softmax import loss_for
-from jlr.model.objective import Rows
-from jlr.model.params import Params, linear_logits
+from jlr.model.objective import Params, Rows, linear_logits
 from jlr.model.results import CrossValidation
 from jlr.runtime.reporting import SeparationWarning, with_warnings
 from jlr.solvers.stopping import Status

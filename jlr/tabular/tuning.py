@@ -8,7 +8,7 @@ from jlr.engine.cross_validation import conclude, fit_folds, held_out_scores
 from jlr.engine.problem import Problem, with_weightless_rows
 from jlr.inputs.folds import Split
 from jlr.inputs.options import Options
-from jlr.model.params import linear_logits, unpack
+from jlr.model.objective import linear_logits, unpack
 from jlr.model.results import CrossValidation
 from jlr.model.scores import SCORERS
 from jlr.tabular.table_model import class_probabilities

@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import jlr
-from jlr.streaming import descent, reservoir
+from jlr.engine import thresholds
+from jlr.streaming import reservoir
 from tests import problems, reference
 
 X, y = problems.unscaled(60_000, 8, np.random.default_rng(0))
@@ -70,7 +71,7 @@ def test_more_columns_than_the_sample_can_model(monkeypatch):
 
 
 def test_a_memmap_is_not_copied(tmp_path, monkeypatch):
-    monkeypatch.setattr(descent, "LARGEST_COPIED_MEMMAP", 0)
+    monkeypatch.setattr(thresholds, "LARGEST_COPIED_MEMMAP", 0)
     X, y = problems.unscaled(2_000_000, 8, np.random.default_rng(0))
     np.save(tmp_path / "X.npy", X.astype(np.float32))
     on_disk = np.load(tmp_path / "X.npy", mmap_mode="r")
@@ -85,8 +86,8 @@ def test_a_memmap_is_not_copied(tmp_path, monkeypatch):
 
 
 def test_data_too_large_for_the_gpu_is_streamed(monkeypatch):
-    monkeypatch.setattr(descent, "LARGEST_COPIED_MEMMAP", 0)
-    monkeypatch.setattr(descent, "free_bytes", lambda device: X.nbytes)
+    monkeypatch.setattr(thresholds, "LARGEST_COPIED_MEMMAP", 0)
+    monkeypatch.setattr("jlr.api.fits.free_bytes", lambda device: X.nbytes)
     assert_allclose(jlr.fit(X, y).coef, jlr.fit(Chunks(X, y)).coef, rtol=1e-9)
 
 

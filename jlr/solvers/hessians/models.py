@@ -10,7 +10,7 @@ from jlr.backend import xp
 from jlr.backend.arrays import Array
 from jlr.backend.axes import Axes
 from jlr.solvers.point import Objective, Point
-from jlr.solvers.stopping import default_tol
+from jlr.solvers.stopping import DEFAULT_TOL
 
 _JITTER_EPS = 16  # just above the rounding error of a unit-diagonal Gram matrix
 _CALM_JITTER = 5e-11  # rounding in the Hessian, over the jitter, is how far duplicate columns drift apart
@@ -54,7 +54,7 @@ class HessianContext(NamedTuple):
         # A provisional fit stands in for one in float64, so its own rounding error is no excuse.
         eps = 0.0 if self.provisional else max(float(np.finfo(dtype).eps), self.data_eps)
         rounding = max(4 * eps, _LEAST_SLOPE) ** 2
-        return rounding / xp.where(self.goal > 1e4 * rounding, self.goal, default_tol(dtype))
+        return rounding / xp.where(self.goal > 1e4 * rounding, self.goal, DEFAULT_TOL[dtype])
 
 
 class RowModel(NamedTuple):

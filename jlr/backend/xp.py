@@ -145,7 +145,7 @@ def choose(flag: Array, if_true: State, if_false: State) -> State:
     """Pick one of two equal trees by a scalar."""
     if is_jax(flag):
         return jax.tree.map(partial(jnp.where, flag), if_true, if_false)
-    flags = flag.data if type(flag) is LaneArray else np.asarray(flag)
+    flags = np.asarray(_data(flag))
     if flags.all() or not flags.any():
         return if_true if flags.flat[0] else if_false
     return tree_map(partial(where, flag), if_true, if_false)
@@ -226,27 +226,42 @@ def map_rows(function: Callable[..., Array], *arrays: Array) -> Array:
     """Apply a function that treats each row, along the last axis, by itself.
 
     XLA fuses such steps into one loop. NumPy makes an array for each, so it gets rows that fit the cache.
+    After the first, an array may be a plain number that holds for all rows.
     """
-    blocks = _in_row_blocks(function, arrays)
-    return blocks[0] if len(blocks) == 1 else concatenate(blocks, axis=-1)
+    if not (row_cells := _cells_per_row(arrays)):
+        return function(*arrays)
+    first, n_rows = function(*_take_rows(arrays, slice(1))), arrays[0].shape[-1]
+    result = lanes.on_data(lambda data: np.empty((*data.shape[:-1], n_rows), data.dtype), first)
+
+    def fill(rows: slice) -> None:
+        _data(result)[..., rows] = _data(function(*_take_rows(arrays, rows)))
+
+    threads.map_elementwise(fill, n_rows, row_cells)
+    return result
 
 
 def sum_rows(function: Callable[..., State], *arrays: Array) -> State:
     """Like `map_rows`, for a function that returns sums over the rows."""
-    blocks = _in_row_blocks(function, arrays)
-    return (
-        blocks[0] if len(blocks) == 1 else tree_map(lambda *sums: stack(sums, axis=-1).sum(axis=-1), *blocks)
+    if not (row_cells := _cells_per_row(arrays)):
+        return function(*arrays)
+    blocks = threads.map_elementwise(
+        lambda rows: function(*_take_rows(arrays, rows)), arrays[0].shape[-1], row_cells
     )
+    return tree_map(lambda *sums: stack(sums, axis=-1).sum(axis=-1), *blocks)
 
 
-def _in_row_blocks(function: Callable[..., State], arrays: tuple[Array, ...]) -> list[State]:
-    n_cells = max((array.data if type(array) is LaneArray else array).size for array in arrays)
-    if n_cells <= threads.ELEMENTWISE_CELLS or is_jax(arrays):
-        return [function(*arrays)]
-    n_rows = arrays[0].shape[-1]
-    return threads.map_elementwise(
-        lambda rows: function(*(a[..., rows] for a in arrays)), n_rows, n_cells // n_rows
-    )
+def _cells_per_row(arrays: tuple[Array, ...]) -> int:
+    """Return 0 if the rows are best taken all at once."""
+    n_cells = max(getattr(_data(array), "size", 1) for array in arrays)
+    return 0 if n_cells <= threads.ELEMENTWISE_CELLS or is_jax(arrays) else n_cells // arrays[0].shape[-1]
+
+
+def _take_rows(arrays: tuple[Array, ...], rows: slice) -> list[Array]:
+    return [array if type(array) is float else array[..., rows] for array in arrays]
+
+
+def _data(array: Array) -> Array:
+    return array.data if type(array) is LaneArray else array
 
 
 def _stacked(trees: list[Any]) -> Any:

@@ -45,7 +45,10 @@ class HostMatrix:
         return product
 
     def times_rows(self, row_values: np.ndarray) -> Array:
-        return sum(self._map(lambda rows, X: row_values[:, rows] @ X))
+        if self.is_dense:
+            return sum(self._map(lambda rows, X: row_values[:, rows] @ X))
+        products = map_tasks(lambda share: share[1] @ row_values[:, share[0]].T, self._transposes, self.X.nnz)
+        return np.ascontiguousarray(reduce(operator.add, products).T)
 
     def squares_times_rows(self, row_values: np.ndarray) -> Array:
         if self.is_dense:
@@ -86,6 +89,11 @@ class HostMatrix:
             return rows, part
 
         return map_shares(share, self.n_rows, 4 * self.X.nnz // self.n_rows)
+
+    @cached_property
+    def _transposes(self) -> list[tuple[slice, Any]]:
+        """SciPy takes as long to make these views as to multiply by a small one."""
+        return [(rows, X.T) for rows, X in self._shares]
 
     @cached_property
     def outer_products(self) -> np.ndarray:

@@ -184,6 +184,12 @@ def _has_cheap_passes(shape: Shape) -> bool:
     return saved < shape.model_cost(shape.n_columns, min(shape.n_rows, t.LEAST_SAMPLE * shape.n_columns), 1)
 
 
+def _prefers_products(shape: Shape, request: Request) -> bool:
+    """Truncated Newton makes more products than nonlinear conjugate gradients do, but far fewer other steps."""
+    has_short_rows = shape.n_stored is not None and shape.n_stored <= t.SHORT_ROW_CELLS * shape.n_rows
+    return has_short_rows and request.takes_shortcuts and not request.is_compiled
+
+
 def _fullest_matrix(shape: Shape, request: Request) -> Matrix | None:
     if shape.n_columns <= 2 * shape.all_rows:
         return Matrix.WHOLE if shape.n_parameters <= t.MOST_DENSE_PARAMETERS else None
@@ -265,7 +271,8 @@ def _iterations_before_fallback(shape: Shape, request: Request, n_lanes: int) ->
     n_terms = shape.n_parameters if fullest == Matrix.ROW_SPACE else min(shape.n_rows, t.LEAST_SAMPLE * width)
     worth = 10 * n_lanes * shape.model_cost(width, n_terms, 1) / shape.iteration_cost(n_lanes)
     n_iterations = int(min(max(t.USUAL_ITERATIONS, worth), t.ITERATIONS_BEFORE_MATRIX))
-    return n_iterations // 5 if request.is_nonsmooth else n_iterations  # a proximal step makes many passes
+    has_inner_loop = request.is_nonsmooth or _prefers_products(shape, request)
+    return n_iterations // 5 if has_inner_loop else n_iterations
 
 
 def _warm_up(shape: Shape, request: Request) -> WarmUp | None:
@@ -329,7 +336,11 @@ def _hessian_model(
     if matrix == Matrix.COLUMN_BLOCK:
         return BlockedProducts(request.block_size), 0
     if matrix == Matrix.NONE:
-        return (Products(), 0) if request.is_nonsmooth else (Diagonal(), 100)
+        return (
+            (Products(), 0)
+            if request.is_nonsmooth or _prefers_products(shape, request)
+            else (Diagonal(), 100)
+        )
     by_class = matrix == Matrix.CLASS_BLOCKS
     kind = Blocks if by_class else ProximalMatrix if request.is_nonsmooth else Cholesky
     if not by_class and _is_exact(shape, request, n_lanes):

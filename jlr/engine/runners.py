@@ -22,7 +22,7 @@ from jlr.backend.threads import single_threaded_blas
 from jlr.designs.host import HostDesign, HostMatrix
 from jlr.designs.matrix import is_sparse, minus_shift
 from jlr.designs.staging import filled
-from jlr.engine.plan import Attempt, Request
+from jlr.engine.plan import Attempt, Request, folds_per_run
 from jlr.engine.shape import Shape
 from jlr.inputs.options import Options
 from jlr.model.objective import Rows
@@ -33,7 +33,7 @@ from jlr.solvers.batching import Lanes, LaneTask, Staged, in_lanes
 
 # Seconds, on the CPU of docs/performance.md.
 _IMPORTING_JAX = 0.4
-_COMPILING_LIGHT, _COMPILING = 1.2, 2.2
+_COMPILING_LIGHT, _COMPILING = 1.1, 2.2
 _LANES_FACTOR, _NONSMOOTH_FACTOR = 1.4, 1.4  # on those, for several lanes or logits, and for a proximal step
 _LOST_PER_LOGIT = 3e-8  # what NumPy loses over a typical fit, for each row of each lane and class
 
@@ -84,7 +84,10 @@ class Account:
         seconds = _COMPILING_LIGHT if shape.is_small and shape.n_problems == 1 else _COMPILING
         seconds *= _LANES_FACTOR if request.n_sigmas * shape.n_logits * shape.n_problems > 1 else 1
         seconds *= _NONSMOOTH_FACTOR if request.is_nonsmooth else 1
-        return seconds * max(1, len(self.wanted)) + (0 if "jax" in sys.modules else _IMPORTING_JAX)
+        n_programs = max(1, len(self.wanted)) + (
+            folds_per_run(shape, request._replace(is_compiled=True), self.n_folds) > 1
+        )
+        return seconds * n_programs + (0 if "jax" in sys.modules else _IMPORTING_JAX)
 
     def note_program(self, program: object) -> None:
         self.program, self.numpy_seconds = weakref.ref(program), 0.0
@@ -141,7 +144,7 @@ class NumPyRunner(Runner):
             results = in_lanes(task, staged, lanes._replace(weight=weight), tol[()], attempt.method)
         self.refuse_if_abandoned(lanes.stop_flag)
         self.account.numpy_seconds += time.perf_counter() - began
-        self.account.wanted.add((attempt.method, self.dtype, self.shape, lanes.max_iter.shape))
+        self.account.wanted.add((task, attempt.matrix, self.dtype, self.shape))
         return results
 
 

@@ -22,6 +22,7 @@ SAVED_ITERATIONS = 10  # of conjugate gradients for each matrix. A sparse X whos
 FIRM_RIDGE = 0.05  # as 1 / C. One such ridge keeps conjugate gradients fast without a matrix,
 FIRM_RIDGE_COLUMNS = 150  # which pays from this many columns,
 FIRM_RIDGE_ROWS_PER_COLUMN = 5  # with at most so many rows for each
+SHORT_ROW_CELLS = 16  # of a sparse X. With no more, NumPy's time goes to the loss and not to the products.
 
 # The sample of rows that a matrix is built from, in rows for each of its columns.
 LEAST_SAMPLE, LEAST_BLOCK_SAMPLE, MOST_SAMPLE = 6, 2.5, 300

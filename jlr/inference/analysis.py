@@ -244,13 +244,13 @@ class Profile:
         self.trace = trace / (weights @ trace)
         """How all parameters follow a unit change of the coefficient, to first order."""
 
-    def chi_squared(self, value: float) -> float:
+    def chi_squared(self, value: float, restarts: bool = True) -> float:
         """Return the likelihood-ratio statistic against this value of the coefficient."""
         # Newton's method can diverge at a value far out, so it starts only from the estimate's side.
         distances = np.array([value - self.weights @ point.theta for point in self.visited])
         nearest = np.argmin(np.where(distances * distances[0] >= 0, abs(distances), np.inf))
         # Firth's likelihood can have several maxima, so a second start comes straight from the estimate.
-        origins = {nearest, 0} if self.fit.likelihood.firth else {nearest}
+        origins = {nearest, 0} if restarts and self.fit.likelihood.firth else {nearest}
         starts = [self.visited[origin].theta + distances[origin] * self.trace for origin in origins]
         maxima = [self.fit.likelihood.maximise(start, self.others) for start in starts]
         self.visited.append(max(maxima, key=lambda point: point.value))
@@ -264,11 +264,14 @@ class Profile:
 
         @cache
         def excess(multiple: float) -> float:  # at this multiple of the Wald limit's distance
-            return np.sqrt(self.chi_squared(estimate + multiple * wald) if multiple else 0) - abs(z)
+            is_an_end = multiple % 1 == 0  # of the bracket. The points inside it start from near ones.
+            return np.sqrt(self.chi_squared(estimate + multiple * wald, is_an_end) if multiple else 0) - abs(
+                z
+            )
 
         for inside, outside in pairwise([0, *2.0 ** np.arange(100)]):
             if excess(outside) >= 0:
-                return estimate + wald * brentq(excess, inside, outside, rtol=1e-9)
+                return estimate + wald * brentq(excess, inside, outside, rtol=1e-8)
         return z * np.inf
 
 

@@ -82,7 +82,8 @@ class Likelihood(NamedTuple):
             return np.vstack([pull @ X[rows], (X[rows].T * leverage * curvature) @ X[rows]])
 
         totals = sum_rows(terms, X, width=2 * X.shape[1])
-        sign, log_determinant = np.linalg.slogdet(plain.information)
+        with np.errstate(divide="ignore"):  # a trial step may leave no information
+            sign, log_determinant = np.linalg.slogdet(plain.information)
         value = plain.loglik + log_determinant / 2 if sign > 0 else -np.inf
         return plain._replace(value=value, score=plain.score + totals[0], bend=plain.information + totals[1:])
 

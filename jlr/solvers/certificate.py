@@ -14,6 +14,8 @@ from jlr.solvers.hessians.models import HessianContext, HessianModel, RowModel
 from jlr.solvers.point import Line, Objective, Point
 from jlr.solvers.stopping import DEFAULT_TOL
 
+_FAR_MOVE = 0.5  # of a row's log odds, in one Newton step
+
 
 def certified_decrease(line: Line, rows: RowModel, is_fresh: bool) -> Array:
     """Bound what is left to gain, given the line along the model's Newton direction.
@@ -21,59 +23,76 @@ def certified_decrease(line: Line, rows: RowModel, is_fresh: bool) -> Array:
     The bound grows where the model is stale. It is infinite while rows that are losing their curvature hold
     up much of the model, as an outlier does that dominates the Hessian and hides the other rows.
     """
-    objective = line.objective
-    move = abs(objective.loss.log_odds_move(line.origin.logits, objective.y, line.logit_direction))
     if rows.remeasure is not None:
-        return _doubt_of_rough_model(line, move, rows, rows.remeasure)
-    return _doubt_of_exact_model(line, move, rows) if is_fresh else _duality_gap(line, move, rows)
-
-
-def _doubt_of_rough_model(
-    line: Line, move: Array, rows: RowModel, remeasure: Callable[[Point], Array]
-) -> Array:
-    """Return inf if a row's log odds still move, or if P rests on curvature that has since fallen fourfold."""
-    objective, design = line.objective, line.objective.design
-    curvature = objective.curvature(line.origin)
-    is_leaving = (move > 0.2) & (objective.weight * curvature > 0)
-
-    def overrates_a_column() -> Array:
-        excess = design.gram_diagonal(objective.weight * (rows.curvature - 4 * remeasure(line.origin)))
-        return (excess > 3 * objective.ridge).any()
-
-    def overrates_an_intercept() -> Array:
-        by_logit = curvature.reshape(-1, *objective.y.shape)
-        assumed = rows.curvature.reshape(-1, *objective.y.shape)[: len(by_logit)]
-        return (design.ones * xp.map_first_axis(objective.mean, assumed - 4 * by_logit) > 0).any()
-
-    is_overrated = xp.cond(rows.relies_on_ridge, overrates_an_intercept, overrates_a_column)
-    in_doubt = design.shards.any(is_leaving.any()) | is_overrated
+        in_doubt = _is_any_row_moving(line, 0.2) | _is_curvature_overrated(line, rows, rows.remeasure)
+    elif is_fresh:  # the duality gap is then Newton's decrement, which the caller has
+        in_doubt = _is_any_row_moving(line, _FAR_MOVE)
+    else:
+        return _duality_gap(line, rows)
     return xp.where(in_doubt, np.inf, xp.zeros_like(line.initial_slope))
 
 
-def _doubt_of_exact_model(line: Line, move: Array, rows: RowModel) -> Array:
-    """Return inf if a row's log odds still move far. Otherwise the duality gap is the decrement, which the caller has."""
-    is_leaving = (move > 0.5) & (line.objective.weight * rows.curvature > 0)
-    n_leaving = line.objective.total(is_leaving.astype(move.dtype))
-    return xp.where(n_leaving > 0, np.inf, n_leaving)
+def _is_curvature_overrated(line: Line, rows: RowModel, remeasure: Callable[[Point], Array]) -> Array:
+    """Tell whether some curvature that a rough model relies on has fallen fourfold since it was built."""
+    objective, design = line.objective, line.objective.design
+
+    def of_a_column() -> Array:
+        excess = design.gram_diagonal(objective.weight * (rows.curvature - 4 * remeasure(line.origin)))
+        return (excess > 3 * objective.ridge).any()
+
+    def of_an_intercept() -> Array:
+        by_logit = objective.curvature(line.origin).reshape(-1, *objective.y.shape)
+        assumed = rows.curvature.reshape(-1, *objective.y.shape)[: len(by_logit)]
+        return (design.ones * xp.map_first_axis(objective.mean, assumed - 4 * by_logit) > 0).any()
+
+    return xp.cond(rows.relies_on_ridge, of_an_intercept, of_a_column)
 
 
-def _duality_gap(line: Line, move: Array, rows: RowModel) -> Array:
-    objective = line.objective
-    assumed = objective.weight * rows.multiplier * rows.curvature
-    # Most sampled rows stand in for others like them. One that holds up much of P stands only for itself.
-    assumed = assumed * xp.where(
-        assumed * rows.copies * rows.size * rows.size_to_leverage > 0.3, rows.copies, move.dtype.type(1)
-    )
-    room = objective.weight * objective.curvature(line.origin)
-    share_of_room = xp.where(room > 0, assumed * move / room, np.inf)
-    row_gap = assumed * move * xp.minimum(share_of_room, 1) / 2
+def _is_any_row_moving(line: Line, far: float) -> Array:
+    """Tell whether Newton's step would move the log odds of a row that still has curvature by more than `far`."""
+    objective, origin = line.objective, line.origin
 
-    # The dual point must stay inside [0, 1]. A row whose log odds move by over 0.5 may take it outside, which
-    # voids the bound by itself. A row whose curvature P only overrates counts by its share of P's diagonal.
-    leverage = xp.minimum(assumed * rows.size * rows.size_to_leverage, 1)
-    doubt = xp.where(move > 0.5, 1, xp.where(share_of_room > 0.5, leverage, 0))
-    in_doubt = objective.total(xp.where(assumed + room > 0, doubt, 0)) > 0.5
-    return xp.where(in_doubt, np.inf, objective.total(row_gap) + objective.ridge_penalty(line.direction))
+    def count(y: Array, weight: Array, logits: Array, logit_move: Array) -> Array:
+        is_curved = weight * origin.unless_negligible(weight, objective.loss.curvature(logits, y)) > 0
+        is_moving = abs(objective.loss.log_odds_move(logits, y, logit_move)) > far
+        return objective.total((is_curved & is_moving).astype(logits.dtype))
+
+    return xp.sum_rows(count, objective.y, objective.weight, origin.logits, line.logit_direction) > 0
+
+
+def _duality_gap(line: Line, rows: RowModel) -> Array:
+    objective, origin, tiny = line.objective, line.origin, np.finfo(line.direction.dtype).tiny
+
+    def gap_and_doubt(
+        y: Array,
+        weight: Array,
+        logits: Array,
+        logit_move: Array,
+        curvature: Array,
+        copies: Array,
+        size: Array,
+    ) -> tuple[Array, Array]:
+        move = abs(objective.loss.log_odds_move(logits, y, logit_move))
+        assumed, to_leverage = weight * curvature * rows.multiplier, size * rows.size_to_leverage
+        # Most sampled rows stand in for others like them. One that holds up much of P stands only for itself.
+        is_single = (assumed * copies * to_leverage > 0.3).astype(move.dtype)
+        assumed = assumed * (1 + is_single * (copies - 1))
+        # The dual point moves each row's h by `shift`, and has `room` for that before it leaves [0, 1].
+        shift, room = (
+            assumed * move,
+            weight * origin.unless_negligible(weight, objective.loss.curvature(logits, y)),
+        )
+        gap = shift * (shift / xp.maximum(shift, room + tiny))
+        # One row whose log odds move far voids the bound, since the gap's expansion no longer holds. A row
+        # whose curvature P merely overrates counts by its leverage, that is, its share of P's diagonal.
+        is_overrated = (2 * shift > room) | ((room == 0) & (assumed > 0))
+        is_far = ((move > _FAR_MOVE) & (assumed + room > 0)).astype(move.dtype)
+        doubt = is_far + xp.zero_where(~is_overrated, xp.fmin(assumed * to_leverage, 1))
+        return objective.total(gap) / 2, objective.total(doubt)
+
+    by_row = origin.logits, line.logit_direction, rows.curvature, rows.copies, rows.size
+    gap, doubt = xp.sum_rows(gap_and_doubt, objective.y, objective.weight, *by_row)
+    return xp.where(doubt > 0.5, np.inf, gap + objective.ridge_penalty(line.direction))
 
 
 def jitter_hides_curvature(

@@ -80,8 +80,7 @@ def _move_along(line: Line, reading: GapEstimate, steps: Array, state: State, me
             state.running, _RISE_ON_THE_WAY, _RISE_ONTO_KINKS if is_nonsmooth else _RISE_AT_THE_END
         )
         is_taken = is_taken & (value <= origin.value * (1 + rise.astype(value.dtype) * origin.eps))
-    moved = Point(line.theta(step), line.logits(step), value)
-    return _Move(xp.choose(is_taken, moved, origin), step, is_taken)
+    return _Move(line.point(step, value, is_taken), step, is_taken)
 
 
 def _aim_preconditioned(

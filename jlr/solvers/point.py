@@ -163,8 +163,14 @@ class Line(NamedTuple):
         theta, l1_box = self.origin.theta + step * self.direction, self.objective.l1_box
         return theta if l1_box is None else l1_box.clip(theta)  # against rounding
 
-    def logits(self, step: Array) -> Array:
-        return self.origin.logits + step * self.logit_direction
+    def point(self, step: Array, value: Array, is_taken: Array) -> Point:
+        """Return the point at the step, given its objective, or the origin if the step is not taken."""
+
+        def of_rows(origin: Array, move: Array) -> Array:
+            return xp.choose(is_taken, origin + step * move, origin)
+
+        theta, value = xp.choose(is_taken, (self.theta(step), value), (self.origin.theta, self.origin.value))
+        return Point(theta, xp.map_rows(of_rows, self.origin.logits, self.logit_direction), value)
 
     def value(self, step: Array) -> Array:
         loss = self._sum_rows(

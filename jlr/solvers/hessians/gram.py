@@ -88,8 +88,8 @@ class Gram:
     ) -> Hessian:
         multiplier = xp.ones_like(context.goal)
         if self.shared:
-            # The least curvature of any lane: a model that errs on the flat side overstates the gap.
-            least = SIGMAS.smallest(xp.choose(context.running, curvature, xp.ones_like(curvature)))
+            # The least curvature of any running lane: a model that errs on the flat side overstates the gap.
+            least = SIGMAS.smallest(curvature + (~context.running).astype(curvature.dtype))
             total = objective.mean(least)
             curvature, multiplier = least, xp.where(total > 0, objective.mean(curvature) / total, 1)
 

@@ -33,6 +33,8 @@ class Quadratic(NamedTuple):
     times: Callable[[Array], Array]
     diagonal: Array
     l1_box: L1Box
+    is_smooth: bool
+    """If so the box is empty, and steps may ignore it."""
 
     @classmethod
     def around(
@@ -50,7 +52,10 @@ class Quadratic(NamedTuple):
         # Coordinates without curvature get the step that would bring a straight objective to zero.
         straight = (abs(gradient.ravel()) + l1_box.l1) ** 2 / point.value
         added = xp.where(diagonal > 0, damping * diagonal, straight)
-        return cls(gradient.ravel(), lambda step: times(step) + added * step, diagonal + added, l1_box), added
+        is_smooth = objective.l1_box is None
+        return cls(
+            gradient.ravel(), lambda step: times(step) + added * step, diagonal + added, l1_box, is_smooth
+        ), added
 
     @property
     def inverse_diagonal(self) -> Array:
@@ -133,13 +138,14 @@ def descend(
     first = l1_box.steepest(step, problem.gradient, change)
     first_size = xp.row_sum(inverse * first * first)
     rounding_size = np.finfo(step.dtype).eps ** 2 * first_size
+    negligible_size, negligible_gain = rounding_size + 1e-8 * enough, 1e-3 * enough
 
     def remainder(subgradient: Array, size: Array) -> Array:
         return size / (2 * context.jitter) if bound is None else bound.remainder(subgradient)
 
     def is_spent(state: _Descent) -> Array:
         """Lanes that wait for others stop here, before rounding and underflow make them diverge."""
-        return (state.size <= rounding_size) | (state.left <= 1e-3 * enough)
+        return (state.size <= rounding_size) | (state.left <= negligible_gain)
 
     def answer(state: _Descent) -> Answer:
         most, is_large = xp.maximum(state.gain, state.left), state.gain > enough  # the step takes the gain
@@ -147,47 +153,41 @@ def descend(
         return Answer(state.step, xp.where(is_large, state.gain, most), solved | is_spent(state))
 
     def advance(state: _Descent) -> _Descent:
-        step, steepest = state.step, state.steepest
-        # Only coordinates that the subgradient frees may leave a kink, and only to the side it points to.
-        direction = state.direction * ((steepest != 0) | ~l1_box.holds(step))
-        piece = l1_box.piece(step, -steepest)
-        # Clipping comes before the product, at the last step's length, so that the line is straight.
-        move = xp.clip(state.length * direction, piece.lower - step, piece.upper - step)
-        if elimination is None:
-            bend, factor = problem.times(move), None
+        step, steepest, move, factor = state.step, state.steepest, state.direction, state.factor
+        if not problem.is_smooth:
+            # Only coordinates that the subgradient frees may leave a kink, and only to the side it points to.
+            is_held, piece = l1_box.holds(step), l1_box.piece(step, -steepest)
+            # Clipping comes before the product, at the last step's length, so that the line is straight.
+            move = xp.clip(
+                state.length * move * ((steepest != 0) | ~is_held), piece.lower - step, piece.upper - step
+            )
+            factor = elimination and elimination.renewed(factor, is_held, context.axes)
+        if elimination is None or factor is None:
+            bend = problem.times(move)
         else:
-            factor = elimination.renewed(state.factor, l1_box.holds(step), context.axes)
             move, bend = elimination.follow(factor, xp.set_at(move, elimination.members, 0))
         slope, curvature = xp.row_sum(steepest * move), xp.row_sum(move * bend)
-        to_edge = steps_to_edge(piece, step, move)
-        descends = (slope < 0) & (curvature > 0) & ~is_spent(state)
-        share = xp.where(descends, xp.minimum(-slope / curvature, to_edge.min()), 0)
-        # Some are too near their edge to change P step.
-        is_touching = (to_edge <= 1) & (problem.diagonal * move * move <= rounding_size + 1e-8 * enough)
-        lands = (to_edge <= share) | is_touching  # overshooting and clipping makes that exact
-        step = xp.clip(step + (share + 2 * lands.astype(share.dtype)) * move, *piece)
-        change = state.change + share * bend
-
-        new = l1_box.steepest(step, problem.gradient, change)
+        share = xp.where((slope < 0) & (curvature > 0) & ~is_spent(state), -slope / curvature, 0)
+        if problem.is_smooth:
+            step, change, length = step + share * move, state.change + share * bend, state.length
+            new, conjugate_to = problem.gradient + change, bend
+        else:
+            length = xp.clip(state.length * share, 1e-6, 1e3)
+            to_edge = steps_to_edge(piece, step, move)
+            share = xp.where(share > 0, xp.minimum(share, to_edge.min()), 0)
+            # A coordinate lands on its edge if it gets there, or is so near that the rest would not change P step.
+            is_touching = (to_edge <= 1) & (problem.diagonal * move * move <= negligible_size)
+            lands = (to_edge <= share) | is_touching  # overshooting and clipping makes that exact
+            step = xp.clip(step + (share + 2 * lands.astype(share.dtype)) * move, *piece)
+            length, change = xp.where(share > 0, length, state.length), state.change + share * bend
+            # Coordinates that are about to land will hardly move, so they have no say in what is conjugate.
+            new, conjugate_to = l1_box.steepest(step, problem.gradient, change), bend * (to_edge > 1)
         scaled = inverse * new
         size = xp.row_sum(scaled * new)
-        # Coordinates that are about to land will hardly move, so they have no say in what is conjugate.
-        momentum = xp.where(
-            share > 0, xp.maximum(xp.row_sum(scaled * bend * (to_edge > 1)) / curvature, 0), 0
-        )
-        best_length = xp.where(share > 0, -state.length * slope / curvature, state.length)
-        return _Descent(
-            step,
-            change,
-            new,
-            size=size,
-            left=remainder(new, size),
-            direction=momentum * move - scaled,
-            length=xp.clip(best_length, 1e-6, 1e3),
-            gain=state.gain - share * (slope + share * curvature / 2),
-            n_steps=state.n_steps + 1,
-            factor=factor,
-        )
+        momentum = xp.where(share > 0, xp.maximum(xp.row_sum(scaled * conjugate_to) / curvature, 0), 0)
+        gain = state.gain - share * (slope + share * curvature / 2)
+        direction, left = momentum * move - scaled, remainder(new, size)
+        return _Descent(step, change, new, size, left, direction, length, gain, state.n_steps + 1, factor)
 
     def goes_on(state: _Descent) -> Array:
         is_open, is_large = context.running & ~answer(state).solved, state.gain > enough

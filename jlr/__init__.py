@@ -13,9 +13,8 @@ from jlr.api.gradients import analytic_gradient, check_gradient, gradient, loss
 from jlr.api.norm_limit import fit_to_norm
 from jlr.api.predictions import predict_proba
 from jlr.model.objective import Params
-from jlr.model.results import CrossValidation, Fit
+from jlr.model.results import CrossValidation, Fit, Status
 from jlr.runtime.reporting import ConvergenceWarning, PrecisionWarning, SeparationWarning
-from jlr.solvers.stopping import Status
 
 if TYPE_CHECKING:
     from jlr import plots

@@ -16,8 +16,8 @@ import safetensors.numpy
 import jlr
 from jlr.backend.arrays import is_jax_array
 from jlr.files.streams import replacing
+from jlr.model.results import Status
 from jlr.runtime.reporting import caller_level
-from jlr.solvers.stopping import Status
 
 FORMAT_VERSION = 2
 _ESTIMATORS = ("LogisticRegression", "LogisticRegressionCV", "KernelLogisticRegression")
@@ -27,7 +27,7 @@ _RECORDS = {
     "CrossValidation": "jlr",
     "Encoding": "jlr.tabular.encoding",
     "Fit": "jlr",
-    "History": "jlr.solvers.state",
+    "History": "jlr.model.results",
     "Kernel": "jlr.engine.kernels",
     "Params": "jlr",
     "TableModel": "jlr.tabular.table_model",

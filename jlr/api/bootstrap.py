@@ -18,9 +18,8 @@ from jlr.engine.sharding import refuse_across_processes
 from jlr.inputs.checks import are_counts
 from jlr.inputs.options import Options
 from jlr.model.objective import Params, unpack
-from jlr.model.results import Fit
+from jlr.model.results import Fit, Status
 from jlr.runtime.reporting import caller_level, with_warnings
-from jlr.solvers.stopping import Status
 
 _RARE_ROWS = 25  # a resample misses more than so many with a chance of 1e-11
 _LISTED_UNITS = 1 << 14  # so few are drawn one by one as fast as by their counts

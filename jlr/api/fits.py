@@ -100,8 +100,8 @@ def fit(
         Several devices split the rows. If they belong to several processes, each passes its own rows.
     jit : "auto", True or False
         True compiles the solver with JAX, which takes seconds and then runs fastest. False runs the same
-        solver on NumPy, at once. "auto" takes whichever ends sooner, so a long loop of like calls moves to the
-        compiled program. JAX arrays, a GPU, several devices and optax always compile.
+        solver on NumPy, at once. "auto" takes whichever ends sooner, so a long loop of like calls moves to
+        the compiled program. JAX arrays, a GPU, several devices and optax always compile.
 
     Returns
     -------

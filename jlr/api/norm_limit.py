@@ -9,10 +9,9 @@ from jlr.backend.arrays import Array, jax, jnp, masking, namespace, take_lanes, 
 from jlr.engine.problem import Problem
 from jlr.inputs.options import Options
 from jlr.model.objective import mean_loss, unpack
-from jlr.model.results import Fit
+from jlr.model.results import Fit, Status
 from jlr.runtime.reporting import with_warnings
 from jlr.solvers.loop import Solution
-from jlr.solvers.stopping import Status
 
 _TOL = 1e-9  # the norm's error is about the square root of the gap
 _AROUND_THE_GUESS = np.array([0.4, 0.04, 0.004, 0.0002, -0.0002, -0.004, -0.04, -0.4])

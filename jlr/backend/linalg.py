@@ -28,7 +28,7 @@ def cholesky(matrix: Array) -> Array:
 
 
 def prepare_solves(lower: Array) -> Array | None:
-    """Return what `cholesky_solve` needs besides the factor: on NumPy, which has no triangular solve, its inverse."""
+    """Return what `cholesky_solve` needs besides the factor. NumPy, with no triangular solve, inverts it."""
     return None if is_jax(lower) else on_data(_upper_inverse, lower.T)
 
 

@@ -193,7 +193,7 @@ def scan(
 
 
 def vmap(function: Callable[..., Any], in_axes: Any, name: str, size: int) -> Callable[..., Any]:
-    """Run a function in `size` lanes along the named axis. A lone lane needs no batching, and is faster so."""
+    """Run a function in `size` lanes along the named axis. A lone lane runs faster without batching."""
 
     def mapped(*arguments: Any) -> Any:
         if size == 1:

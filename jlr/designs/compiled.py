@@ -82,7 +82,7 @@ class CompiledDesign(NamedTuple):
 
 
 def _sum_sample(term: BatchTerm, weight: Array, copies: Array, axes: Axes) -> Array:
-    """Shapes are fixed when compiling, so the drawn rows are listed first, and then taken a batch at a time."""
+    """Compiled shapes are fixed, so the drawn rows are listed first, and then taken a batch at a time."""
     n = weight.size
     row_weight = (weight * copies).ravel()
     chosen = copies.ravel() > 0

@@ -78,7 +78,7 @@ def unit_scale(mean_squares: Array) -> Array:
 
 
 def shares_outer_products(n_lanes: int, width: int) -> bool:
-    """Tell whether lanes on the same columns get their Gram matrices fastest from the rows' outer products."""
+    """Tell whether lanes on the same columns get their Gram matrices fastest from rows' outer products."""
     return width <= min(2 * n_lanes, WIDEST_OUTER_PRODUCT)
 
 

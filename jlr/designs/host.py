@@ -18,7 +18,7 @@ from jlr.designs.design import BATCH_ROWS, BatchTerm, Sizes, shares_outer_produc
 
 
 class HostMatrix:
-    """One X that all lanes share. Vectors are the rows of a matrix, whatever lanes and logits they are for."""
+    """One X that all lanes share. The vectors of all lanes and logits come as the rows of one matrix."""
 
     def __init__(self, X: Any) -> None:
         self.X, self.is_dense = X, isinstance(X, np.ndarray)

@@ -10,7 +10,6 @@ from jlr.backend.arrays import Array, is_jax, is_jax_array, is_traced, jax, jitt
 from jlr.backend.threads import map_row_blocks
 from jlr.designs.design import BLOCK_ROWS
 from jlr.designs.matrix import add_by_group, entries, is_jax_sparse, is_sparse
-from jlr.model.objective import Params, pack, unpack
 
 _SAMPLE_ROWS = 63
 _SMALL_CELLS = 1 << 14  # so few are copied faster than they are aligned, or shared among threads
@@ -80,8 +79,8 @@ class Columns(NamedTuple):
         """Return the parameters (f, ..., d + 1) that give the same logits on the columns X - sign * shift."""
         if not (is_traced(self.shift) or self.shift.any()):
             return theta
-        coef, intercept = unpack(theta)
-        return pack(Params(coef, intercept + sign * (coef * _by_fold(self.shift, coef)).sum(axis=-1)))
+        coef, intercept = theta[..., :-1], theta[..., -1]
+        return xp.append(coef, intercept + sign * (coef * _by_fold(self.shift, coef)).sum(axis=-1))
 
     def term_sizes(self, coef: Array) -> Array:
         """Return how large the terms of a typical row's logits are, before they cancel."""

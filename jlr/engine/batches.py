@@ -31,13 +31,12 @@ from jlr.inputs.conversion import (
 )
 from jlr.inputs.options import Options
 from jlr.model.objective import Params, Rows, pack
-from jlr.model.results import Fit
+from jlr.model.results import Fit, Status
 from jlr.penalties.elastic_net import ElasticNet, standardizing_variance
 from jlr.runtime.placement import Precision, kept_concrete
 from jlr.runtime.process import result_of, stopping_on_error, with_callers_settings
 from jlr.runtime.reporting import ConvergenceWarning, caller_level, with_progress
 from jlr.solvers.loop import Solution
-from jlr.solvers.stopping import Status
 
 _NO_SIGMA = np.zeros(1)  # each problem has its own, so a plan for all can count on none
 
@@ -98,7 +97,7 @@ class Batch:
             with executor.precision.scope():
                 return self._solve_chunk(lanes, executor)
 
-        # The first chunk compiles and copies X for all. Then one chunk's Python overlaps another's arithmetic.
+        # The first chunk compiles and copies X for all. Then Python in one overlaps arithmetic in another.
         parts = [solve(*jobs.pop(0))] if len(devices) == 1 else []
         pool = ThreadPoolExecutor(len(devices) + (first.shape.free_bytes is None), "jlr")
         try:

@@ -25,11 +25,10 @@ from jlr.engine.plan import folds_per_run
 from jlr.engine.problem import Problem
 from jlr.inputs.folds import Split
 from jlr.model.objective import Params, Rows, unpack
-from jlr.model.results import CrossValidation
+from jlr.model.results import CrossValidation, Status
 from jlr.model.scores import SCORERS, Scorer, choose
 from jlr.runtime.reporting import caller_level, warn_of, with_progress
 from jlr.solvers.loop import Solution
-from jlr.solvers.stopping import Status
 
 _SCORED_CELLS = 1 << 22  # lanes x classes x held-out rows at a time
 
@@ -57,7 +56,7 @@ def fit_folds(
     open_fold: Callable[[Split], AbstractContextManager[Problem]] | None = None,
     share_columns: bool = True,
 ) -> FoldFits:
-    """Fit and score all sigmas on each fold. Folds are weights over one X, unless `open_fold` gives each its own.
+    """Fit and score all sigmas on each fold. Folds are weights over one X, unless `open_fold` gives others.
 
     With `keep_c`, sigma grows as the rows get fewer. With `share_columns`, a column means the same in all
     folds, so they can start from the fit on all rows.

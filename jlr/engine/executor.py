@@ -22,12 +22,13 @@ from jlr.engine.starts import lane_chunks, solve_in_chunks
 from jlr.inputs.conversion import refuse_non_finite
 from jlr.inputs.options import Options
 from jlr.model.objective import Params, Rows, objective, pack, unpack, with_centred_intercepts
+from jlr.model.results import Status
 from jlr.penalties.elastic_net import ElasticNet
 from jlr.penalties.l1_box import Bounds
 from jlr.runtime.placement import FLOAT32, FLOAT64, Precision
 from jlr.solvers.batching import Lanes, LaneTask, minimise
 from jlr.solvers.loop import Solution
-from jlr.solvers.stopping import PROMISED_GAP, STARTING_TOL, Status
+from jlr.solvers.stopping import PROMISED_GAP, STARTING_TOL
 
 log = logging.getLogger("jlr")
 
@@ -180,7 +181,7 @@ class Executor:
         return solution
 
     def _trusted(self, solution: Solution, attempt: Attempt, folds: Folds, sigmas: Array) -> Solution | None:
-        """Return a float32 solution unless it is in doubt. One that stands in for float64 is confirmed in that."""
+        """Return a float32 solution unless it is in doubt. A provisional one is confirmed in float64."""
         is_sound = (solution.status == Status.CONVERGED) | (solution.status == Status.MAX_ITER)
         if not attempt.method.provisional:
             return solution if (is_sound | (solution.status == Status.SEPARATED)).all() else None
@@ -265,7 +266,7 @@ class Executor:
         return self._runner
 
     def with_data(self, data: Rows, dtype: np.dtype) -> "Executor":
-        """Return an executor for a chunk of many problems. Unless those are a stack, it shares this copy of X."""
+        """Return an executor for a chunk of many problems. Those on one X share this copy of it."""
         if self.is_stack:
             return replace(self, data=data)
         self.runner(dtype)
@@ -297,7 +298,7 @@ class Executor:
         return solution._replace(gap=xp.maximum(solution.gap, rounding), status=status)
 
     def with_separation_marked(self, solution: Solution, folds: Folds, sigmas: Array) -> Solution:
-        """Look for the quasi-separation that the solver cannot see, in the lanes (f, s) that have far-out rows."""
+        """Look for quasi-separation, which the solver cannot see, in lanes (f, s) with very large margins."""
         has_far_rows, data, fit_intercept = may_be_separated(solution), self.data, self.options.fit_intercept
         if not has_far_rows.any():
             return solution

@@ -185,7 +185,7 @@ def _has_cheap_passes(shape: Shape) -> bool:
 
 
 def _prefers_products(shape: Shape, request: Request) -> bool:
-    """Truncated Newton makes more products than nonlinear conjugate gradients do, but far fewer other steps."""
+    """Truncated Newton makes more products than nonlinear conjugate gradients, but evaluates less."""
     has_short_rows = shape.n_stored is not None and shape.n_stored <= t.SHORT_ROW_CELLS * shape.n_rows
     return has_short_rows and request.takes_shortcuts and not request.is_compiled
 
@@ -388,7 +388,7 @@ def working_set_size(shape: Shape, request: Request) -> int:
 
 @lru_cache
 def sigmas_per_run(shape: Shape, request: Request) -> tuple[int, int]:
-    """Return how many sigmas the first run takes, and how many the later ones, which start from its results."""
+    """Return how many sigmas the first run takes, and the later ones, which start from its results."""
     n_sigmas, n_fitting = request.n_sigmas, _lanes_that_fit(shape, request)
     if shape.free_bytes is not None:
         most = t.LONG_GRID_LANES if request.is_nonsmooth else t.ACCELERATOR_LANES

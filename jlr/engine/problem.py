@@ -33,12 +33,12 @@ from jlr.inputs.checks import Checks, loss_for
 from jlr.inputs.conversion import as_matrix, column_names, on_host_if_sparse, refuse_non_finite
 from jlr.inputs.options import Options
 from jlr.model.objective import Rows, unpack
-from jlr.model.results import Fit
+from jlr.model.results import Fit, Status
 from jlr.penalties.elastic_net import ElasticNet, standardizing_variance
 from jlr.runtime.placement import FLOAT64, Precision, explaining_exhaustion, kept_concrete, viewed_on_host
 from jlr.runtime.process import stop_flag
 from jlr.solvers.loop import Solution
-from jlr.solvers.stopping import DEFAULT_TOL, Status
+from jlr.solvers.stopping import DEFAULT_TOL
 
 _THREADED_COLUMNS = 60  # with more, OpenBLAS uses threads to factor the Hessian
 _CHECKED_UP_FRONT = 1 << 18  # cells. In a larger X the solver meets a bad cell, which saves a pass.

@@ -152,6 +152,6 @@ class NumPyRunner(Runner):
 def _reuse_freed_memory() -> None:
     """Free one large block, untouched, which makes glibc keep blocks up to that size for reuse from then on.
 
-    Otherwise each of NumPy's temporaries gets fresh pages from the system, which takes longer than filling them.
+    Otherwise each of NumPy's temporaries gets fresh pages, which takes longer than filling them.
     """
     np.empty(30 << 20, np.uint8)

@@ -137,7 +137,7 @@ class Screening:
     def _scout(
         self, chosen: _WorkingSet, start: np.ndarray, sigmas: np.ndarray
     ) -> tuple[_WorkingSet, np.ndarray, np.ndarray]:
-        """Return a set that lacks few columns, the sigmas' rough models on it, and all columns' violations."""
+        """Return a set that lacks few columns, the sigmas' rough models on it, and the KKT violations."""
         violation, _ = self._violation(chosen, start, sigmas[:1])  # only their order matters
         theta, tol = np.repeat(start, len(sigmas), axis=0), np.maximum(self.tol, STARTING_TOL)
         for n_round in range(1, self.shape.n_columns):

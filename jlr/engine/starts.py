@@ -13,9 +13,9 @@ from jlr.designs.matrix import sum_rows, take_rows, times_rows
 from jlr.inputs.options import Options
 from jlr.losses.loss import Loss
 from jlr.model.objective import Params, Rows, mean_loss, pack, unpack
+from jlr.model.results import Status
 from jlr.penalties.elastic_net import ElasticNet, sigma_grid
 from jlr.solvers.loop import Solution
-from jlr.solvers.stopping import Status
 
 _N_NODES = 4  # cubic interpolation
 _LARGEST_GAIN = 20  # on the nodes' errors, beyond which the nearest node is the better guess
@@ -149,7 +149,7 @@ class NullSums(NamedTuple):
 
 
 def lane_chunks(n_lanes: int, first_size: int, size: int, fills_up: bool) -> list[np.ndarray]:
-    """Return the lanes' numbers, a chunk at a time. Repeats may fill the last chunk up, so that it compiles nothing."""
+    """Return the lanes' numbers in chunks. Repeats may fill the last one up, so that it compiles nothing."""
     ends = [0, *range(first_size, n_lanes + size, size)] if first_size < n_lanes else [0, first_size]
     chunks = [np.arange(first, end) for first, end in pairwise(ends)]
     return [np.minimum(chunk, n_lanes - 1) if fills_up else chunk[chunk < n_lanes] for chunk in chunks]

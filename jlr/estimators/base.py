@@ -34,10 +34,10 @@ from jlr.inputs.labels import sorted_labels
 from jlr.inputs.options import Options
 from jlr.losses.loss import Loss
 from jlr.model.objective import Params
-from jlr.model.results import Fit
+from jlr.model.results import Fit, Status
 from jlr.runtime import reporting
 from jlr.runtime.placement import FLOAT64
-from jlr.solvers.stopping import DEFAULT_TOL, Status
+from jlr.solvers.stopping import DEFAULT_TOL
 
 _SCIKIT_LEARN_SOLVERS = (
     "lbfgs",

@@ -216,7 +216,7 @@ def _covariance(
     row_factor = np.sqrt(weight) if repeats_rows and cluster is None else weight
 
     def scores(rows: slice) -> np.ndarray:
-        misfit = fit.likelihood.misfit(fit.best.theta, rows) * row_factor[rows]
+        misfit = fit.likelihood.residual(fit.best.theta, rows) * row_factor[rows]
         return (misfit.T[:, :, None] * X[rows, None]).reshape(-1, len(bread))
 
     n_parameters = fit.basis.shape[1]

@@ -10,7 +10,7 @@ from jlr.engine.separation import MAX_FREE_PARAMETERS, Separation, find_separati
 from jlr.inference.likelihood import Evaluation, Likelihood
 from jlr.inputs.options import Options
 from jlr.model.objective import Rows, unpack
-from jlr.solvers.stopping import Status
+from jlr.model.results import Status
 
 _NEVER = 800.0  # a margin at which a rival's probability underflows to 0
 

@@ -34,15 +34,15 @@ class Likelihood(NamedTuple):
     firth: bool = False
 
     def params(self, theta: np.ndarray) -> Params:
-        if not self.data.loss.logit_shape:
+        if self.data.loss.n_classes == 2:
             return Params(theta, np.zeros(()))
         coef = np.pad(theta.reshape(-1, self.data.X.shape[1]), ((1, 0), (0, 0)))
         return Params(coef, np.zeros(len(coef)))
 
-    def misfit(self, theta: np.ndarray, rows: slice) -> np.ndarray:
+    def residual(self, theta: np.ndarray, rows: slice) -> np.ndarray:
         """Return y - h for each class but the first."""
-        misfit = self.data.loss.residual(self.data.logits(self.params(theta), rows), self.data.y[rows])
-        return misfit[1:] if misfit.ndim > 1 else misfit[None]
+        residual = self.data.loss.residual(self.data.logits(self.params(theta), rows), self.data.y[rows])
+        return residual[1:] if residual.ndim > 1 else residual[None]
 
     def at(self, theta: np.ndarray) -> Evaluation:
         X, y, weight, _, loss = data = self.data
@@ -51,9 +51,9 @@ class Likelihood(NamedTuple):
         def terms(rows: slice) -> np.ndarray:
             logits, row_weight = data.logits(params, rows), weight[rows]
             curvature = np.atleast_2d(loss.curvature(logits, y[rows]) * row_weight)
-            misfit = np.atleast_2d(loss.residual(logits, y[rows]) * row_weight)
-            if loss.logit_shape:
-                curvature, misfit = curvature[1:], misfit[1:]
+            residual = np.atleast_2d(loss.residual(logits, y[rows]) * row_weight)
+            if loss.n_classes > 2:
+                curvature, residual = curvature[1:], residual[1:]
                 by_class = (loss.probability(logits)[1:] * row_weight**0.5).T[:, :, None] * X[rows, None]
                 information = -square(by_class.reshape(len(row_weight), -1))
             else:
@@ -62,7 +62,7 @@ class Likelihood(NamedTuple):
                 block = slice(first, first + X.shape[1])
                 information[block, block] = square(X[rows] * of_class[:, None] ** 0.5)
             loglik = -row_weight @ loss.value(logits, y[rows])
-            return np.concatenate([[loglik], (misfit @ X[rows]).ravel(), information.ravel()])
+            return np.concatenate([[loglik], (residual @ X[rows]).ravel(), information.ravel()])
 
         totals = sum_rows(terms, X, width=3 * size)
         loglik, score, information = totals[0], totals[1 : size + 1], totals[size + 1 :].reshape(size, size)
@@ -112,7 +112,7 @@ class Likelihood(NamedTuple):
                     break
             if share * gain <= settled or not (there.value > here.value or there.score @ step < gain):
                 return  # rounding error has taken over
-            # Firth's `bend` can far overrate the curvature. The secant of the slope then finds the step's length.
+            # Firth's `bend` can far overrate the curvature. A secant then finds the step's length.
             if self.firth and share == 1 and (slope := there.score @ step) > 0.7 * gain:
                 further = self.at(here.theta + gain / max(gain - slope, gain / 100) * step)
                 there = further if further.value > there.value else there

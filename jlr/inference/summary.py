@@ -124,7 +124,7 @@ class Summary:
         loss, logits = loss_of(self.finite_coef), linear_logits(self.finite_coef, X)
         probability = np.full((len(index), *loss.logit_shape), np.nan)
         probability[is_complete] = loss.probability(logits if offset is None else logits + offset.T).T
-        if loss.logit_shape:
+        if probability.ndim > 1:
             return pd.DataFrame(probability, index, self.classes)
         return pd.Series(probability, index, name=self.positive)
 

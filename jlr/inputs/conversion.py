@@ -1,4 +1,4 @@
-"""Turning what callers pass into arrays: frames and their columns' names, other libraries' arrays, bad cells."""
+"""Turning what callers pass into arrays: frames and their columns' names, other libraries, bad cells."""
 
 from collections import Counter
 from dataclasses import replace

@@ -80,7 +80,7 @@ def _stratified(n_folds: int, y: Array, grouped: bool, seed: int | None) -> Any:
 def dealt_folds(labels: np.ndarray, n_folds: int, seed: Any) -> np.ndarray:
     """Return stratified fold ids: each class in turn, as it first occurs, is dealt out like cards.
 
-    They equal those of scikit-learn's `StratifiedKFold`, which takes a second to import and refuses rare classes.
+    They equal those of scikit-learn's `StratifiedKFold`, which is slow to import and refuses few rows.
     """
     random = seed if seed is None or isinstance(seed, RandomState) else RandomState(seed)
     by_class = np.argsort(labels, kind="stable")

@@ -41,7 +41,7 @@ class Loss(ABC):
         return sum(unit * self.hessian_times(logits, y, unit * jnp.ones_like(logits)) for unit in units)
 
     def log_odds_move(self, logits: Array, y: Array, move: Array) -> Array:
-        """Return `hessian_times` over `curvature`: how a small move of the logits changes log(h / (1 - h))."""
+        """Return `hessian_times` over `curvature`: how a small move changes log(h / (1 - h))."""
         return self.hessian_times(logits, y, move) / self.curvature(logits, y) if self.logit_shape else move
 
     def residual(self, logits: Array, y: Array) -> Array:

@@ -32,7 +32,7 @@ class Softmax(Loss):
         return _Odds(logits, self.targets(y)).loss()
 
     def gradient(self, logits: Array, y: Array) -> Array:
-        """By hand in the compiled program too: autodiff makes two more sums over classes, and takes twice as long."""
+        """By hand when compiled too: autodiff makes two more sums over classes, and takes twice as long."""
         return _Odds(logits, self.targets(y)).h_minus_y()
 
     def value_and_gradient(self, logits: Array, y: Array) -> tuple[Array, Array]:

@@ -2,14 +2,36 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from enum import IntEnum
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jlr.backend.arrays import Array, is_jax_array, is_traced, pytree, take_lanes
 from jlr.model.objective import Params, StackedParams
-from jlr.solvers.state import History
-from jlr.solvers.stopping import Status
+
+
+class Status(IntEnum):
+    """How a lane ended. Compare a `Fit`'s integer `status` with these."""
+
+    CONVERGED = 0
+    """The objective is within `tol` of its minimum."""
+    MAX_ITER = 1
+    """`max_iter` was reached first."""
+    STALLED = 2
+    """No step makes progress any more, yet `tol` is not met."""
+    SEPARATED = 3
+    """No finite optimum exists. The coefficients are finite and classify the separated rows."""
+    INVALID_INPUT = 4
+    """Traced input broke a rule that raises `ValueError` outside a trace. The results are NaN."""
+
+
+class History(NamedTuple):
+    """One entry per iteration, taken after its step. A lane that ended early is padded with NaN."""
+
+    objective: Array
+    gradient_norm: Array
+    step: Array
 
 
 @pytree

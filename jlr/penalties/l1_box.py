@@ -1,4 +1,4 @@
-"""The part of the objective that is not smooth: the L1 term and the bounds, as the proximal step sees them."""
+"""The part of the objective that is not smooth, as the proximal step sees it: the L1 term and bounds."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""The precision and the device of a call. Every JAX setting that jlr needs lasts for one call, in one thread."""
+"""The precision and the device of a call. Any JAX setting that jlr needs lasts one call, in one thread."""
 
 import sys
 import warnings

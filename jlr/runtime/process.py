@@ -39,23 +39,23 @@ if hasattr(os, "register_at_fork"):
 
 
 def has_lost_threads() -> bool:
-    """XLA's threads do not survive a fork, so a child of a process that has used JAX would wait for them forever."""
+    """XLA's threads do not survive a fork, so a child of a process that has used JAX would wait forever."""
     return _has_lost_threads
 
 
 def refuse_after_fork() -> None:
     if _has_lost_threads:
         raise RuntimeError(
-            "This process was forked after its parent had used JAX, which cannot run in it. Pass NumPy arrays "
-            "and leave jit at 'auto', start workers "
-            'with multiprocessing.get_context("spawn") or joblib, or fit them all at once with jlr.fit_many.'
+            "This process was forked after its parent had used JAX, which cannot run in it. Pass NumPy "
+            "arrays with jit='auto', or start workers with multiprocessing.get_context('spawn') or joblib."
         )
 
 
 def stop_flag() -> np.ndarray:
     """Return the flag that this thread's fits read in each iteration, and that Ctrl-C sets.
 
-    Python sees the signal only in its main thread, and only between calls into XLA. On a CPU, XLA reads an aligned NumPy array in place, so a running program sees it change.
+    Python sees the signal only in its main thread, and only between calls into XLA. On a CPU, XLA reads
+    an aligned NumPy array in place, so a running program sees it change.
     """
     if getattr(_of_thread, "flag", None) is None or _of_thread.flag[0]:
         buffer = np.zeros(2 * _ALIGNMENT, np.uint8)

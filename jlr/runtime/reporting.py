@@ -13,8 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jlr.backend.arrays import Array, is_traced
-from jlr.model.results import Fit
-from jlr.solvers.stopping import Status
+from jlr.model.results import Fit, Status
 
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 

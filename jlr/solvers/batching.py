@@ -18,7 +18,7 @@ from jlr.solvers.stopping import Stopping
 
 
 class Staged(NamedTuple):
-    """The data, with its rows laid out as the design has them. X, y and the offset may each have an axis of folds."""
+    """The data, laid out as the design has its rows. X, y and the offset may each have an axis of folds."""
 
     loss: Loss
     design: Design

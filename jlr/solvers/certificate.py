@@ -49,7 +49,7 @@ def _is_curvature_overrated(line: Line, rows: RowModel, remeasure: Callable[[Poi
 
 
 def _is_any_row_moving(line: Line, far: float) -> Array:
-    """Tell whether Newton's step would move the log odds of a row that still has curvature by more than `far`."""
+    """Tell whether Newton's step moves the log odds of a row that still has curvature by more than `far`."""
     objective, origin = line.objective, line.origin
 
     def count(y: Array, weight: Array, logits: Array, logit_move: Array) -> Array:

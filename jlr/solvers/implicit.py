@@ -13,13 +13,13 @@ from jax.scipy.sparse.linalg import cg
 
 from jlr.backend.arrays import Array
 from jlr.backend.axes import Axes
+from jlr.model.results import Status
 from jlr.solvers.hessians.cholesky import Factor
 from jlr.solvers.hessians.diagonal import Centring
 from jlr.solvers.hessians.gram import Gram
 from jlr.solvers.hessians.models import HessianContext
 from jlr.solvers.loop import Solution
 from jlr.solvers.point import Objective
-from jlr.solvers.stopping import Status
 
 _LARGEST_FACTORED = 1024  # parameters
 _POLISHING_STEPS = 2  # each squares the error, which starts near 1e-4

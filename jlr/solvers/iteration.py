@@ -7,13 +7,14 @@ import numpy as np
 
 from jlr.backend import xp
 from jlr.backend.arrays import Array, tree_map
+from jlr.model.results import History, Status
 from jlr.solvers.certificate import certified_decrease
 from jlr.solvers.directions import Iterate
 from jlr.solvers.hessians.models import HessianModel
 from jlr.solvers.line_search import LineSearchHints
 from jlr.solvers.point import Line, Objective, Point
-from jlr.solvers.state import History, Method, State
-from jlr.solvers.stopping import PROMISED_GAP, RUNNING, GapEstimate, Status, Stopping, relative_gap
+from jlr.solvers.state import Method, State
+from jlr.solvers.stopping import PROMISED_GAP, RUNNING, GapEstimate, Stopping, relative_gap
 
 # By how many rounding errors a step may raise the objective and still be taken.
 _RISE_ON_THE_WAY = 1000

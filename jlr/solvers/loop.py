@@ -7,12 +7,13 @@ import numpy as np
 
 from jlr.backend import xp
 from jlr.backend.arrays import Array
+from jlr.model.results import History, Status
 from jlr.solvers.certificate import jitter_hides_curvature
 from jlr.solvers.hessians.models import HessianContext, HessianModel
 from jlr.solvers.iteration import iterate
 from jlr.solvers.point import Objective, Point
-from jlr.solvers.state import History, Method, State
-from jlr.solvers.stopping import RUNNING, Progress, Status, Stopping
+from jlr.solvers.state import Method, State
+from jlr.solvers.stopping import RUNNING, Progress, Stopping
 
 _SLOW_ROUNDS = 8
 _HOPELESS_ROUNDS = 60

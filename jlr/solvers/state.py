@@ -8,6 +8,7 @@ import numpy as np
 from jlr.backend import xp
 from jlr.backend.arrays import Array
 from jlr.backend.axes import Axes
+from jlr.model.results import History
 from jlr.solvers.directions import Direction
 from jlr.solvers.hessians.models import Preconditioner
 from jlr.solvers.line_search import Search
@@ -46,14 +47,6 @@ class Method:
     @property
     def stops_on_gap(self) -> bool:
         return self.shortest_step is None
-
-
-class History(NamedTuple):
-    """One entry per iteration, taken after its step. A lane that ended early is padded with NaN."""
-
-    objective: Array
-    gradient_norm: Array
-    step: Array
 
 
 class State(NamedTuple):

@@ -1,6 +1,5 @@
-"""When to stop, how a fit ended, and when to pay for a new model of the Hessian."""
+"""When to stop, and when to pay for a new model of the Hessian."""
 
-from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from jlr.backend import xp
 from jlr.backend.arrays import Array
 from jlr.backend.axes import RowShards
+from jlr.model.results import Status
 from jlr.solvers.point import Point
 
 RUNNING = -1  # seen only inside the loop
@@ -17,21 +17,6 @@ A bound that holds in the worst case needs no such margin, and may be divided by
 
 STARTING_TOL = 0.03
 """A tol this loose asks only for a start, whose gap is estimated and not proved."""
-
-
-class Status(IntEnum):
-    """How a lane ended. Compare a `Fit`'s integer `status` with these."""
-
-    CONVERGED = 0
-    """The objective is within `tol` of its minimum."""
-    MAX_ITER = 1
-    """`max_iter` was reached first."""
-    STALLED = 2
-    """No step makes progress any more, yet `tol` is not met."""
-    SEPARATED = 3
-    """No finite optimum exists. The coefficients are finite and classify the separated rows."""
-    INVALID_INPUT = 4
-    """Traced input broke a rule that raises `ValueError` outside a trace. The results are NaN."""
 
 
 PROMISED_GAP = {np.dtype(np.float32): 1e-5, np.dtype(np.float64): 1e-6}

@@ -12,10 +12,10 @@ from jlr.engine.starts import null_intercept
 from jlr.inputs.checks import Checks
 from jlr.inputs.options import Options
 from jlr.model.objective import Params, Rows, pack, unpack, with_centred_intercepts
-from jlr.model.results import Fit
+from jlr.model.results import Fit, Status
 from jlr.runtime.placement import FLOAT64, Precision, explaining_exhaustion
 from jlr.solvers.loop import Solution
-from jlr.solvers.stopping import DEFAULT_TOL, RUNNING, Status, Stopping, relative_gap
+from jlr.solvers.stopping import DEFAULT_TOL, RUNNING, Stopping, relative_gap
 from jlr.streaming.passes import Measurement, losses_along, measure, null_sums
 from jlr.streaming.sample import Question, Sample, Step
 from jlr.streaming.source import ChunkSource, Survey, survey

@@ -233,7 +233,7 @@ class Predictions(NamedTuple):
         loss = loss_for(self.probabilities.shape[1])
         truth = loss.targets(self.y.astype(float))
         probability = np.ascontiguousarray(
-            self.probabilities.T if loss.logit_shape else self.probabilities[:, 1]
+            self.probabilities.T if truth.ndim > 1 else self.probabilities[:, 1]
         )
         values = {name: float(SCORERS[name](truth, probability, self.weight)) for name in _SCORES}
         return {

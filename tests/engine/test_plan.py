@@ -1,4 +1,4 @@
-"""Which attempts each kind of problem gets. A fast route that is switched off changes no result, but fails here."""
+"""Which attempts each kind of problem gets. Switching a fast route off changes no result, but fails here."""
 
 import numpy as np
 import pytest

@@ -54,8 +54,8 @@ class Hessian(NamedTuple):
     def with_shift_fixed(self, columns: Array) -> "Hessian":
         """Give the marked columns' shift common to all classes a curvature like that of other directions.
 
-        `Objective.centre_classes` undoes that shift afterwards, so the ridge counts only for what is left of a step.
-        Weighing the classes by their diagonals keeps a class with little curvature in sight.
+        `Objective.centre_classes` undoes that shift afterwards, so the ridge counts only for the rest of a
+        step. Weighing the classes by their diagonals keeps a class with little curvature in sight.
         """
         diagonal = self.diagonal().reshape(-1, len(columns))
         total, ridge = diagonal.sum(axis=0), self.ridge[: len(columns)]

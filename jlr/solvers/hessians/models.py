@@ -18,7 +18,7 @@ _LEAST_SLOPE = 1e-13  # in units of a column's spread; smaller ones count as rou
 
 
 class HessianContext(NamedTuple):
-    """What a model of the Hessian needs to know of the loop. A round is the iterations that one model serves."""
+    """What a Hessian model needs to know of the loop. A round is the iterations that one model serves."""
 
     number: Array
     n_blocked: Array

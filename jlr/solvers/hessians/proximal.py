@@ -1,8 +1,8 @@
-"""Proximal Newton (Lee, Sun and Saunders 2014): a step minimises a quadratic model plus the L1 term, in bounds.
+"""Proximal Newton (Lee, Sun and Saunders 2014): a step minimises a quadratic model plus the L1 term.
 
-Between the kinks, which are the zeros and the bounds, that function is a plain quadratic. Both methods minimise it on one such piece at a time,
-and land on kinks exactly. `descend` needs only products, which lanes can share. `pivot` needs the matrix,
-and is exact however ill-conditioned that is.
+Between the kinks, which are the zeros and the bounds, that function is a plain quadratic. Both methods
+minimise it on one such piece at a time, and land on kinks exactly. `descend` needs only products, which lanes
+can share. `pivot` needs the matrix, and is exact however ill-conditioned that is.
 """
 
 from collections.abc import Callable
@@ -175,7 +175,7 @@ def descend(
             length = xp.clip(state.length * share, 1e-6, 1e3)
             to_edge = steps_to_edge(piece, step, move)
             share = xp.where(share > 0, xp.minimum(share, to_edge.min()), 0)
-            # A coordinate lands on its edge if it gets there, or is so near that the rest would not change P step.
+            # A coordinate lands on its edge if it gets there, or so near that P step would not change.
             is_touching = (to_edge <= 1) & (problem.diagonal * move * move <= negligible_size)
             lands = (to_edge <= share) | is_touching  # overshooting and clipping makes that exact
             step = xp.clip(step + (share + 2 * lands.astype(share.dtype)) * move, *piece)

@@ -1,4 +1,4 @@
-"""Truncated Newton (Dembo and Steihaug 1983): the exact Hessian, applied by two passes over X, with no matrix."""
+"""Truncated Newton (Dembo and Steihaug 1983): the exact Hessian, applied by two passes over X."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -131,11 +131,21 @@ def row(case: Case) -> list[str]:
     peer = fastest_peer(case, X, y, allowed)
 
     fit = partial(jlr.fit, X, y, sigma=own.sigma_, l1_ratio=case.l1_ratio, jit=True)
-    function, estimator, theirs = side_by_side(fit, partial(own.fit, X, y), partial(peer.fit, X, y))
+    calls = fit, partial(own.fit, X, y), partial(fit, jit=False), partial(peer.fit, X, y)
+    function, estimator, on_numpy, theirs = side_by_side(*calls)
     predicting, their_predicting = side_by_side(partial(own.predict_proba, X), partial(peer.predict_proba, X))
     ratios = theirs / function, theirs / estimator, their_predicting / predicting
     verdicts = (f"{ratio:.2g}x" + " SLOWER" * (ratio < 1) for ratio in ratios)
-    return [str(case), seconds_text(function), f"{peer.solver}, {seconds_text(theirs)}", *verdicts]
+    uncompiled = f"{seconds_text(on_numpy)}, {theirs / on_numpy:.2g}x" + " SLOWER" * (
+        on_numpy > theirs + 0.01
+    )
+    return [
+        str(case),
+        seconds_text(function),
+        f"{peer.solver}, {seconds_text(theirs)}",
+        *verdicts,
+        uncompiled,
+    ]
 
 
 def main() -> None:
@@ -144,7 +154,7 @@ def main() -> None:
         "cases", nargs="*", type=int, help=f"numbers from 0 to {len(CASES) - 1}; by default all"
     )
     warnings.simplefilter("ignore")
-    rows = [["data", "jlr.fit", "fastest solver", "ratio", "estimator", "predict_proba"]]
+    rows = [["data", "jlr.fit", "fastest solver", "ratio", "estimator", "predict_proba", "jit=False"]]
     for number in parser.parse_args().cases or range(len(CASES)):
         rows.append(row(CASES[number]))
         print(number, *rows[-1], sep="   ", flush=True)

@@ -14,7 +14,7 @@ from jlr.api.norm_limit import fit_to_norm
 from jlr.api.predictions import predict_proba
 from jlr.model.objective import Params
 from jlr.model.results import CrossValidation, Fit, Status
-from jlr.runtime.reporting import ConvergenceWarning, PrecisionWarning, SeparationWarning
+from jlr.runtime.process import ConvergenceWarning, PrecisionWarning, SeparationWarning
 
 if TYPE_CHECKING:
     from jlr import plots

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jlr.backend import xp
-from jlr.backend.arrays import Array, is_traced, namespace
+from jlr.backend.arrays import Array, is_jax, is_traced, jnp, namespace
 from jlr.inputs.checks import Checks
 from jlr.inputs.labels import aligned, encode
 from jlr.model import scores
@@ -181,12 +181,11 @@ def _confusion(y: Any, prediction: Any, sample_weight: Any, n_classes: int | Non
     """Return the matrix in floats, all NaN if a traced label is out of range."""
     (truth, predicted), k = encode({"y": y, "prediction": prediction}, n_classes)
     weight = _weights(sample_weight, len(truth))
-    xp = namespace(truth, predicted, weight)
     cells = truth.astype(int) * k + predicted.astype(int)
-    if xp is np:
+    if not is_jax(truth, predicted, weight):
         return np.bincount(cells, weight, minlength=k * k).reshape(k, k)
     in_range = xp.isin(xp.stack([truth, predicted]), xp.arange(k)).all()
-    return xp.where(in_range, xp.bincount(cells, xp.asarray(weight), length=k * k).reshape(k, k), np.nan)
+    return xp.where(in_range, jnp.bincount(cells, jnp.asarray(weight), length=k * k).reshape(k, k), np.nan)
 
 
 def _refuse_unknown(average: str | None) -> None:

@@ -17,7 +17,7 @@ import jlr
 from jlr.backend.arrays import is_jax_array
 from jlr.files.streams import replacing
 from jlr.model.results import Status
-from jlr.runtime.reporting import caller_level
+from jlr.runtime.process import caller_level
 
 FORMAT_VERSION = 2
 _ESTIMATORS = ("LogisticRegression", "LogisticRegressionCV", "KernelLogisticRegression")

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import settings
 
 from jlr.engine import plan, thresholds
-from jlr.engine.runners import Account, account_for
+from jlr.engine.runners import CompileBudget, budget_for
 
 if jax.__version_info__ < (0, 11):  # the older emitters compile faster
     os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false " + os.environ.get("XLA_FLAGS", "")
@@ -40,9 +40,9 @@ def pytest_addoption(parser):
 @pytest.fixture(autouse=True)
 def backend(request, monkeypatch):
     """Under jit="auto" a test stays on NumPy, however slow the machine is and whatever ran before it."""
-    account_for.cache_clear()
+    budget_for.cache_clear()
     seconds = 0 if request.config.getoption("--compiled") else math.inf
-    monkeypatch.setattr(Account, "compile_seconds", lambda _: seconds)
+    monkeypatch.setattr(CompileBudget, "compile_seconds", lambda _: seconds)
     # Compiling is most of the suite's time. Only the tests of accuracy get the programs that users get.
     jax.config.update("jax_disable_most_optimizations", request.path.stem != "test_both_ways")
 

@@ -73,7 +73,7 @@ def minimum(X, y, sigma=0.0, sample_weight=None, offset=0.0, penalty_factor=1.0,
         inverse = np.linalg.pinv(np.linalg.qr(root / scale, mode="r"), rtol=1e-9)
         step = -(inverse @ (inverse.T @ (gradient / scale))) / scale
         before = value(theta)
-        for _ in range(200):
+        for _ in range(1100):
             if value(theta + step) <= before * (1 + 1e-14):
                 break
             step /= 2

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from jlr.api.fits import fit_many
 from jlr.backend.arrays import Array, is_traced, jax, jnp
-from jlr.designs.matrix import dense, is_sparse, sum_rows
+from jlr.designs.matrix import dense, is_sparse, sum_over_blocks
 from jlr.designs.staging import Columns
 from jlr.engine.batches import Batch, Chunk, repeated_start
 from jlr.engine.problem import Problem
@@ -19,7 +19,7 @@ from jlr.inputs.checks import are_counts
 from jlr.inputs.options import Options
 from jlr.model.objective import Params, unpack
 from jlr.model.results import Fit, Status
-from jlr.runtime.reporting import caller_level, with_warnings
+from jlr.runtime.process import caller_level, with_warnings
 
 _RARE_ROWS = 25  # a resample misses more than so many with a chance of 1e-11
 _LISTED_UNITS = 1 << 14  # so few are drawn one by one as fast as by their counts
@@ -72,7 +72,7 @@ def bootstrap(
     refuse_across_processes(options.get("device"), "bootstrap")
     with Problem.open(X, y, sigma, Options.from_keywords(options)) as problem:
         resamples = Resamples(problem, sigma, seed, weight_type)
-        if problem.precision.traced:
+        if problem.placement.traced:
             y, weights = resamples.traced(n_resamples)
             if is_traced(problem.checks.valid):  # a resample that misses the bad row would pass for valid
                 weights = jnp.where(problem.checks.valid, weights, jnp.nan)
@@ -195,7 +195,7 @@ class Resamples:
             n_unusual = dense((X != 0).sum(axis=0))
         else:
             usual = np.median(np.asarray(X[Columns.sample_rows(weight)]), axis=0)
-            n_unusual = np.asarray(sum_rows(lambda rows: (X[rows] != usual).sum(axis=0), X))
+            n_unusual = np.asarray(sum_over_blocks(lambda rows: (X[rows] != usual).sum(axis=0), X))
         is_free = np.asarray(self.sigma * self.problem.penalty_factor == 0)
         rare = np.flatnonzero(is_free & (n_unusual > 0) & (n_unusual <= _RARE_ROWS))
         return rare, X[:, rare] != 0 if is_sparse(X) else np.asarray(X[:, rare]) != usual[rare]

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from jlr.backend.arrays import Array, is_jax_array, is_traced, jax, namespace
 from jlr.engine import thresholds
-from jlr.engine.batches import Batch, Problems
+from jlr.engine.batches import Batch, BatchArguments
 from jlr.engine.cross_validation import conclude, fit_folds, held_out_scores
 from jlr.engine.problem import Problem
 from jlr.engine.sharding import refuse_across_processes
@@ -20,7 +20,7 @@ from jlr.model.objective import Params
 from jlr.model.results import CrossValidation, Fit
 from jlr.model.scores import SCORERS, Scorer
 from jlr.runtime.placement import FLOAT64, at_once_if_known, free_bytes
-from jlr.runtime.reporting import with_warnings
+from jlr.runtime.process import with_warnings
 from jlr.streaming.descent import fit_streamed, obstacle_to_streaming
 
 _METRIC_NAMES = {
@@ -89,7 +89,8 @@ def fit(
         The bound on the estimated gap (F - F*) / F*; 0 polishes to rounding error. By default,
         `converged` means a true gap of at most 1e-6 (1e-5 in float32).
     max_iter : int, optional
-        1,000 by default, and 10,000 for an optax optimiser.
+        1,000 by default, and 10,000 for an optax optimiser. Under 100, lanes do not start from each other,
+        and no other method takes over from a slow one.
     init : Params or Fit, optional
         Where to start. A `Fit` that knows its columns' names is matched to a frame by them.
     history : bool
@@ -171,7 +172,8 @@ def fit_path(X: Any, y: ArrayLike | None = None, sigmas: int | ArrayLike = 100, 
     if given.line_search == "golden" or (given.solver, given.line_search) == ("gd", "auto"):
         if given.jit is False:
             raise ValueError(
-                "jit=False runs on NumPy, but a golden-section grid is vmapped by JAX. Use jit='auto'."
+                "jit=False runs on NumPy, but a golden-section grid, which solver='gd' has by default, is "
+                "vmapped by JAX. Use jit='auto', or line_search='wolfe'."
             )
         given = replace(given, jit=True)
     if _is_streamed(X, y, sigmas, given):
@@ -209,12 +211,12 @@ def fit_many(X: ArrayLike, y: ArrayLike, *, sigma: ArrayLike = 0.0, **options: A
     given = Options.from_keywords(options)
     refuse_across_processes(given.device, "fit_many")
     if is_traced(X, y, sigma, given.arrays):
-        problems = Problems.of(X, y, sigma, given)
+        problems = BatchArguments.of(X, y, sigma, given)
         return jax.vmap(lambda lane: fit_quietly(*problems.call_for(lane)), (problems.axes,))(
             problems.arguments
         )
     with at_once_if_known((X, y, sigma, given.arrays)):
-        problems = Problems.of(X, y, sigma, given)
+        problems = BatchArguments.of(X, y, sigma, given)
         with problems.first_valid() as template:
             batch = Batch(template, len(problems), problems.chunk_at)
             return with_warnings(batch.fit(problems.sigmas, is_stack=problems.axes.X is not None))
@@ -236,7 +238,8 @@ def cross_validate(
     Parameters
     ----------
     X, y, sigmas, **options
-        As for `fit_path`. Weights count in the scores too, and standardising happens inside each fold.
+        As for `fit_path`, except that golden section needs no compiling. Weights count in the scores too, and
+        standardising happens inside each fold.
     cv : int, splitter, array of shape (n,) or (train, test) pairs
         A count means stratified and shuffled folds. An array gives each row's fold id; rows of -1 are
         never held out.
@@ -294,7 +297,7 @@ def _is_streamed(X: Any, y: Any, sigmas: Any, options: Options) -> bool:
     if not is_large or isinstance(options.device, list | tuple) or obstacle_to_streaming(y, sigmas, options):
         return False
     room = None if options.jit is False else free_bytes(options.device)
-    return isinstance(X, np.memmap) or 1.5 * X.nbytes > (room or np.inf)
+    return isinstance(X, np.memmap) or X.nbytes > thresholds.MOST_DEVICE_SHARE * (room or np.inf)
 
 
 def _as_given(result: Any, X: Any) -> Any:

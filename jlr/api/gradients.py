@@ -10,16 +10,16 @@ from numpy.typing import ArrayLike
 
 from jlr.backend import xp
 from jlr.backend.arrays import Array, is_jax, is_traced, jax, jitted, jnp, masking, tree_map
-from jlr.designs.matrix import as_jax_sparse, is_sparse
+from jlr.designs.matrix import as_jax_sparse, column_reach, is_sparse
 from jlr.designs.staging import padded, padded_copy
 from jlr.engine.shape import row_bucket
 from jlr.inputs.checks import Checks, loss_of
 from jlr.inputs.conversion import as_matrix, column_names, in_order, names_in, refuse_non_finite
-from jlr.model.by_hand import column_reach, finite_difference_gradient, hand_derived_gradient
+from jlr.model.by_hand import finite_difference_gradient, hand_derived_gradient
 from jlr.model.objective import Params, Rows, objective, pack
 from jlr.model.results import Fit
 from jlr.penalties.elastic_net import ElasticNet, standardizing_variance
-from jlr.runtime.placement import Precision, callers_float
+from jlr.runtime.placement import Placement, callers_float
 
 
 class LossArguments(NamedTuple):
@@ -53,26 +53,26 @@ class LossKeywords:
     @contextmanager
     def open(
         self, params: Any, X: Any, y: Any, dtype: Any = None
-    ) -> Iterator[tuple[LossArguments, Precision]]:
+    ) -> Iterator[tuple[LossArguments, Placement]]:
         """Check the arguments, inside their precision's scope. NumPy's are computed on in float64."""
         X, penalty_factor = self._in_the_models_order(params, X)
-        precision = Precision.of(X, (params, y, vars(self)), dtype)
-        with precision.scope():
-            checks = Checks(precision.dtype)
+        placement = Placement.of(X, (params, y, vars(self)), dtype)
+        with placement.scope():
+            checks = Checks(placement.dtype)
             data = checks.rows(X, y, self.sample_weight, self.offset, loss_of(params))
             if not is_traced(X):
                 refuse_non_finite(X)
-            params = Checks(precision.dtype).params("params", params, X.shape[1], data.loss, lanes=False)
+            params = Checks(placement.dtype).params("params", params, X.shape[1], data.loss, lanes=False)
             sigma = checks.sigma(self.sigma)
             l1_ratio = checks.l1_ratio(self.l1_ratio)
             strength = sigma * checks.penalty_factor(penalty_factor, X.shape[1])
             variance = standardizing_variance(X, data.weight) if self.standardize else 1.0
             if is_traced(checks.valid):
-                data = data._replace(weight=masking.nan_unless(checks.valid, precision.to_jax(data.weight)))
+                data = data._replace(weight=masking.nan_unless(checks.valid, placement.to_jax(data.weight)))
             arguments = LossArguments(params, data, ElasticNet.of(strength, l1_ratio, variance))
-            if precision.jax_out:
-                arguments = tree_map(precision.to_jax, arguments)
-            yield arguments, precision
+            if placement.jax_out:
+                arguments = tree_map(placement.to_jax, arguments)
+            yield arguments, placement
 
     def _in_the_models_order(self, params: Any, X: Any) -> tuple[Any, Any]:
         """Return X as a matrix, and the penalty factors."""
@@ -125,9 +125,9 @@ def loss(
     0.6931
     """
     keywords = LossKeywords(sigma, l1_ratio, sample_weight, offset, penalty_factor, standardize)
-    with keywords.open(params, X, y) as (arguments, precision):
-        function, (model, data, penalty) = jitted(objective) if precision.jax_out else objective, arguments
-        return precision.output(xp.maskable(lambda model: function(model, data, penalty), model))
+    with keywords.open(params, X, y) as (arguments, placement):
+        function, (model, data, penalty) = jitted(objective) if placement.jax_out else objective, arguments
+        return placement.output(xp.maskable(lambda model: function(model, data, penalty), model))
 
 
 def gradient(params: Params | Fit, X: ArrayLike, y: ArrayLike, **keywords: Any) -> Params:
@@ -138,13 +138,13 @@ def gradient(params: Params | Fit, X: ArrayLike, y: ArrayLike, **keywords: Any) 
     >>> gradient(Params([0.0], 0.0), [[1], [2]], [0, 1]).coef
     array([-0.25])
     """
-    with LossKeywords(**keywords).open(params, X, y) as (arguments, precision):
-        return shaped_like(params, _autodiff_gradient(arguments, precision))
+    with LossKeywords(**keywords).open(params, X, y) as (arguments, placement):
+        return shaped_like(params, _autodiff_gradient(arguments, placement))
 
 
-def _autodiff_gradient(arguments: LossArguments, precision: Precision) -> Params:
-    with precision.solver_scope():
-        return tree_map(precision.output, jitted(_gradient_of_objective)(*arguments.bucketed()))
+def _autodiff_gradient(arguments: LossArguments, placement: Placement) -> Params:
+    with placement.solver_scope():
+        return tree_map(placement.output, jitted(_gradient_of_objective)(*arguments.bucketed()))
 
 
 def _gradient_of_objective(params: Params, data: Rows, penalty: ElasticNet) -> Params:
@@ -179,8 +179,8 @@ def analytic_gradient(params: Params | Fit, X: ArrayLike, y: ArrayLike, **keywor
 
     It takes the same arguments as `loss`, and uses no autodiff.
     """
-    with LossKeywords(**keywords).open(params, X, y) as (arguments, precision):
-        return shaped_like(params, tree_map(precision.output, hand_derived_gradient(*arguments)))
+    with LossKeywords(**keywords).open(params, X, y) as (arguments, placement):
+        return shaped_like(params, tree_map(placement.output, hand_derived_gradient(*arguments)))
 
 
 def check_gradient(params: Params | Fit, X: ArrayLike, y: ArrayLike, **keywords: Any) -> GradientCheck:
@@ -196,24 +196,22 @@ def check_gradient(params: Params | Fit, X: ArrayLike, y: ArrayLike, **keywords:
     result_dtype = callers_float()
     with (
         jax.enable_x64(True),
-        LossKeywords(**keywords).open(params, X, y, np.float64) as (arguments, precision),
+        LossKeywords(**keywords).open(params, X, y, np.float64) as (arguments, placement),
     ):
-        autodiff = _autodiff_gradient(arguments, precision)
-        analytic, differences = (
-            hand_derived_gradient(*arguments),
-            finite_difference_gradient(*arguments),
-        )
+        autodiff = _autodiff_gradient(arguments, placement)
+        analytic = hand_derived_gradient(*arguments)
+        differences = finite_difference_gradient(*arguments)
         penalty_size = arguments.penalty.l1 + arguments.penalty.l2 * abs(arguments.params.coef)
         size = column_reach(arguments.data.X) + pack(Params(penalty_size, 0 * arguments.params.intercept))
         errors = [(abs(pack(autodiff) - pack(other)) / size).max() for other in (analytic, differences)]
-        with precision.solver_scope():
-            of_rows = precision.output(jitted(_row_derivative_error)(*arguments.bucketed()[:2]))
+        with placement.solver_scope():
+            of_rows = placement.output(jitted(_row_derivative_error)(*arguments.bucketed()[:2]))
         errors[0] = xp.maximum(errors[0], of_rows)
         ok = (errors[0] <= 1e-10) & (errors[1] <= 1e-6)
         check = tree_map(
-            precision.output, GradientCheck(ok, errors[0], errors[1], autodiff, analytic, differences)
+            placement.output, GradientCheck(ok, errors[0], errors[1], autodiff, analytic, differences)
         )
-        if precision.jax_out:
+        if placement.jax_out:
             return tree_map(lambda leaf: leaf.astype(result_dtype) if leaf.dtype != bool else leaf, check)
         return check
 

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jlr.backend.arrays import Array, jax, jnp, masking, namespace, take_lanes, tree_map
+from jlr.backend import xp
+from jlr.backend.arrays import Array, jnp, masking, namespace, take_lanes, tree_map
 from jlr.engine.problem import Problem
 from jlr.inputs.options import Options
 from jlr.model.objective import mean_loss, unpack
 from jlr.model.results import Fit, Status
-from jlr.runtime.reporting import with_warnings
+from jlr.runtime.process import with_warnings
 from jlr.solvers.loop import Solution
 
 _TOL = 1e-9  # the norm's error is about the square root of the gap
@@ -73,46 +74,43 @@ class Bracket(NamedTuple):
 class NormSearch:
     def __init__(self, problem: Problem, limit: Array, ord: int) -> None:
         self.problem, self.ord = problem, ord
-        self.xp = jnp if problem.precision.traced else np
-        self.eps = float(np.finfo(problem.precision.dtype).eps)
-        self.limit = self.xp.asarray(limit) * (1 - 4 * self.eps)  # so that rounding the result keeps it
-        self.usual_top, self.usual_bottom = self.xp.asarray(problem.sigmas(2))
+        self.asarray: Any = jnp.asarray if problem.placement.traced else np.asarray
+        self.eps = float(np.finfo(problem.placement.dtype).eps)
+        self.limit = self.asarray(limit) * (1 - 4 * self.eps)  # so that rounding the result keeps it
+        self.usual_top, self.usual_bottom = self.asarray(problem.sigmas(2))
 
     def run(self) -> Bracket:
-        xp, top = self.xp, self._sure_sigma()
+        top = self._sure_sigma()
         sigmas = xp.geomspace(top, xp.minimum(top, self.usual_top) / 100, len(_DESCENT))
         solution = self.problem.solve(sigmas)
         unknown = Bracket(top, top + np.inf, 0 * top - 1, top, take_lanes(solution, 0), np.int32(0))
         bracket = self._narrowed(unknown, sigmas, solution)
-        if xp is not np:
-            # Forward mode would run, and return the derivative of the search in place of the optimum's.
-            refusal = "jlr cannot differentiate through fit_to_norm. Use fit, at the sigma that it found."
-            return masking.without_derivative(
-                refusal, jax.lax.while_loop(self._is_open, self._advance, bracket)
-            )
-        while self._is_open(bracket):
-            bracket = self._advance(bracket)
-        return bracket
+        bracket = xp.while_loop(self._is_open, self._advance, bracket)
+        # Forward mode would run, and return the derivative of the search in place of the optimum's.
+        refusal = "jlr cannot differentiate through fit_to_norm. Use fit, at the sigma that it found."
+        return masking.without_derivative(refusal, bracket) if self.problem.placement.traced else bracket
 
     def _sure_sigma(self) -> Array:
         """Return a sigma at which the penalty at the limit exceeds all the loss that there is to lose."""
-        xp, problem = self.xp, self.problem
+        problem = self.problem
         theta = problem.start(1)[0, 0]
-        l1, l2 = (xp.where(part > 0, part, np.inf).min() for part in map(xp.asarray, problem.whole.penalty))
+        l1, l2 = (
+            xp.where(part > 0, part, np.inf).min() for part in map(self.asarray, problem.all_rows.penalty)
+        )
         spread = theta[..., :-1].size if self.ord == 1 else 1
         least = xp.where(l1 < np.inf, l1 * self.limit, 0)
         least += xp.where(l2 < np.inf, l2 * self.limit**2 / (2 * spread), 0)
-        loss = xp.asarray(mean_loss(unpack(theta), problem.data))
+        loss = self.asarray(mean_loss(unpack(theta), problem.data))
         return xp.maximum(self.usual_top, 10 * loss / xp.where(least > 0, least, 1))
 
     def _is_open(self, bracket: Bracket) -> Array:
         is_short = bracket.inside_norm < self.limit * (1 - max(1e-7, 100 * self.eps))
-        floor = self.xp.maximum(bracket.outside * (1 + 1e-8 + 8 * self.eps), 1e-25 * self.usual_bottom)
+        floor = xp.maximum(bracket.outside * (1 + 1e-8 + 8 * self.eps), 1e-25 * self.usual_bottom)
         has_room = bracket.inside > floor
         return is_short & has_room & (bracket.n_grids < _MOST_GRIDS)
 
     def _advance(self, bracket: Bracket) -> Bracket:
-        xp, (inside, inside_norm, outside, outside_norm, best, _) = self.xp, bracket
+        inside, inside_norm, outside, outside_norm, best, _ = bracket
         tries_zero = (outside < 0) & (inside < self.usual_bottom) & (_DESCENT[-1] == _DESCENT)
         descent = xp.where(tries_zero, 0, inside * _DESCENT)
         # The norm is nearly linear in log sigma over a short bracket.
@@ -124,10 +122,11 @@ class NormSearch:
 
     def _narrowed(self, bracket: Bracket, sigmas: Array, solution: Solution) -> Bracket:
         """Take in a grid of descending sigmas."""
-        xp = namespace(sigmas, solution.theta)
-        norms = xp.linalg.norm(solution.theta[..., :-1].reshape(len(sigmas), -1), self.ord, axis=1)
+        norms = namespace(solution.theta).linalg.norm(
+            solution.theta[..., :-1].reshape(len(sigmas), -1), self.ord, axis=1
+        )
         is_over = ~(norms <= self.limit) | (solution.status == Status.SEPARATED.value)
-        n_inside = xp.argmax(xp.append(is_over, True))
+        n_inside = xp.argmax(xp.append(is_over, np.True_))
         first_over, last_inside = xp.minimum(n_inside, len(sigmas) - 1), n_inside - 1
 
         def new_inside(lanes: Array, old: Array) -> Array:

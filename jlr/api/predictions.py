@@ -16,7 +16,7 @@ from jlr.inputs.conversion import as_matrix, in_order, names_in, refuse_non_fini
 from jlr.losses.loss import Loss
 from jlr.model.objective import Params, linear_logits
 from jlr.model.results import Fit
-from jlr.runtime.placement import FLOAT32, Precision, viewed_on_host
+from jlr.runtime.placement import FLOAT32, Placement, viewed_on_host
 
 _AT_ONCE = 1 << 15  # logits
 
@@ -44,20 +44,20 @@ def predict_proba(params: Params | Fit, X: ArrayLike, *, offset: ArrayLike | Non
 def predict(link: Callable[[Array], Array], params: Params | Fit, X: Any, offset: Any) -> Array:
     """Check the arguments and return link(logits), with any class axis that it has moved last."""
     X, loss = as_matrix(X), loss_of(params)
-    precision = Precision.of(X, (params, offset), None)
-    with precision.scope():
-        if precision.jax_out and not precision.traced:
+    placement = Placement.of(X, (params, offset), None)
+    with placement.scope():
+        if placement.jax_out and not placement.traced:
             X, offset = viewed_on_host(X), viewed_on_host(offset)
             params = tree_map(viewed_on_host, params)
-        checks = Checks(precision.dtype)
+        checks = Checks(placement.dtype)
         model = checks.params("params", params, X.shape[1], loss, lanes=True)
         offset = checks.offset(offset, X.shape[0], loss)
         if not is_jax(X, *model, offset):
-            result = predict_in_blocks(link, model, X, offset, loss, precision.dtype)
-            return precision.output(result) if precision.jax_out else result
+            result = predict_in_blocks(link, model, X, offset, loss, placement.dtype)
+            return placement.output(result) if placement.jax_out else result
 
         def linked(model: Params) -> Array:
-            logits = linear_logits(model, precision.to_jax(X))
+            logits = linear_logits(model, placement.to_jax(X))
             # A bad cell shows in the logits, which are far fewer.
             if not is_traced(X) and (
                 is_traced(logits) or not (jnp.isfinite(logits).all() and model.coef.all())
@@ -65,7 +65,7 @@ def predict(link: Callable[[Array], Array], params: Params | Fit, X: Any, offset
                 refuse_non_finite(X)
             return classes_last(link(logits if offset is None else logits + offset), model, loss)
 
-        return precision.output(xp.maskable(linked, model, model.intercept.ndim - len(loss.logit_shape)))
+        return placement.output(xp.maskable(linked, model, model.intercept.ndim - len(loss.logit_shape)))
 
 
 def predict_in_blocks(

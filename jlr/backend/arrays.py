@@ -32,7 +32,8 @@ class _LazyModule:
         self._name = name
 
     def __getattr__(self, attribute: str) -> Any:
-        return getattr(import_module(self._name), attribute)
+        vars(self)[attribute] = value = getattr(import_module(self._name), attribute)
+        return value
 
 
 if TYPE_CHECKING:

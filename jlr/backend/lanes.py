@@ -123,9 +123,11 @@ def _unary(function: Callable[[Any], Any]) -> Callable[[LaneArray], LaneArray]:
     return lambda self: LaneArray(function(self.data))
 
 
-for _name in ("add", "sub", "mul", "truediv", "mod", "pow", "and", "or", "lt", "le", "gt", "ge", "eq", "ne"):
+for _name in ("add", "sub", "mul", "truediv", "mod", "pow", "and", "or"):
     setattr(LaneArray, f"__{_name}__", _operator(getattr(operator, f"__{_name}__")))
     setattr(LaneArray, f"__r{_name}__", _operator(_reflected(getattr(operator, f"__{_name}__"))))
+for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
+    setattr(LaneArray, f"__{_name}__", _operator(getattr(operator, _name)))
 for _name in ("neg", "abs", "invert"):
     setattr(LaneArray, f"__{_name}__", _unary(getattr(operator, _name)))
 for _name, _ufunc in {

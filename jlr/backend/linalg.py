@@ -15,7 +15,7 @@ from jlr.backend.lanes import on_data
 _INVERTED_WHOLE = 48  # rows. A larger triangle is faster by halves, since products then do most of the work.
 
 
-def square(matrix: Array) -> Array:
+def gram_of(matrix: Array) -> Array:
     """Return matrix' matrix."""
     return xp.matmul(matrix.T, matrix)
 

@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
@@ -18,10 +18,9 @@ Result = TypeVar("Result")
 ELEMENTWISE_CELLS = 1 << 18  # of each temporary in a chain of element-wise steps
 _CACHE_CELLS = 1 << 19  # of X
 _THREADED_TASK_CELLS = 1 << 13
-_N_THREADS = min(os.cpu_count() or 1, 8)  # a pass over memory gains nothing from more
+_MOST_THREADS = 8  # a pass over memory gains nothing from more
 
 _of_thread = threading.local()
-_is_blas_limited = threading.Lock()
 
 
 def map_row_blocks(function: Callable[[slice], Result], n_rows: int, row_cells: int) -> list[Result]:
@@ -32,14 +31,14 @@ def map_row_blocks(function: Callable[[slice], Result], n_rows: int, row_cells: 
 
 def iterate_row_blocks(function: Callable[[slice], Result], n_rows: int, row_cells: int) -> Iterator[Result]:
     """Like `map_row_blocks`, but with only a few results in memory at a time."""
-    blocks, size = _row_blocks(n_rows, _CACHE_CELLS // row_cells), 4 * _N_THREADS
+    blocks, size = _row_blocks(n_rows, _CACHE_CELLS // row_cells), 4 * _borrowed.count
     for first in range(0, len(blocks), size):
         yield from _in_threads(function, blocks[first : first + size], (len(blocks) - first) // 2)
 
 
 def map_shares(function: Callable[[slice], Result], n_rows: int, row_cells: int) -> list[Result]:
     """Give each core one slice of the rows, if there is enough work, for a function with no temporaries."""
-    n_shares = min(_N_THREADS, max(1, n_rows * row_cells // _CACHE_CELLS))
+    n_shares = min(_borrowed.count, max(1, n_rows * row_cells // _CACHE_CELLS))
     return _in_threads(function, _row_blocks(n_rows, -(-n_rows // n_shares)), n_shares)
 
 
@@ -54,7 +53,7 @@ def map_tasks(function: Callable[[Task], Result], tasks: Sequence[Task], task_ce
 
 
 def uses_threads(n_rows: int, row_cells: int) -> bool:
-    return _N_THREADS > 1 and n_rows * row_cells > 3 * _CACHE_CELLS
+    return _borrowed.count > 1 and n_rows * row_cells > 3 * _CACHE_CELLS
 
 
 def _row_blocks(n_rows: int, size: int) -> list[slice]:
@@ -63,7 +62,7 @@ def _row_blocks(n_rows: int, size: int) -> list[slice]:
 
 def _in_threads(function: Callable[[Task], Result], tasks: Sequence[Task], most_threads: int) -> list[Result]:
     """A task that splits its own work runs that itself, or the pool's threads would wait for each other."""
-    n_threads = 1 if getattr(_of_thread, "is_busy", False) else min(_N_THREADS, max(1, most_threads))
+    n_threads = 1 if getattr(_of_thread, "is_busy", False) else min(_borrowed.count, max(1, most_threads))
     results: list[Any] = [None] * len(tasks)
     pending = iter(enumerate(tasks))
 
@@ -77,7 +76,7 @@ def _in_threads(function: Callable[[Task], Result], tasks: Sequence[Task], most_
         finally:
             _of_thread.is_busy = was_busy
 
-    others = [_pool(os.getpid()).submit(work) for _ in range(1, n_threads)]
+    others = [submitted(_pool(os.getpid()), work) for _ in range(1, n_threads)]
     work()
     for other in others:
         other.result()
@@ -87,26 +86,53 @@ def _in_threads(function: Callable[[Task], Result], tasks: Sequence[Task], most_
 @cache
 def _pool(process_id: int) -> ThreadPoolExecutor:
     """Return this process's pool: a forked child inherits its parent's pool, but not the threads."""
-    return ThreadPoolExecutor(_N_THREADS - 1, thread_name_prefix="jlr")
+    return ThreadPoolExecutor(_MOST_THREADS - 1, thread_name_prefix="jlr")
 
 
 @cache
 def _blas_libraries(has_scipy: bool) -> ThreadpoolController:
     """SciPy brings a BLAS of its own, which JAX factors with. It is found only once it is loaded."""
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _BorrowedThreads:
+    """jlr uses as many threads as it takes from BLAS. So a user's limit, or joblib's, holds for both."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.count = self.cores = min(
+            len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1, _MOST_THREADS
+        )
+
+
+_borrowed = _BorrowedThreads()
 
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """After each threaded call, OpenBLAS's workers spin for tens of milliseconds on cores that jlr needs.
 
-    Only the thread that set the process-wide limit can lift it, so overlapping fits leave it alone.
+    threadpoolctl lets only the thread that set the process-wide limit lift it, so overlapping fits leave
+    it alone.
     """
-    if not _is_blas_limited.acquire(blocking=False):
+    if not _borrowed.lock.acquire(blocking=False):
         yield
         return
     try:
-        with _blas_libraries("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas"):
+        blas = _blas_libraries("scipy.linalg" in sys.modules)
+        _borrowed.count = min([_borrowed.cores, *(library.num_threads for library in blas.lib_controllers)])
+        with blas.limit(limits=1):
             yield
     finally:
-        _is_blas_limited.release()
+        _borrowed.count = _borrowed.cores
+        _borrowed.lock.release()
+
+
+def submitted(pool: ThreadPoolExecutor, call: Callable[[], Result]) -> Future[Result]:
+    """Start a call in the pool. Once the main thread has ended, Python starts no more, so it runs here."""
+    try:
+        return pool.submit(call)
+    except RuntimeError:
+        future: Future[Result] = Future()
+        future.set_result(call())
+        return future

@@ -77,13 +77,12 @@ def where(condition: Array, a: Array, b: Array) -> Array:
     if type(condition) is np.bool_ and type(a) is type(b) and isinstance(a, np.generic):
         return a if condition else b
     result = _where(condition, a, b)
-    return (
-        result[()] if type(result) is np.ndarray else result
-    )  # NumPy's scalars are far faster than 0-d arrays
+    # NumPy's scalars are far faster than 0-d arrays.
+    return result[()] if type(result) is np.ndarray else result
 
 
 def zero_where(condition: Array, values: Array) -> Array:
-    """On long arrays NumPy multiplies several times faster than it chooses."""
+    """The values must be finite, since NumPy multiplies by the mask, which is far faster than choosing."""
     return jnp.where(condition, 0, values) if is_jax(condition, values) else values * ~condition
 
 

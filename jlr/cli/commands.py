@@ -18,7 +18,7 @@ from jlr.cli.terminal import say, show_pages
 from jlr.files.reading import read_table
 from jlr.files.streams import replacing
 from jlr.files.table import Hints, Table, column_names
-from jlr.runtime.reporting import working
+from jlr.runtime.process import working
 from jlr.tabular.roles import Choices, columns_named
 from jlr.tabular.table_model import InputNotes, TableModel, labelled_predictions, likeliest
 from jlr.tabular.training import Recipe, train

@@ -75,7 +75,7 @@ def _quality_figures(trained: Trained) -> list[str]:
         return []
     curves = {
         plots.roc: "ROC curve: sensitivity against 1 - specificity. The diagonal is chance.",
-        plots.precision_recall: "Precision against recall, as the threshold falls.",
+        plots.precision_recall: "Placement against recall, as the threshold falls.",
         plots.calibration: "Calibration: observed against predicted probability. The diagonal is ideal.",
     }
     figures = [

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 
 from jlr.backend import xp
-from jlr.backend.linalg import square
+from jlr.backend.linalg import gram_of
 from jlr.backend.xla import contract, row_sum
-from jlr.designs.design import BLOCK_ROWS, WIDEST_OUTER_PRODUCT, shares_outer_products, upper_triangle
+from jlr.designs.design import BLOCK_ROWS, WIDEST_OUTER_PRODUCT, prefers_outer_products, upper_triangle
 
 _WIDEST_FUSED = 12
 
@@ -111,7 +111,7 @@ def repeated_gram(weight: jax.Array, X: jax.Array) -> jax.Array:
 
 
 def _plain_gram(weight: jax.Array, X: jax.Array) -> jax.Array:
-    return square(X * jnp.sqrt(weight)[:, None])
+    return gram_of(X * jnp.sqrt(weight)[:, None])
 
 
 @weighted_gram.def_vmap
@@ -119,7 +119,7 @@ def _plain_gram(weight: jax.Array, X: jax.Array) -> jax.Array:
 def _grams(size: int, batched: list[bool], weight: jax.Array, X: jax.Array) -> tuple[jax.Array, bool]:
     """Many lanes on few shared columns make one product with the rows' outer products, and copy no rows."""
     width = X.shape[-1]
-    if batched[1] or not shares_outer_products(size, width):
+    if batched[1] or not prefers_outer_products(size, width):
         return jax.vmap(_plain_gram, tuple(0 if flag else None for flag in batched))(weight, X), True
     (first, second, position), columns = upper_triangle(width), _stored_transpose(X)
     return xp.matmul(weight, (columns[first] * columns[second]).T)[:, position], True

@@ -77,7 +77,7 @@ def unit_scale(mean_squares: Array) -> Array:
     return xp.where(mean_squares > 0, xp.rsqrt(mean_squares * len(mean_squares)), 0)
 
 
-def shares_outer_products(n_lanes: int, width: int) -> bool:
+def prefers_outer_products(n_lanes: int, width: int) -> bool:
     """Tell whether lanes on the same columns get their Gram matrices fastest from rows' outer products."""
     return width <= min(2 * n_lanes, WIDEST_OUTER_PRODUCT)
 

@@ -12,9 +12,16 @@ from jlr.backend import xp
 from jlr.backend.arrays import Array
 from jlr.backend.axes import Axes, RowShards
 from jlr.backend.lanes import LaneArray, on_data
-from jlr.backend.linalg import square
+from jlr.backend.linalg import gram_of
 from jlr.backend.threads import map_row_blocks, map_shares, map_tasks
-from jlr.designs.design import BATCH_ROWS, BatchTerm, Sizes, shares_outer_products, unit_scale, upper_triangle
+from jlr.designs.design import (
+    BATCH_ROWS,
+    BatchTerm,
+    Sizes,
+    prefers_outer_products,
+    unit_scale,
+    upper_triangle,
+)
 
 
 class HostMatrix:
@@ -66,7 +73,7 @@ class HostMatrix:
         return np.bincount(self.X.indices[test(self.X.data)], minlength=self.n_columns)
 
     def take(self, rows: np.ndarray | None) -> np.ndarray:
-        X = self.X if rows is None else self.X.take(rows, axis=0) if self.is_dense else self.X[rows]
+        X = self.X if rows is None else self.X[rows]
         return X if self.is_dense else X.toarray()
 
     def _map(self, function: Callable[[slice, Any], Any]) -> list[Any]:
@@ -81,11 +88,9 @@ class HostMatrix:
         def share(rows: slice) -> tuple[slice, Any]:
             starts = self.X.indptr[rows.start : rows.stop + 1]
             part, cells = type(self.X)((len(starts) - 1, self.n_columns)), slice(starts[0], starts[-1])
-            part.data, part.indices, part.indptr = (
-                self.X.data[cells],
-                self.X.indices[cells],
-                starts - starts[0],
-            )
+            part.data = self.X.data[cells]
+            part.indices = self.X.indices[cells]
+            part.indptr = starts - starts[0]
             return rows, part
 
         return map_shares(share, self.n_rows, 4 * self.X.nnz // self.n_rows)
@@ -149,12 +154,10 @@ class HostDesign(NamedTuple):
         return self._replace(cells=X if type(X) is LaneArray else HostMatrix(X))
 
     def gram(self, weight: Array, rows: Array | None) -> Array:
-        width, n_lanes = (
-            len(self.shift) + 1,
-            math.prod(weight.data.shape[:2]) if type(weight) is LaneArray else 0,
-        )
-        if not (isinstance(self.cells, HostMatrix) and shares_outer_products(n_lanes, width)):
-            return square(self.take_rows(rows) * xp.sqrt(weight)[:, None])
+        width = len(self.shift) + 1
+        n_lanes = math.prod(weight.data.shape[:2]) if type(weight) is LaneArray else 0
+        if not (isinstance(self.cells, HostMatrix) and prefers_outer_products(n_lanes, width)):
+            return gram_of(self.take_rows(rows) * xp.sqrt(weight)[:, None])
         is_kept = rows is None and self.ones == 1
         products = self.cells.outer_products if is_kept else _outer_products(self.take_rows(rows))
         return xp.take(xp.matmul(weight, products), upper_triangle(width)[2], axis=-1)

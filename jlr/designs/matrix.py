@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jlr.backend import xp
-from jlr.backend.arrays import Array, is_jax, jax, jitted, jnp, namespace
+from jlr.backend.arrays import Array, is_jax, jax, jitted, jnp
 from jlr.backend.threads import map_row_blocks
 
 _LOGIT_CELLS = 1 << 20  # made at once from a sparse X
@@ -78,7 +78,7 @@ def _product(vectors: Array, X: Any) -> Array:
     return product.reshape(*vectors.shape[:-1], X.shape[1])
 
 
-def map_rows(function: Callable[[slice], Array], X: Any, *others: Any, width: int = 0) -> list[Array]:
+def map_over_blocks(function: Callable[[slice], Array], X: Any, *others: Any, width: int = 0) -> list[Array]:
     """Apply `function` to slices that cover the rows, with no temporary the size of X.
 
     JAX fuses temporaries away by itself, so if X or any of `others` is JAX's it gets all rows at once.
@@ -91,8 +91,8 @@ def map_rows(function: Callable[[slice], Array], X: Any, *others: Any, width: in
     return map_row_blocks(function, n_rows, width if is_sparse(X) else n_columns + width)
 
 
-def sum_rows(function: Callable[[slice], Array], X: Any, *others: Any, width: int = 0) -> Array:
-    first, *rest = map_rows(function, X, *others, width=width)
+def sum_over_blocks(function: Callable[[slice], Array], X: Any, *others: Any, width: int = 0) -> Array:
+    first, *rest = map_over_blocks(function, X, *others, width=width)
     return sum(rest, first)
 
 
@@ -104,7 +104,7 @@ def column_variance(X: Any, weight: Array) -> Array:
 
 
 def _variance(X: Any, weight: Array) -> Array:
-    mean = sum_rows(lambda rows: times_rows(weight[rows], take_rows(X, rows)), X, weight)
+    mean = sum_over_blocks(lambda rows: times_rows(weight[rows], take_rows(X, rows)), X, weight)
     error_of_mean, mean_square = (_sparse_moments if is_sparse(X) else _dense_moments)(X, weight, mean)
     variance = mean_square - error_of_mean**2
     # In a constant column, the rounding error of the mean is all the deviation there is.
@@ -113,21 +113,20 @@ def _variance(X: Any, weight: Array) -> Array:
 
 def _dense_moments(X: Array, weight: Array, mean: Array) -> Array:
     """Return the weighted means of X - mean and of its square."""
-    xp = namespace(X, weight)
 
     def moments(rows: slice) -> Array:
         deviation = X[rows] - mean
-        if xp is np:
+        if not is_jax(X, weight):
             return np.stack([weight[rows] @ deviation, weight[rows] @ np.square(deviation, out=deviation)])
         weighted = deviation * weight[:, None]  # XLA fuses these sums, but would store a product's operand
         return xp.stack([weighted.sum(axis=0), (weighted * deviation).sum(axis=0)])
 
-    return sum_rows(moments, X, weight)
+    return sum_over_blocks(moments, X, weight)
 
 
 def _sparse_moments(X: Any, weight: Array, mean: Array) -> tuple[Array, Array]:
-    xp, (values, rows, columns) = namespace(X, weight), entries(X)
-    cell_weight, deviation = xp.asarray(weight)[rows] * (values != 0), values - mean[columns]
+    values, rows, columns = entries(X)
+    cell_weight, deviation = xp.take(weight, rows, axis=0) * (values != 0), values - mean[columns]
 
     def total(terms: Array) -> Array:
         return add_by_group(terms, columns, len(mean))
@@ -137,3 +136,15 @@ def _sparse_moments(X: Any, weight: Array, mean: Array) -> tuple[Array, Array]:
     of_zeros = xp.where(is_full, 0, xp.maximum(1 - total(cell_weight), 0))
     weighted = cell_weight * deviation
     return total(weighted) - of_zeros * mean, total(weighted * deviation) + of_zeros * mean**2
+
+
+def column_reach(X: Any) -> Array:
+    """Return the most that a unit change of each parameter, the intercept last, moves any logit."""
+    if not is_sparse(X):
+        reach = xp.maximum(X.max(axis=0).astype(float), -X.min(axis=0).astype(float))
+    elif not is_jax(X):
+        reach = abs(X).max(axis=0).toarray().ravel()
+    else:
+        values, _, columns = entries(X)
+        reach = jnp.zeros(X.shape[1]).at[columns].max(abs(values))
+    return xp.append(xp.where(reach > 0, reach, 1), 1)

@@ -197,7 +197,7 @@ def _of_traced(values: jax.Array, rows: jax.Array, columns: jax.Array, n_rows: i
 
 
 def _bucket(count: int) -> int:
-    """HessianContext a count up, so that nearby counts share a compiled program."""
+    """Round a count up, so that nearby counts share a compiled program."""
     power_of_two = max(1024, 1 << (count - 1).bit_length())
     step = power_of_two if power_of_two <= 1 << 16 else power_of_two // 8
     return max(1, -(-count // step)) * step

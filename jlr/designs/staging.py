@@ -86,9 +86,8 @@ class Columns(NamedTuple):
         """Return how large the terms of a typical row's logits are, before they cancel."""
         return xp.vecdot(abs(coef), _by_fold(self.magnitude, coef))
 
-    def suit_float32(self) -> bool:
-        """Tell whether float32 holds the cells' squares, times a weight."""
-        return bool(((self.reach == 0) | ((self.reach > 1e-12) & (self.reach < 1e12))).all())
+    def are_within(self, least: float, most: float) -> bool:
+        return bool(((self.reach == 0) | ((self.reach > least) & (self.reach < most))).all())
 
 
 def _by_fold(column_values: Array, coef: Array) -> Array:
@@ -102,12 +101,12 @@ def sparse_if_mostly_zeros(X: Any, densest: float) -> Any:
         return X
     from scipy.sparse import csr_array
 
-    def filled(rows: slice) -> np.ndarray | None:
+    def stored(rows: slice) -> np.ndarray | None:
         mask = X[rows] != 0
         is_thin = np.count_nonzero(mask) <= 4 * densest * mask.size
         return np.flatnonzero(mask) + rows.start * X.shape[1] if is_thin else None
 
-    blocks = map_row_blocks(filled, *X.shape)
+    blocks = map_row_blocks(stored, *X.shape)
     thin = [block for block in blocks if block is not None]
     if len(thin) < len(blocks):  # the sample missed the others
         return X
@@ -154,11 +153,13 @@ def _host_copy(
     copy = aligned_empty((*stack, n_columns, n_rows) if by_columns else (*stack, n_rows, n_columns), dtype)
     by_rows = copy.mT if by_columns else copy
     by_rows[..., length:, :] = 0
-    filled(by_rows[..., :length, :], X, shift, by_columns)
+    write_shifted(by_rows[..., :length, :], X, shift, by_columns)
     return copy
 
 
-def filled(target: np.ndarray, X: np.ndarray, shift: np.ndarray, by_columns: bool = False) -> np.ndarray:
+def write_shifted(
+    target: np.ndarray, X: np.ndarray, shift: np.ndarray, by_columns: bool = False
+) -> np.ndarray:
     """Write X - shift into the target, on all cores, and cast only after the subtraction."""
     if X.size <= _SMALL_CELLS:
         return np.subtract(X, shift[..., None, :], out=target, casting="unsafe")
@@ -176,8 +177,8 @@ def filled(target: np.ndarray, X: np.ndarray, shift: np.ndarray, by_columns: boo
     return target
 
 
-def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    if math.prod(shape) <= _SMALL_CELLS:
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype, least_cells: int = _SMALL_CELLS) -> np.ndarray:
+    if math.prod(shape) <= least_cells:
         return np.empty(shape, dtype)
     n_bytes = math.prod(shape) * dtype.itemsize
     buffer = np.empty(n_bytes + _ALIGNMENT, np.uint8)

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jlr.backend.arrays import Array, is_traced, join_lanes, take_lanes, tree_leaves, tree_map
-from jlr.backend.threads import single_threaded_blas
+from jlr.backend.threads import single_threaded_blas, submitted
 from jlr.designs.matrix import is_sparse
-from jlr.engine.executor import Executor, Folds, may_be_separated, with_lane
+from jlr.engine.executor import Executor, Folds, may_be_separated, overwrite_lane
 from jlr.engine.plan import plan, problems_per_run
 from jlr.engine.problem import Problem
 from jlr.engine.sharding import adopted, mesh_for
@@ -33,12 +33,18 @@ from jlr.inputs.options import Options
 from jlr.model.objective import Params, Rows, pack
 from jlr.model.results import Fit, Status
 from jlr.penalties.elastic_net import ElasticNet, standardizing_variance
-from jlr.runtime.placement import Precision, kept_concrete
-from jlr.runtime.process import result_of, stopping_on_error, with_callers_settings
-from jlr.runtime.reporting import ConvergenceWarning, caller_level, with_progress
+from jlr.runtime.placement import Placement, kept_concrete
+from jlr.runtime.process import (
+    ConvergenceWarning,
+    caller_level,
+    result_of,
+    stopping_on_error,
+    with_callers_settings,
+    with_progress,
+)
 from jlr.solvers.loop import Solution
 
-_NO_SIGMA = np.zeros(1)  # each problem has its own, so a plan for all can count on none
+_NO_SIGMA = np.zeros(1)  # sigmas differ between the problems, so they are planned as if unpenalised
 
 
 class Chunk(NamedTuple):
@@ -81,20 +87,20 @@ class Batch:
 
     def _solve(self, is_stack: bool) -> Solution:
         """Return lanes (b,). Several devices take the chunks in turn."""
-        precision = self.template.precision
-        devices = [precision.device] if precision.mesh is None else list(precision.mesh.devices)
-        precisions = [replace(precision, device=device, mesh=None) for device in devices]
+        placement = self.template.placement
+        devices = [placement.device] if placement.mesh is None else list(placement.mesh.devices)
+        placements = [replace(placement, device=device, mesh=None) for device in devices]
         first = replace(
-            self.template.executor, precision=precisions[0], n_problems=self.n_problems, is_stack=is_stack
+            self.template.executor, placement=placements[0], n_problems=self.n_problems, is_stack=is_stack
         )
         first.choose_backend(first.request(_NO_SIGMA), 1)
         size = problems_per_run(first.shape, first.request(_NO_SIGMA), -(-self.n_problems // len(devices)))
-        executors = [replace(first, precision=own) for own in precisions]
+        executors = [replace(first, placement=own) for own in placements]
         jobs = list(zip(lane_chunks(self.n_problems, size, size, first.is_compiled), cycle(executors)))
 
         @with_callers_settings
         def solve(lanes: np.ndarray, executor: Executor) -> Solution:
-            with executor.precision.scope():
+            with executor.placement.scope(), np.errstate(all="ignore"):
                 return self._solve_chunk(lanes, executor)
 
         # The first chunk compiles and copies X for all. Then Python in one overlaps arithmetic in another.
@@ -102,7 +108,7 @@ class Batch:
         pool = ThreadPoolExecutor(len(devices) + (first.shape.free_bytes is None), "jlr")
         try:
             with single_threaded_blas(), stopping_on_error(first.stop_flag):
-                later = [pool.submit(solve, *job) for job in jobs]
+                later = [submitted(pool, partial(solve, *job)) for job in jobs]
                 parts += [result_of(future) for future in with_progress(later, "Fitting")]
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
@@ -110,8 +116,7 @@ class Batch:
 
     def _solve_chunk(self, lanes: np.ndarray, executor: Executor) -> Solution:
         chunk, options = self.chunk_at(lanes), self.options
-        with np.errstate(all="ignore"):
-            data, folds, start, is_sound = self._prepare(chunk)
+        data, folds, start, is_sound = self._prepare(chunk)
         request = executor.request(_NO_SIGMA)._replace(starts_near=bool(start[..., :-1].any()))
         attempt = plan(executor.shape, request, 1)[0]
         executor = executor.with_data(data, attempt.dtype)
@@ -130,12 +135,12 @@ class Batch:
             found = take_lanes(solution, place)
             try:
                 found = self._alone(
-                    take_lanes(chunk, lane), found if is_done[lane] else None, executor.precision
+                    take_lanes(chunk, lane), found if is_done[lane] else None, executor.placement
                 )
             except ValueError as error:
                 self.errors[int(lanes[lane])] = error
                 found = _invalid(found)
-            solution = with_lane(solution, place, found)
+            solution = overwrite_lane(solution, place, found)
         return solution
 
     def _prepare(self, chunk: Chunk) -> tuple[Rows, Folds, np.ndarray, np.ndarray]:
@@ -143,7 +148,8 @@ class Batch:
         X, y, weight, offset, loss = self.template.data
         is_sound = np.isfinite(chunk.sigma) & (chunk.sigma >= 0)
         if chunk.sample_weight is not None:
-            weight = chunk.sample_weight / chunk.sample_weight.sum(axis=1, keepdims=True)
+            weight = chunk.sample_weight.astype(float)
+            weight /= weight.sum(axis=1, keepdims=True)
             is_sound &= chunk.sample_weight.min(axis=1) >= 0
         if chunk.y is not None:
             y = chunk.y.astype(float)
@@ -173,17 +179,17 @@ class Batch:
         distinct = data.weight[:1] if chunk.sample_weight is None else data.weight
         return np.stack([standardizing_variance(data.X, weight) for weight in distinct])
 
-    def _alone(self, lane: Chunk, found: Solution | None, precision: Precision) -> Solution:
+    def _alone(self, lane: Chunk, found: Solution | None, placement: Placement) -> Solution:
         """Treat one lane as `fit` would: check it, solve it unless it is `found`, and look for separation."""
         own: dict[str, Any] = {"sample_weight": lane.sample_weight, "offset": lane.offset, "init": lane.init}
         options = replace(self.options, **{name: value for name, value in own.items() if value is not None})
         X = self.template.data.X if lane.X is None else lane.X
-        problem = Problem(X, self.template.data.y if lane.y is None else lane.y, options, precision)
+        problem = Problem(X, self.template.data.y if lane.y is None else lane.y, options, placement)
         problem.executor.stop_flag = self.template.executor.stop_flag
         sigmas = problem.checks.sigma(lane.sigma)[None]
         if found is None:
             return take_lanes(problem.solve(sigmas), None)
-        return problem.executor.with_separation_marked(found, problem.whole, sigmas)
+        return problem.executor.with_separation_marked(found, problem.all_rows, sigmas)
 
 
 def _invalid(like: Solution) -> Solution:
@@ -192,14 +198,14 @@ def _invalid(like: Solution) -> Solution:
 
 
 @dataclass(frozen=True)
-class Problems:
+class BatchArguments:
     arguments: Chunk
     axes: Any
     """A `Chunk` with 0 for each argument that has an axis of problems, and None for the others."""
     options: Options
 
     @classmethod
-    def of(cls, X: Any, y: Any, sigma: Any, options: Options) -> "Problems":
+    def of(cls, X: Any, y: Any, sigma: Any, options: Options) -> "BatchArguments":
         (X, names), y = _matrices_and_names(X), kept_concrete(as_numbers("y", y))
         options = options.for_columns(names)
         n_classes = options.n_classes or _usual_n_classes(y)

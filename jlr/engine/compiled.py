@@ -23,7 +23,7 @@ from jlr.engine.runners import Runner
 from jlr.engine.sharding import joined, shares, spread_matrix, spread_values
 from jlr.model.objective import Rows
 from jlr.penalties.l1_box import Bounds
-from jlr.runtime.process import in_background, refuse_after_fork, stopping_on_error, with_callers_settings
+from jlr.runtime.process import in_background, stopping_on_error, with_callers_settings
 from jlr.solvers.batching import Lanes, LaneTask, Staged, in_lanes
 from jlr.solvers.state import Method
 
@@ -49,16 +49,15 @@ class CompiledRunner(Runner):
 
     @cached_property
     def design(self) -> CompiledDesign:
-        refuse_after_fork()
-        shards = RowShards(self.precision.mesh.axis_names if self.precision.mesh else ())
-        with self.precision.solver_scope():
+        shards = RowShards(self.placement.mesh.axis_names if self.placement.mesh else ())
+        with self.placement.solver_scope():
             return CompiledDesign(
                 self._cells(), self.shift.astype(self.dtype), self.dtype.type(self.fit_intercept), shards
             )
 
     def _cells(self) -> DenseCells | SmallCells | SparseCells:
         X, shift, n_rows, dtype = self.X, self.shift, self.shape.n_rows, self.dtype
-        device, mesh = self.precision.device, self.precision.mesh
+        device, mesh = self.placement.device, self.placement.mesh
         if is_sparse(X) and mesh is None:
             return sparse_cells(X, shift, n_rows, dtype, device)
         if is_jax_sparse(X):
@@ -75,7 +74,7 @@ class CompiledRunner(Runner):
 
     def _laid_out(self, values: Array) -> Array:
         """Lay out values whose last axis runs over the rows, as the design has them."""
-        n_rows, mesh = self.shape.n_rows, self.precision.mesh
+        n_rows, mesh = self.shape.n_rows, self.placement.mesh
         return blocked(
             padded(values, n_rows, self.dtype)
             if mesh is None
@@ -85,35 +84,33 @@ class CompiledRunner(Runner):
     def run(
         self, task: LaneTask, attempt: Attempt, data: Rows, bounds: Bounds | None, lanes: Lanes, tol: Array
     ) -> Any:
-        refuse_after_fork()
-        precision, stop_flag, design = self.precision, lanes.stop_flag, self.design
-        with precision.solver_scope():
+        placement, stop_flag, design = self.placement, lanes.stop_flag, self.design
+        with placement.solver_scope():
             staged = Staged(data.loss, design, *tree_map(self._laid_out, (data.y, data.offset)), bounds)  # type: ignore[call-arg]
             lanes = self._placed(lanes._replace(weight=self._laid_out(lanes.weight), stop_flag=None))
-            can_stop = not (precision.traced or precision.spans_processes) and self.shape.free_bytes is None
-            if can_stop and not is_brief(
-                self.shape, attempt, lanes.max_iter.size
-            ):  # the flag slows a tiny fit by a fifth
+            can_stop = not (placement.traced or placement.spans_processes) and self.shape.free_bytes is None
+            # The flag slows a tiny fit by a fifth.
+            if can_stop and not is_brief(self.shape, attempt, lanes.max_iter.size):
                 lanes = lanes._replace(stop_flag=stop_flag)
             sizes = lanes.max_iter.shape, self.dtype, data.offset is None, lanes.stop_flag is None
             cells = tuple(part.shape for part in jax.tree.leaves(design.cells))
-            options = None if precision.traced else attempt.is_light
-            program = program_for(task, attempt.method, precision.mesh, options, (*sizes, cells))
-            if precision.traced:
+            options = None if placement.traced else attempt.is_light
+            program = program_for(task, attempt.method, placement.mesh, options, (*sizes, cells))
+            if placement.traced:
                 return program.run(staged, lanes, tol)
-            self.account.note_program(program)
+            self.budget.note_program(program)
             return self._wait_for(program, staged, lanes, tol, stop_flag)
 
     def _placed(self, lanes: Lanes) -> Lanes:
-        if self.precision.device is not None:
-            return jax.device_put(lanes, self.precision.device)
-        if self.precision.mesh is not None and not self.precision.traced:  # they may be tied to any device
+        if self.placement.device is not None:
+            return jax.device_put(lanes, self.placement.device)
+        if self.placement.mesh is not None and not self.placement.traced:  # they may be tied to any device
             return Lanes(lanes.weight, *tree_map(np.asarray, tuple(lanes[1:])))
         return lanes
 
     def _wait_for(self, program: Program, staged: Staged, lanes: Lanes, tol: Array, stop_flag: Array) -> Any:
         """Return the results as NumPy's, since each eager JAX step would compile. Ctrl-C ends the wait."""
-        is_cpu, has_mesh = self.shape.free_bytes is None, self.precision.mesh is not None
+        is_cpu, has_mesh = self.shape.free_bytes is None, self.placement.mesh is not None
         # Devices that got two threads' programs in different orders would wait for each other too.
         takes_turns = (is_cpu and lanes.max_iter.size > 1) or has_mesh
 
@@ -121,9 +118,8 @@ class CompiledRunner(Runner):
             with _ONE_BATCH_AT_A_TIME if takes_turns else nullcontext():
                 self.refuse_if_abandoned(stop_flag)
                 results = program.run(staged, lanes, tol)
-                if (
-                    lanes.stop_flag is not None or not is_cpu or has_mesh
-                ):  # unlike the conversion, this heeds signals
+                # Waiting for the result heeds signals, and converting it does not.
+                if lanes.stop_flag is not None or not is_cpu or has_mesh:
                     results[0].block_until_ready()
                 return jax.tree.map(np.asarray, results)
 

@@ -27,7 +27,7 @@ from jlr.inputs.folds import Split
 from jlr.model.objective import Params, Rows, unpack
 from jlr.model.results import CrossValidation, Status
 from jlr.model.scores import SCORERS, Scorer, choose
-from jlr.runtime.reporting import caller_level, warn_of, with_progress
+from jlr.runtime.process import caller_level, warn_of, with_progress
 from jlr.solvers.loop import Solution
 
 _SCORED_CELLS = 1 << 22  # lanes x classes x held-out rows at a time
@@ -69,9 +69,8 @@ def fit_folds(
     for first in with_progress(range(0, len(splits), size), "Cross-validating"):
         chunk = splits[first : first + size]
         with open_fold(chunk[0]) if open_fold else nullcontext(problem) as own:
-            filled_up = (
-                chunk + chunk[-1:] * (size - len(chunk)) * executor.is_compiled
-            )  # so that the last chunk compiles nothing
+            # Repeats fill the last chunk up, so that it compiles nothing.
+            filled_up = chunk + chunk[-1:] * (size - len(chunk)) * executor.is_compiled
             lanes = _solve_chunk(own, filled_up, sigmas, whole if share_columns else None, keep_c)
             scores += [score(own, split, lanes.theta[fold]) for fold, split in enumerate(chunk)]
         fits.append(take_lanes(lanes if keep_theta else lanes._replace(theta=None), slice(len(chunk))))
@@ -84,12 +83,12 @@ def _solve_chunk(
     weight = xp.stack([_training_weight(problem, split) for split in splits])
     share = weight.sum(axis=1, keepdims=True)
     weight = weight / share
-    is_whole = _has_every_class(problem.data, weight)[:, None]
+    has_every_class = _has_every_class(problem.data, weight)[:, None]
     start = problem.start(len(sigmas), weight)
     if whole is not None and problem.executor.takes_shortcuts:
         # Each fold's optimum is close to that of all rows. Where it is unique, the start leaves no trace.
         is_unique = (whole.status == Status.CONVERGED) & (sigmas > 0) & (problem.penalty_factor > 0).all()
-        start = choose_lanes(is_unique & is_whole, whole.theta[None], start)
+        start = choose_lanes(is_unique & has_every_class, whole.theta[None], start)
     return problem.solve_folds(problem.folds(weight, 1 / share if keep_c else 1.0), sigmas, start)
 
 
@@ -100,17 +99,17 @@ def _training_weight(problem: Problem, split: Split) -> Array:
 
 
 def _has_every_class(data: Rows, weight: Array) -> Array:
-    is_whole = ((data.loss.shares(data.y, weight) > 0) | (data.class_shares() == 0)).all(axis=1)
-    if not is_traced(is_whole) and not is_whole.all():
+    has_every_class = ((data.loss.shares(data.y, weight) > 0) | (data.class_shares() == 0)).all(axis=1)
+    if not is_traced(has_every_class) and not has_every_class.all():
         message = "A class is missing from a fold's training rows, so its scores say little. Use fewer folds."
         warnings.warn(message, stacklevel=caller_level())
-    return is_whole
+    return has_every_class
 
 
 def held_out_scores(scorer: Scorer, weight: Array, problem: Problem, split: Split, theta: Array) -> Array:
     """Score each lane where the fit ran. On a CPU that is done by NumPy, which needs no compiling."""
-    data, device, test = problem.data, problem.precision.device, split.test
-    on_jax = problem.precision.free_bytes is not None or is_jax(theta, data)
+    data, device, test = problem.data, problem.placement.device, split.test
+    on_jax = problem.placement.free_bytes is not None or is_jax(theta, data)
     if on_jax and scorer in SCORERS.values():
         scorer = jitted(scorer)
     truth = data.loss.targets(data.y[test])
@@ -125,24 +124,23 @@ def held_out_scores(scorer: Scorer, weight: Array, problem: Problem, split: Spli
         )
         return np.concatenate(blocks, axis=-1)
 
-    with np.errstate(invalid="ignore"):  # a fold without weight scores NaN
-        parts = [
-            scorer(truth, probabilities(unpack(theta[first : first + n_lanes])), weight[test])
-            for first in range(0, len(theta), n_lanes)
-        ]
+    parts = [
+        scorer(truth, probabilities(unpack(theta[first : first + n_lanes])), weight[test])
+        for first in range(0, len(theta), n_lanes)
+    ]
     return namespace(theta, *data).concatenate(parts)
 
 
 def conclude(problem: Problem, sigmas: Array, fits: FoldFits) -> CrossValidation:
     """Choose sigma by the folds' scores."""
     path, (whole, folds, scores) = problem.report(fits.whole, sigmas), fits
-    if problem.precision.traced:
+    if problem.placement.traced:
         scores = masking.nan_unless(problem.checks.valid, scores)
     else:
         warn_of(np.vstack([whole.status, folds.status]), np.vstack([whole.gap, folds.gap]))
         warn_of_undefined(np.asarray(scores))
     best, within_one_se = choose(sigmas, scores)
-    scores = problem.precision.output(scores)
+    scores = problem.placement.output(scores)
     return CrossValidation(path.sigma, scores, path.sigma[best], path.sigma[within_one_se], path, path[best])
 
 

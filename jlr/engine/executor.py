@@ -15,7 +15,7 @@ from jlr.designs.matrix import column_variance
 from jlr.designs.staging import Columns
 from jlr.engine import thresholds
 from jlr.engine.plan import Attempt, Matrix, Request, block_size, plan, sigmas_per_run, stored_matrix
-from jlr.engine.runners import Account, NumPyRunner, account_for
+from jlr.engine.runners import CompileBudget, NumPyRunner, budget_for
 from jlr.engine.separation import FAR_MARGIN, is_quasi_separated
 from jlr.engine.shape import Shape
 from jlr.engine.starts import lane_chunks, solve_in_chunks
@@ -25,7 +25,7 @@ from jlr.model.objective import Params, Rows, objective, pack, unpack, with_cent
 from jlr.model.results import Status
 from jlr.penalties.elastic_net import ElasticNet
 from jlr.penalties.l1_box import Bounds
-from jlr.runtime.placement import FLOAT32, FLOAT64, Precision
+from jlr.runtime.placement import FLOAT32, FLOAT64, Placement
 from jlr.solvers.batching import Lanes, LaneTask, minimise
 from jlr.solvers.loop import Solution
 from jlr.solvers.stopping import PROMISED_GAP, STARTING_TOL
@@ -46,7 +46,7 @@ class Executor:
 
     data: Rows
     options: Options
-    precision: Precision
+    placement: Placement
     bounds: Bounds | None
     tol: Array
     penalty_factor: Array
@@ -54,7 +54,7 @@ class Executor:
     """Of the calling thread. The call's worker threads share it."""
     n_problems: int = 1
     is_stack: bool = False
-    account: Account | None = None
+    budget: CompileBudget | None = None
     """Set by `choose_backend`, with `is_compiled`."""
     is_compiled: bool = False
     _runner: Any = field(default=None, init=False)
@@ -63,7 +63,7 @@ class Executor:
 
     @cached_property
     def shape(self) -> Shape:
-        return Shape.of(self.data, self.precision, self.n_problems, self.is_stack)
+        return Shape.of(self.data, self.placement, self.n_problems, self.is_stack)
 
     @cached_property
     def columns(self) -> Columns:
@@ -75,26 +75,26 @@ class Executor:
 
     @cached_property
     def takes_shortcuts(self) -> bool:
-        return self.options.allows_shortcuts and not self.precision.traced
+        return self.options.allows_shortcuts and not self.placement.traced
 
     def request(self, sigmas: Array, n_folds: int = 1) -> Request:
         """Describe a solve for planning, without a look at X."""
-        options, precision = self.options, self.precision
+        options, placement = self.options, self.placement
         least = float(sigmas.min() * self.penalty_factor.min()) if self.takes_shortcuts else 0.0
         is_firm = least * self.data.y.shape[-1] >= thresholds.FIRM_RIDGE and not options.is_nonsmooth
         return Request(
-            options.solver,
-            options.line_search,
-            options.iteration_limit,
-            options.history,
-            options.has_l1,
-            options.is_nonsmooth,
-            self.takes_shortcuts,
-            dtype=precision.dtype if precision.forced or precision.jax_out else FLOAT64,
-            has_float32_data=precision.dtype == FLOAT32,
+            solver=options.solver,
+            line_search=options.line_search,
+            max_iter=options.iteration_limit,
+            history=options.history,
+            has_l1=options.has_l1,
+            is_nonsmooth=options.is_nonsmooth,
+            takes_shortcuts=self.takes_shortcuts,
+            dtype=placement.dtype if placement.forced or placement.jax_out else FLOAT64,
+            has_float32_data=placement.dtype == FLOAT32,
             # A history, or an optimiser's state, could not follow a change of precision.
             may_switch=not (
-                precision.forced or precision.traced or options.uses_plain_coordinates or options.history
+                placement.forced or placement.traced or options.uses_plain_coordinates or options.history
             ),
             is_compiled=self.is_compiled,
             n_sigmas=len(sigmas),
@@ -104,8 +104,8 @@ class Executor:
 
     def choose_backend(self, request: Request, n_folds: int) -> None:
         """Decide, once for the whole call, whether to compile."""
-        self.account = account_for(self.shape, request, n_folds)
-        reason = self.account.reason_to_compile(self.options, self.precision)
+        self.budget = budget_for(self.shape, request, n_folds, self.data.offset is not None)
+        reason = self.budget.reason_to_compile(self.options, self.placement)
         self.is_compiled = reason is not None
         how = f"compiled, because {reason}" if reason else "on NumPy"
         log.debug("Fitting %d x %d %s.", *self.data.X.shape[-2:], how)
@@ -117,15 +117,15 @@ class Executor:
             self._block_size = max(self._block_size, self._needed_block(folds, sigmas))
         may_try_float32 = (
             request.may_switch
-            and not (self.precision.jax_out or is_jax(self.data.X))
+            and not (self.placement.jax_out or is_jax(self.data.X))
             and bool(self.tol >= thresholds.LEAST_FLOAT32_TOL)
-            and self.columns.suit_float32()
+            and self.columns.are_within(*thresholds.FLOAT32_CELLS)
         )
         return request._replace(may_try_float32=may_try_float32, block_size=self._block_size)
 
     def _needed_block(self, folds: Folds, sigmas: Array) -> int:
         """Without a matrix only the penalty bounds the gap, and a raw timestamp's bounds next to nothing."""
-        if self.precision.traced:  # there is no looking at the columns, and no second attempt
+        if self.placement.traced:  # there is no looking at the columns, and no second attempt
             return block_size(self.shape, 0, has_free_columns=True)
         l1, l2 = (np.min(sigmas) * np.asarray(part).min(axis=0) for part in folds.penalty)
 
@@ -166,10 +166,9 @@ class Executor:
             solution = self._trusted(solution, last, folds, sigmas) or self._widened(
                 solution, wider, folds, sigmas, start
             )
-        if self.precision.traced or not solution.status.any():  # CONVERGED is 0
+        if self.placement.traced or not solution.status.any():  # CONVERGED is 0
             return solution
-        if (solution.status == Status.INVALID_INPUT).any():
-            refuse_cells(self.data, self._runner.dtype)
+        self._refuse_overflow(solution)
         for attempt in later:
             for fold, sigma in np.argwhere(
                 is_open := self._is_left_for(attempt, last, solution, folds, sigmas)
@@ -179,6 +178,14 @@ class Executor:
                 )
             last = attempt if is_open.any() else last
         return solution
+
+    def _refuse_overflow(self, solution: Solution) -> None:
+        dtype, is_stalled = self._runner.dtype, (solution.status == Status.STALLED).any()
+        is_too_large = (
+            is_stalled and max(self.data.X.max(), -float(self.data.X.min())) > np.finfo(dtype).max ** 0.5
+        )
+        if is_too_large or (solution.status == Status.INVALID_INPUT).any():
+            refuse_cells(self.data, dtype)
 
     def _trusted(self, solution: Solution, attempt: Attempt, folds: Folds, sigmas: Array) -> Solution | None:
         """Return a float32 solution unless it is in doubt. A provisional one is confirmed in float64."""
@@ -193,8 +200,10 @@ class Executor:
                 sigmas.reshape(-1, *[1] * (solution.theta.ndim - 2))
             )
             exact[fold] = objective(unpack(solution.theta[fold]), self.data._replace(weight=weight), penalty)
-        # Float32 sums are good to 2e-7, and worse only near the null model, where all terms round alike.
-        agrees = abs(exact - solution.objective) <= np.where(solution.n_iter > 3, 4e-7, 2e-6) * exact
+        agrees = (
+            abs(exact - solution.objective)
+            <= np.where(solution.n_iter > 3, *thresholds.FLOAT32_AGREEMENT) * exact
+        )
         return solution._replace(objective=exact) if agrees.all() else None
 
     def _widened(
@@ -217,7 +226,7 @@ class Executor:
             # Only a block sees further: between columns that the matrix could not tell apart. Separation
             # leaves no gap either, but there no model could find an optimum.
             is_stalled &= np.isinf(solution.gap) & (fallback.matrix == Matrix.COLUMN_BLOCK)
-            if is_stalled.any() and not self.precision.spans_processes:
+            if is_stalled.any() and not self.placement.spans_processes:
                 is_stalled &= self.with_separation_marked(solution, folds, sigmas).status != Status.SEPARATED
         is_open = is_stalled | (solution.status == Status.MAX_ITER)
         return is_open & (solution.n_iter < self.options.iteration_limit)
@@ -233,15 +242,14 @@ class Executor:
         )
         limit = np.minimum(self.options.iteration_limit - n_iter, fallback.max_iter)
         result = self.run(fallback, take_lanes(folds, lane[0]), sigmas[lane[1]], solution.theta[lane], limit)
-        return with_lane(solution, lane, result._replace(n_iter=n_iter + result.n_iter))
+        return overwrite_lane(solution, lane, result._replace(n_iter=n_iter + result.n_iter))
 
     def run(self, attempt: Attempt, folds: Folds, sigmas: Array, start: Array, limit: Array) -> Solution:
         """Return lanes (f, s) of one attempt. They and their `start` are in the caller's units."""
-        with np.errstate(all="ignore"):
-            solution = self.launch(
-                minimise, attempt, Lanes(*folds, sigmas, self.columns.shifted(start, 1), limit)
-            )
-            return solution._replace(theta=self._in_callers_terms(solution.theta))
+        solution = self.launch(
+            minimise, attempt, Lanes(*folds, sigmas, self.columns.shifted(start, 1), limit)
+        )
+        return solution._replace(theta=self._in_callers_terms(solution.theta))
 
     def launch(self, task: LaneTask, attempt: Attempt, lanes: Lanes) -> Any:
         """Return the task's results for lanes (f, s), whose start is for the shifted columns."""
@@ -259,16 +267,16 @@ class Executor:
     def runner(self, dtype: np.dtype) -> Any:
         """Return the backend with its copy of X. That of another precision is let go first."""
         if self._runner is None or self._runner.dtype != dtype:
-            assert self.account is not None
+            assert self.budget is not None
             kind = import_module("jlr.engine.compiled").CompiledRunner if self.is_compiled else NumPyRunner
             staging = self.data.X, self.columns.shift, self.options.fit_intercept, dtype
-            self._runner = kind(*staging, self.shape, self.precision, self.account)
+            self._runner = kind(*staging, self.shape, self.placement, self.budget)
         return self._runner
 
     def with_data(self, data: Rows, dtype: np.dtype) -> "Executor":
         """Return an executor for a chunk of many problems. Those on one X share this copy of it."""
         if self.is_stack:
-            return replace(self, data=data)
+            return replace(self, data=data)  # which leaves the copy, and all that is cached, behind
         self.runner(dtype)
         twin = copy(self)
         twin.data = data
@@ -280,16 +288,15 @@ class Executor:
             at_lower, at_upper = coef <= lower.astype(coef.dtype), coef >= upper.astype(coef.dtype)
             theta = pack(Params(xp.where(at_lower, lower, xp.where(at_upper, upper, coef)), intercept))
         theta = self.columns.shifted(theta, -1)
-        return pack(with_centred_intercepts(unpack(theta), self.data.loss)) if theta.ndim > 3 else theta
+        return pack(with_centred_intercepts(unpack(theta), self.data.loss))
 
     def allowing_for_rounding(self, solution: Solution) -> Solution:
         """Add to the gap what the returned precision costs, where large terms of the logits cancel."""
-        dtype = self.precision.dtype
-        with np.errstate(all="ignore"):
-            sizes = self.columns.term_sizes(xp.stop_gradient(solution.theta)[..., :-1])
-            largest = sizes.reshape(*solution.gap.shape, -1).max(axis=-1)
-            rounding = (float(np.finfo(dtype).eps) * (1 + largest)) ** 2 / 32
-        if not self.precision.traced and (rounding <= solution.gap).all():
+        dtype = self.placement.dtype
+        sizes = self.columns.term_sizes(xp.stop_gradient(solution.theta)[..., :-1])
+        largest = sizes.reshape(*solution.gap.shape, -1).max(axis=-1)
+        rounding = (float(np.finfo(dtype).eps) * (1 + largest)) ** 2 / 32
+        if not self.placement.traced and (rounding <= solution.gap).all():
             return solution
         promised = PROMISED_GAP[dtype]
         allowed = promised if self.options.tol is None else xp.where(self.tol > 0, self.tol, promised)
@@ -307,10 +314,8 @@ class Executor:
         separated = has_far_rows & lacks_class & fit_intercept  # its intercept has no optimum
         for fold, lane in np.argwhere(has_far_rows & ~separated & (free_lanes | free_columns.any())):
             params, rows = unpack(solution.theta[fold, lane]), data._replace(weight=folds.weight[fold])
-            free, bounds = (
-                np.flatnonzero(free_lanes[lane] | free_columns),
-                None if self.options.bounds is None else self.bounds,
-            )
+            free = np.flatnonzero(free_lanes[lane] | free_columns)
+            bounds = None if self.options.bounds is None else self.bounds
             separated[fold, lane] = is_quasi_separated(params, rows, free, fit_intercept, bounds)
         status = np.where(separated, np.int32(Status.SEPARATED), solution.status)
         return solution._replace(gap=np.where(separated, np.inf, solution.gap), status=status)
@@ -320,7 +325,7 @@ def may_be_separated(solution: Solution) -> np.ndarray:
     return (solution.largest_margin > FAR_MARGIN) & (solution.status != Status.SEPARATED.value)
 
 
-def with_lane(solution: Solution, lane: object, other: Solution) -> Solution:
+def overwrite_lane(solution: Solution, lane: object, other: Solution) -> Solution:
     def put(whole: Array, part: Array) -> Array:
         whole = whole.astype(np.result_type(whole, part), copy=not whole.flags.writeable)
         whole[lane] = part

@@ -222,5 +222,5 @@ def _checked(kernel: Kernel, X: Any, landmarks: Any) -> np.ndarray:
 
 
 def _column_bucket(count: int) -> int:
-    """HessianContext up, so that kernels of nearby rank share a compiled program."""
+    """Round up, so that kernels of nearby rank share a compiled program."""
     return 1 << max(3, (count - 1).bit_length()) if count <= 128 else -(-count // 128) * 128

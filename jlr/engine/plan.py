@@ -20,7 +20,7 @@ from jlr.solvers.hessians.cholesky import Cholesky
 from jlr.solvers.hessians.class_blocks import Blocks
 from jlr.solvers.hessians.diagonal import Diagonal
 from jlr.solvers.hessians.gram import Gram
-from jlr.solvers.hessians.models import Preconditioner
+from jlr.solvers.hessians.models import HessianBuilder
 from jlr.solvers.hessians.proximal import ProximalMatrix
 from jlr.solvers.hessians.truncated_newton import MOST_PRODUCTS, BlockedProducts, Products
 from jlr.solvers.state import Method
@@ -40,7 +40,7 @@ class Request(NamedTuple):
     takes_shortcuts: bool = True
     """See `Options.allows_shortcuts`. Under a trace there are none, since they look at values."""
     dtype: np.dtype = FLOAT64
-    """Of a first attempt that does not try float32 on float64's behalf."""
+    """The first attempt's precision, unless `may_try_float32`."""
     has_float32_data: bool = False
     may_switch: bool = True
     """Whether the precision may change midway."""
@@ -92,7 +92,7 @@ def plan(shape: Shape, request: Request, n_lanes: int) -> tuple[Attempt, ...]:
     """Return the attempts for `n_lanes` sigmas at a time."""
     matrix, is_light = stored_matrix(shape, request), _is_light(shape, request)
     widest = FLOAT64 if request.may_switch else request.dtype
-    dtype = widest if request.block_size else request.dtype  # a block is worth float64's digits
+    dtype = widest if request.block_size else request.dtype  # near-collinear columns need float64
 
     def attempt(
         request: Request, dtype: np.dtype, max_iter: int, is_fallback: bool = False, **changes: Any
@@ -106,10 +106,8 @@ def plan(shape: Shape, request: Request, n_lanes: int) -> tuple[Attempt, ...]:
         max_iter = t.SHARED_ITERATIONS if request.takes_shortcuts else request.max_iter
         return (attempt(request, dtype, max_iter, warm_up=_warm_up(shape, request)),)
 
-    fallbacks, max_iter = (
-        _fallbacks(shape, request, matrix) if request.takes_shortcuts else [],
-        request.max_iter,
-    )
+    fallbacks = _fallbacks(shape, request, matrix) if request.takes_shortcuts else []
+    max_iter = request.max_iter
     if fallbacks:  # which need some iterations too
         max_iter = min(_iterations_before_fallback(shape, request, n_lanes), max_iter - max_iter // 5)
     attempts = []
@@ -249,10 +247,8 @@ def _with_largest_block(shape: Shape, request: Request) -> Request:
 
 def _fallbacks(shape: Shape, request: Request, matrix: Matrix) -> list[Request]:
     """Return the fuller models of the Hessian that a lane goes on with, in turn, if it is slow or stalls."""
-    with_matrix, with_block = (
-        request._replace(block_size=0, is_thorough=True),
-        _with_largest_block(shape, request),
-    )
+    with_matrix = request._replace(block_size=0, is_thorough=True)
+    with_block = _with_largest_block(shape, request)
     # Products with a sparse X are cheap. A matrix over all columns is not, and has half the block's digits.
     is_matrix_first = shape.n_stored is None or _width(shape, matrix) > 0
     in_turn = (with_matrix, with_block) if is_matrix_first else (with_block, with_matrix)
@@ -316,7 +312,7 @@ def _history_length(request: Request) -> int:
     return 1 << max(10, request.max_iter.bit_length()) if request.history else 0
 
 
-def _direction(request: Request, model: Preconditioner, round_length: int) -> directions.Direction:
+def _direction(request: Request, model: HessianBuilder, round_length: int) -> directions.Direction:
     if request.solver != "auto":
         is_named = isinstance(request.solver, str)
         return directions.NAMED[request.solver] if is_named else directions.Optax(request.solver)
@@ -329,10 +325,10 @@ def _direction(request: Request, model: Preconditioner, round_length: int) -> di
 
 def _hessian_model(
     shape: Shape, request: Request, n_lanes: int, matrix: Matrix
-) -> tuple[Preconditioner, int]:
+) -> tuple[HessianBuilder, int]:
     """Return the model, and how many iterations cost as much as building it."""
     if matrix == Matrix.ROW_SPACE:
-        return Blocks(None), 5
+        return Blocks(gram=None), 5
     if matrix == Matrix.COLUMN_BLOCK:
         return BlockedProducts(request.block_size), 0
     if matrix == Matrix.NONE:
@@ -346,11 +342,9 @@ def _hessian_model(
     if not by_class and _is_exact(shape, request, n_lanes):
         return kind(Gram()), 0
 
-    width, iteration_cost, is_shared = (
-        _width(shape, matrix),
-        shape.iteration_cost(n_lanes),
-        n_lanes > 1 and not by_class,
-    )
+    width = _width(shape, matrix)
+    iteration_cost = shape.iteration_cost(n_lanes)
+    is_shared = n_lanes > 1 and not by_class
     n_grams = shape.n_parameters // width * (1 if is_shared else n_lanes)
     # A sample of m rows shrinks the gap by about d / m an iteration.
     affordable = t.SAMPLE_COST * iteration_cost / (n_grams * gram_row_cost(width))

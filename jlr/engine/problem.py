@@ -21,7 +21,7 @@ from jlr.backend.arrays import (
     tree_map,
 )
 from jlr.backend.threads import single_threaded_blas
-from jlr.designs.matrix import column_variance
+from jlr.designs.matrix import column_reach, column_variance
 from jlr.designs.staging import padded, sparse_if_mostly_zeros
 from jlr.engine import thresholds
 from jlr.engine.executor import Executor, Folds, log, refuse_cells
@@ -35,22 +35,28 @@ from jlr.inputs.options import Options
 from jlr.model.objective import Rows, unpack
 from jlr.model.results import Fit, Status
 from jlr.penalties.elastic_net import ElasticNet, standardizing_variance
-from jlr.runtime.placement import FLOAT64, Precision, explaining_exhaustion, kept_concrete, viewed_on_host
+from jlr.runtime.placement import (
+    FLOAT32,
+    FLOAT64,
+    Placement,
+    explaining_exhaustion,
+    kept_concrete,
+    viewed_on_host,
+)
 from jlr.runtime.process import stop_flag
 from jlr.solvers.loop import Solution
 from jlr.solvers.stopping import DEFAULT_TOL
 
-_THREADED_COLUMNS = 60  # with more, OpenBLAS uses threads to factor the Hessian
-_CHECKED_UP_FRONT = 1 << 18  # cells. In a larger X the solver meets a bad cell, which saves a pass.
+_LEAST_CELL = {FLOAT32: 1e-18, FLOAT64: 1e-150}
 
 
 class Problem:
     """Use `Problem.open`, which keeps the precision scope open while the problem lives."""
 
-    def __init__(self, X: Any, y: Any, options: Options, precision: Precision) -> None:
-        self.options, self.precision = options, precision
-        self.checks = checks = Checks(precision.dtype, stand_ins=True)
-        device, n_columns = precision.device, X.shape[1]
+    def __init__(self, X: Any, y: Any, options: Options, placement: Placement) -> None:
+        self.options, self.placement = options, placement
+        self.checks = checks = Checks(placement.dtype, stand_ins=True)
+        device, n_columns = placement.device, X.shape[1]
         loss = None if options.n_classes is None else loss_for(options.n_classes)
         X = checks.traced_cells(X) if is_traced(X) else X
         data = checks.rows(X, y, options.sample_weight, options.offset, loss)
@@ -59,16 +65,16 @@ class Problem:
         coef_shape = (*data.loss.logit_shape, n_columns)
         bounds = checks.bounds(options.bounds, coef_shape) if options.is_nonsmooth else None
         self.shares = checks.class_shares(data)
-        is_small = not is_jax(X) and X.size <= _CHECKED_UP_FRONT
-        if is_small or (precision.traced and not is_traced(X)):
+        is_small = not is_jax(X) and X.size <= thresholds.SCANNED_CELLS
+        if is_small or (placement.traced and not is_traced(X)):
             refuse_non_finite(X)
         if device is not None:
             data = tree_map(lambda a: jax.device_put(a, device) if is_jax_array(a) else a, data)
         self.data: Rows = data
         tol = checks.numbers(
-            "tol", DEFAULT_TOL[precision.dtype] if options.tol is None else options.tol, (), least=0
+            "tol", DEFAULT_TOL[placement.dtype] if options.tol is None else options.tol, (), least=0
         )
-        self.executor = Executor(data, options, precision, bounds, tol, self.penalty_factor, stop_flag())
+        self.executor = Executor(data, options, placement, bounds, tol, self.penalty_factor, stop_flag())
 
     @classmethod
     @contextmanager
@@ -80,27 +86,29 @@ class Problem:
             rows = own_rows(X, y, sigmas, options, mesh_for(None, options.device))
             X, y = rows[:2]
         X = as_matrix(X)
-        precision = Precision.of(X, (y, sigmas, options.arrays), options.dtype, options.device, options.jit)
+        placement = Placement.of(X, (y, sigmas, options.arrays), options.dtype, options.device, options.jit)
         if is_split and (mesh := mesh_for(X, options.device)) is not None:
-            precision = replace(precision, mesh=mesh)
-        X, is_large = on_host_if_sparse(X), X.size > _CHECKED_UP_FRONT or X.shape[1] > _THREADED_COLUMNS
-        limit = single_threaded_blas() if is_large and not precision.traced else nullcontext()
-        with precision.scope(), explaining_exhaustion(), limit:
-            if precision.traced:
+            placement = replace(placement, mesh=mesh)
+        X = on_host_if_sparse(X)
+        is_tiny = isinstance(sigmas, float) and X.shape[0] * X.shape[1] ** 2 <= thresholds.UNTHREADED_GRAM
+        threads = nullcontext() if is_tiny else single_threaded_blas()
+        # Overflow shows in a lane's status, and is then named.
+        with placement.scope(), explaining_exhaustion(), threads, np.errstate(all="ignore"):
+            if placement.traced:
                 X, y, options = _with_arrays(kept_concrete, X, y, options)
             if rows is not None:
-                X, y, options = across_processes(rows, options, precision.mesh)
-            if precision.mesh is not None:
-                adopt = partial(adopted, mesh=precision.mesh)
+                X, y, options = across_processes(rows, options, placement.mesh)
+            if placement.mesh is not None:
+                adopt = partial(adopted, mesh=placement.mesh)
                 X, y, options = adopt(X), adopt(y), options.with_arrays(adopt, partial(adopt, has_rows=False))
-            elif precision.jax_out and not precision.traced:
+            elif placement.jax_out and not placement.traced:
                 X, y, options = _with_arrays(viewed_on_host, X, y, options)
-            yield cls(X, y, options, precision)
+            yield cls(X, y, options, placement)
 
     def prepare(self, sigmas: Array, n_folds: int = 1) -> Executor:
         """Return the executor. The first call settles how X is stored, and whether the solver is compiled."""
         executor = self.executor
-        if executor.account is None:
+        if executor.budget is None:
             request = executor.request(sigmas, n_folds)
             if may_copy_to_sparse(executor.shape, request):
                 X = sparse_if_mostly_zeros(self.data.X, thresholds.SPARSE_COPY_DENSITY)
@@ -108,7 +116,23 @@ class Problem:
                     log.debug("X is mostly zeros, so it is fitted from a sparse copy.")
                     executor = self.executor = replace(executor, data=self.data._replace(X=X))
             executor.choose_backend(request, n_folds)
+            if not self.placement.traced:
+                self._refuse_underflow(request.dtype, sigmas)
         return executor
+
+    def _refuse_underflow(self, dtype: np.dtype, sigmas: Array) -> None:
+        """A column whose squares underflow would be left out unnoticed. Only a penalty makes that right."""
+        least = max(
+            _LEAST_CELL[dtype], _LEAST_CELL[self.placement.dtype] ** 2
+        )  # or its coefficient overflows
+        if self.executor.columns.are_within(least, np.inf):
+            return
+        reach, is_free = (
+            column_reach(self.data.X)[:-1],
+            (sigmas.min() * self.penalty_factor == 0) | self.options.standardize,
+        )
+        for column in np.flatnonzero((reach < least) & is_free)[:1]:
+            raise ValueError(f"X's column {column} has no cell above {reach[column]:.3g}. Rescale it.")
 
     def sigmas(self, sigmas: Any) -> Array:
         """Return the checked grid, or the default one for a count."""
@@ -116,19 +140,17 @@ class Problem:
         if not isinstance(wanted, int):
             return wanted
         data, centred = self.data, self.options.fit_intercept
-        penalty, (n_rows, n_columns) = take_lanes(self.whole.penalty, 0), data.X.shape
-        with np.errstate(all="ignore"):
-            offset = mean_offset(data, data.weight[None])
-            (intercept,) = null_intercept(data.loss, self.shares[None], offset, self.options)
-            sums = NullSums.of(data, intercept, centred)
-            variance = column_variance(data.X, data.weight)
-            grid = sums.sigma_grid(variance, penalty, centred, n_rows < n_columns, wanted)
+        penalty, (n_rows, n_columns) = take_lanes(self.all_rows.penalty, 0), data.X.shape
+        offset = mean_offset(data, data.weight[None])
+        (intercept,) = null_intercept(data.loss, self.shares[None], offset, self.options)
+        sums, variance = NullSums.of(data, intercept, centred), column_variance(data.X, data.weight)
+        grid = sums.sigma_grid(variance, penalty, centred, n_rows < n_columns, wanted)
         if not is_traced(grid) and not np.isfinite(grid).all():
-            refuse_cells(data, self.precision.dtype)
+            refuse_cells(data, self.placement.dtype)
         return grid
 
     @cached_property
-    def whole(self) -> Folds:
+    def all_rows(self) -> Folds:
         """All rows, as a single fold."""
         return self.folds(self.data.weight[None])
 
@@ -147,14 +169,12 @@ class Problem:
     def solve(self, sigmas: Array, start: Array | None = None) -> Solution:
         """Fit all rows. The leading axis is sigma, of `start` too."""
         start = self.start(len(sigmas)) if start is None else start[None]
-        return take_lanes(self.solve_folds(self.whole, sigmas, start), 0)
+        return take_lanes(self.solve_folds(self.all_rows, sigmas, start), 0)
 
     def solve_folds(self, folds: Folds, sigmas: Array, start: Array) -> Solution:
         """Return lanes (f, s) for one chunk of folds, from a start of shape (f, 1 or s, ..., d + 1)."""
-        executor, sees_all_rows = (
-            self.prepare(sigmas),
-            not (self.precision.traced or self.precision.spans_processes),
-        )
+        executor = self.prepare(sigmas)
+        sees_all_rows = not (self.placement.traced or self.placement.spans_processes)
         may_screen = self.options.has_l1 and sees_all_rows and sigmas.min() > 0
         if may_screen and (size := working_set_size(executor.shape, executor.request(sigmas))):
             solution = solve_screened(executor, folds, sigmas, start, size)
@@ -165,7 +185,7 @@ class Problem:
     def fit_one(self, sigma: Any) -> Fit:
         """Return a single model, without an axis of lanes."""
         sigmas = self.checks.sigma(viewed_on_host(sigma))[None]
-        solution = self.solve_folds(self.whole, sigmas, self.start(1))
+        solution = self.solve_folds(self.all_rows, sigmas, self.start(1))
         return self.report(take_lanes(solution, (0, 0)), sigmas[0])
 
     def fit(self, sigmas: Array) -> Fit:
@@ -175,7 +195,7 @@ class Problem:
         """Return theta of shape (f, 1 or n_sigmas, ..., d + 1), for all rows or for folds' weights (f, n)."""
         data, options = self.data, self.options
         shares = self.shares[None] if weight is None else data.loss.shares(data.y, weight)
-        null = null_start(data, self.whole.weight if weight is None else weight, shares, options)[:, None]
+        null = null_start(data, self.all_rows.weight if weight is None else weight, shares, options)[:, None]
         if options.init is None:
             return null
         init = self.checks.params("init", options.init, data.X.shape[1], data.loss, lanes=True)
@@ -187,7 +207,7 @@ class Problem:
 
     def report(self, solution: Solution, sigmas: Array) -> Fit:
         """Return the lanes of a solution in the caller's precision and kind of array."""
-        if self.precision.traced:
+        if self.placement.traced:
             valid = self.checks.valid & (solution.status != Status.INVALID_INPUT)
             solution = solution._replace(
                 theta=masking.nan_unless(valid, solution.theta),
@@ -197,12 +217,12 @@ class Problem:
             )
         history = solution.history
         if history is not None:
-            length = self.options.iteration_limit if self.precision.traced else int(solution.n_iter.max())
+            length = self.options.iteration_limit if self.placement.traced else int(solution.n_iter.max())
             history = take_lanes(history, np.s_[..., :length])
         outcome = solution.objective, solution.gap, solution.n_iter, solution.status
         n_classes, names = self.data.loss.n_classes, self.options.feature_names
         fit = Fit(*unpack(solution.theta), sigmas, *outcome, history, n_classes, names)
-        return tree_map(self.precision.output, fit)
+        return tree_map(self.placement.output, fit)
 
 
 def _with_arrays(convert: Callable[[Any], Any], X: Any, y: Any, options: Options) -> tuple[Any, Any, Options]:

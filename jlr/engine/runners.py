@@ -2,7 +2,8 @@
 
 NumPy starts at once. The compiled program is faster, but takes seconds to make. So under `jit="auto"`, like
 calls run on NumPy until they have taken as long as compiling would, and compile then. That is the classic
-answer to the ski-rental problem (Karlin et al. 1988): it takes at most twice as long as the best choice.
+answer to the ski-rental problem (Karlin et al. 1988): if the estimate of compiling is right, it takes at
+most twice as long as the better choice.
 """
 
 import sys
@@ -10,7 +11,6 @@ import time
 import weakref
 from collections.abc import Hashable
 from concurrent.futures import CancelledError
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 from typing import Any
@@ -18,45 +18,37 @@ from typing import Any
 import numpy as np
 
 from jlr.backend.arrays import Array, tree_map
-from jlr.backend.threads import single_threaded_blas
 from jlr.designs.host import HostDesign, HostMatrix
 from jlr.designs.matrix import is_sparse, minus_shift
-from jlr.designs.staging import filled
+from jlr.designs.staging import write_shifted
+from jlr.engine import thresholds
 from jlr.engine.plan import Attempt, Request, folds_per_run
 from jlr.engine.shape import Shape
 from jlr.inputs.options import Options
 from jlr.model.objective import Rows
 from jlr.penalties.l1_box import Bounds
-from jlr.runtime.placement import Precision
+from jlr.runtime.placement import Placement
 from jlr.runtime.process import has_lost_threads
 from jlr.solvers.batching import Lanes, LaneTask, Staged, in_lanes
 
-# Seconds, on the CPU of docs/performance.md.
-_IMPORTING_JAX = 0.4
-_COMPILING_LIGHT, _COMPILING = 1.1, 2.2
-_LANES_FACTOR, _NONSMOOTH_FACTOR = 1.4, 1.4  # on those, for several lanes or logits, and for a proximal step
-_LOST_PER_LOGIT = 3e-8  # what NumPy loses over a typical fit, for each row of each lane and class
-
-_THREADED_PRODUCT = 1 << 18  # cells x lanes, from which OpenBLAS would start threads
-
 
 @dataclass
-class Account:
+class CompileBudget:
     """What a process has spent on calls of one shape and with the same options."""
 
     shape: Shape
     request: Request
     n_folds: int
     numpy_seconds: float = 0.0
-    wanted: set[Hashable] = field(default_factory=set)
+    programs: set[Hashable] = field(default_factory=set)
     """The distinct runs on NumPy, each of which would be a compiled program."""
     program: Any = None
     """A weak reference to the last program of such a call. Programs are let go when there are too many."""
 
-    def reason_to_compile(self, options: Options, precision: Precision) -> str | None:
+    def reason_to_compile(self, options: Options, placement: Placement) -> str | None:
         needs = {
-            "an input is a JAX array": precision.jax_out,
-            "it runs on a device that was named": precision.mesh is not None or precision.device is not None,
+            "an input is a JAX array": placement.jax_out,
+            "it runs on a device that was named": placement.mesh is not None or placement.device is not None,
             "the solver is an optax optimiser": not options.is_named,
         }
         need = next((reason for reason, applies in needs.items() if applies), None)
@@ -77,25 +69,27 @@ class Account:
     def _next_loss(self) -> float:
         """Return what the coming call would lose on NumPy. It decides only for a huge one."""
         shape, n_fits = self.shape, self.request.n_sigmas * self.n_folds * self.shape.n_problems
-        return _LOST_PER_LOGIT * n_fits * shape.n_rows * shape.n_logits
+        return thresholds.LOST_PER_LOGIT * n_fits * shape.n_rows * shape.n_logits
 
     def compile_seconds(self) -> float:
         shape, request = self.shape, self.request
-        seconds = _COMPILING_LIGHT if shape.is_small and shape.n_problems == 1 else _COMPILING
-        seconds *= _LANES_FACTOR if request.n_sigmas * shape.n_logits * shape.n_problems > 1 else 1
-        seconds *= _NONSMOOTH_FACTOR if request.is_nonsmooth else 1
-        n_programs = max(1, len(self.wanted)) + (
+        seconds = (
+            thresholds.COMPILING_LIGHT if shape.is_small and shape.n_problems == 1 else thresholds.COMPILING
+        )
+        seconds *= thresholds.LANES_FACTOR if request.n_sigmas * shape.n_logits * shape.n_problems > 1 else 1
+        seconds *= thresholds.NONSMOOTH_FACTOR if request.is_nonsmooth else 1
+        n_programs = max(1, len(self.programs)) + (
             folds_per_run(shape, request._replace(is_compiled=True), self.n_folds) > 1
         )
-        return seconds * n_programs + (0 if "jax" in sys.modules else _IMPORTING_JAX)
+        return seconds * n_programs + (0 if "jax" in sys.modules else thresholds.IMPORTING_JAX)
 
     def note_program(self, program: object) -> None:
         self.program, self.numpy_seconds = weakref.ref(program), 0.0
 
 
 @lru_cache(4096)
-def account_for(shape: Shape, request: Request, n_folds: int) -> Account:
-    return Account(shape, request, n_folds)
+def budget_for(shape: Shape, request: Request, n_folds: int, has_offset: bool) -> CompileBudget:
+    return CompileBudget(shape, request, n_folds)
 
 
 @dataclass
@@ -107,8 +101,8 @@ class Runner:
     fit_intercept: bool
     dtype: np.dtype
     shape: Shape
-    precision: Precision
-    account: Account
+    placement: Placement
+    budget: CompileBudget
 
     def refuse_if_abandoned(self, stop_flag: Array) -> None:
         """End a worker thread whose caller has left. What it has found may be cut short."""
@@ -124,7 +118,7 @@ class NumPyRunner(Runner):
             X = minus_shift(X, shift)
             X = type(X)((X.data.astype(dtype, copy=False), X.indices, X.indptr), X.shape)
         elif shift.any() or X.dtype != dtype or not (X.flags.forc and X.flags.aligned):
-            X = filled(np.empty(X.shape, dtype, "F" if X.ndim == 2 and X.flags.fnc else "C"), X, shift)
+            X = write_shifted(np.empty(X.shape, dtype, "F" if X.ndim == 2 and X.flags.fnc else "C"), X, shift)
         return HostDesign(
             HostMatrix(X) if len(X.shape) == 2 else X, shift.astype(dtype), dtype.type(self.fit_intercept)
         )
@@ -132,19 +126,17 @@ class NumPyRunner(Runner):
     def run(
         self, task: LaneTask, attempt: Attempt, data: Rows, bounds: Bounds | None, lanes: Lanes, tol: Array
     ) -> Any:
-        began, n_lanes = time.perf_counter(), lanes.max_iter.size
+        began = time.perf_counter()
         _reuse_freed_memory()
         y, offset, weight = tree_map(
             lambda values: values.astype(self.dtype, copy=False)[..., None, :],
             (data.y, data.offset, lanes.weight),
         )
-        is_threaded = self.X.size * n_lanes * data.loss.n_logits**2 > _THREADED_PRODUCT
-        with single_threaded_blas() if is_threaded else nullcontext(), np.errstate(all="ignore"):
-            staged = Staged(data.loss, self.design, y, offset, bounds)
-            results = in_lanes(task, staged, lanes._replace(weight=weight), tol[()], attempt.method)
+        staged = Staged(data.loss, self.design, y, offset, bounds)
+        results = in_lanes(task, staged, lanes._replace(weight=weight), tol[()], attempt.method)
         self.refuse_if_abandoned(lanes.stop_flag)
-        self.account.numpy_seconds += time.perf_counter() - began
-        self.account.wanted.add((task, attempt.matrix, self.dtype, self.shape))
+        self.budget.numpy_seconds += time.perf_counter() - began
+        self.budget.programs.add((task, attempt.matrix, self.dtype, self.shape))
         return results
 
 

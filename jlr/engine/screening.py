@@ -13,6 +13,7 @@ import numpy as np
 from jlr.backend.arrays import Array, join_lanes, take_lanes, tree_map
 from jlr.backend.threads import map_row_blocks
 from jlr.designs.matrix import is_sparse, times_rows
+from jlr.engine import thresholds
 from jlr.engine.executor import Executor, Folds, log, refuse_cells
 from jlr.engine.plan import sigmas_per_run
 from jlr.engine.starts import interpolate, spread_first
@@ -23,10 +24,6 @@ from jlr.solvers.loop import Solution
 from jlr.solvers.stopping import STARTING_TOL
 
 _CHECKED_CELLS = 1 << 22  # lanes x rows or columns at a time
-_FEW = 0.06  # as a share of the set: so few columns left outside end the scouting
-_N_SCOUTS = 8
-
-_ROUNDS_TO_DOUBLE = 12  # a set that has not settled by then grows, so that the search must end
 
 
 class KKTViolation(NamedTuple):
@@ -68,9 +65,8 @@ class KKTChecker(NamedTuple):
 
     def _scaled_residuals(self, data: Rows, theta: np.ndarray, sigmas: np.ndarray) -> np.ndarray:
         """Return the row values whose product with X is minus the gradient, over sigma."""
-        with np.errstate(all="ignore"):
-            logits = np.asarray(data.logits(unpack(theta), slice(None)))
-            residuals = data.weight * data.loss.residual(logits, data.y)
+        logits = np.asarray(data.logits(unpack(theta), slice(None)))
+        residuals = data.weight * data.loss.residual(logits, data.y)
         if self.fit_intercept:  # or a column's mean would magnify the intercept's rounding error
             residuals -= data.weight * residuals.sum(axis=-1, keepdims=True)
         return residuals / sigmas.reshape(-1, *[1] * (residuals.ndim - 1))
@@ -123,9 +119,8 @@ class Screening:
         chosen = self._only(np.flatnonzero(_in_use(start[..., :-1])))
         theta = start[..., np.append(chosen.columns, -1)]
         sizes = sigmas_per_run(self.shape._replace(n_columns=self.size), self.executor.request(sigmas))
-        n_scouts = (
-            sizes[0] if sizes[0] < 2 * _N_SCOUTS else _N_SCOUTS
-        )  # another count compiles another program
+        # Another count compiles another program.
+        n_scouts = sizes[0] if sizes[0] < 2 * thresholds.N_SCOUTS else thresholds.N_SCOUTS
         scouts = spread_first(sigmas, n_scouts)[:n_scouts]
         if len(start) > 1:
             violation, _ = self._violation(chosen, theta[scouts], sigmas[scouts])
@@ -144,7 +139,7 @@ class Screening:
             chosen, theta = self._renew(chosen, theta, violation, n_round)
             theta = self._solve_on(chosen, sigmas, theta, (len(sigmas), len(sigmas)), tol).theta
             violation, _ = self._violation(chosen, theta, sigmas)
-            if (np.delete(violation, chosen.columns) > 1).sum() <= _FEW * self.size:
+            if (np.delete(violation, chosen.columns) > 1).sum() <= thresholds.FEW_OUTSIDE * self.size:
                 break
         return chosen, theta, violation
 
@@ -182,7 +177,7 @@ class Screening:
         is_used, violation = _in_use(theta[..., :-1]), violation.copy()
         used = old.columns[is_used]
         violation[used] = np.inf
-        if n_round % _ROUNDS_TO_DOUBLE == 0:
+        if n_round % thresholds.ROUNDS_TO_DOUBLE == 0:
             self.size *= 2
         while self.size < 1.2 * np.isinf(violation).sum():
             self.size *= 2
@@ -199,7 +194,9 @@ class Screening:
         if is_sparse(X) and not len(columns):  # SciPy would make a pass
             X = type(X)((X.shape[0], 0))
         elif len(columns) < X.shape[1]:
-            X = X[:, columns] if is_sparse(X) else X.take(columns, axis=1)
+            # `take` is faster, but would first copy all of an X that is not stored by rows.
+            is_by_rows = isinstance(X, np.ndarray) and X.flags.c_contiguous
+            X = X.take(columns, axis=1) if is_by_rows else X[:, columns]
         return _WorkingSet(columns, self.data._replace(X=X))
 
     def _solve_on(
@@ -214,7 +211,7 @@ class Screening:
     def _violation(self, chosen: _WorkingSet, theta: np.ndarray, sigmas: np.ndarray) -> KKTViolation:
         found = self.checker.check(*chosen, theta, sigmas)
         if not np.isfinite(found.of_columns).all():
-            refuse_cells(self.data, self.executor.precision.dtype)
+            refuse_cells(self.data, self.executor.placement.dtype)
         return found._replace(of_columns=np.where(self.is_kept, np.inf, found.of_columns))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from jlr.backend.arrays import Array, tree_map
 from jlr.backend.threads import map_row_blocks
-from jlr.designs.matrix import dense, is_sparse, sum_rows, take_rows, times_rows
+from jlr.designs.matrix import dense, is_sparse, sum_over_blocks, take_rows, times_rows
 from jlr.designs.staging import Columns
 from jlr.model.objective import Params, Rows
 from jlr.penalties.l1_box import Bounds
@@ -128,9 +128,8 @@ def find_separation(params: Params, data: Rows) -> Separation | None:
     contrasts = params.coef[1:] - params.coef[0] if params.coef.ndim > 1 else params.coef
     direction = found.scale * contrasts.ravel() @ found.basis
     stuck = np.zeros(len(found.moves), bool)
-    if not (
-        found.moves @ direction > NEGLIGIBLE_MOVE * np.linalg.norm(direction)
-    ).all():  # nearly always they are
+    # Nearly always, the fit's own direction widens them all.
+    if not (found.moves @ direction > NEGLIGIBLE_MOVE * np.linalg.norm(direction)).all():
         direction, stuck = np.zeros_like(direction), ~stuck
         while (more := _widening(found.moves[stuck], found.walls)) is not None:
             # So little of it that the margins won earlier stay won.
@@ -186,7 +185,7 @@ def _only_in_far_rows(params: Params, data: Rows, columns: np.ndarray) -> np.nda
     is_far, counted = ((margins > FAR_MARGIN) & (margins < np.inf)).any(axis=0), np.asarray(data.weight) > 0
     kinds = np.stack([counted & is_far, counted & ~is_far]).astype(np.float32)
     in_far, in_near = np.asarray(
-        sum_rows(lambda rows: times_rows(kinds[:, rows], abs(take_rows(data.X, rows))), data.X)
+        sum_over_blocks(lambda rows: times_rows(kinds[:, rows], abs(take_rows(data.X, rows))), data.X)
     )
     return columns[(in_far[columns] > 0) & (in_near[columns] == 0)]
 

@@ -6,7 +6,7 @@ from jlr.designs.design import BLOCK_ROWS, WIDEST_OUTER_PRODUCT
 from jlr.designs.matrix import is_sparse
 from jlr.engine import thresholds
 from jlr.model.objective import Rows
-from jlr.runtime.placement import Precision
+from jlr.runtime.placement import Placement
 
 
 class Shape(NamedTuple):
@@ -27,15 +27,15 @@ class Shape(NamedTuple):
     """On an accelerator."""
 
     @classmethod
-    def of(cls, data: Rows, precision: Precision, n_problems: int = 1, is_stack: bool = False) -> "Shape":
+    def of(cls, data: Rows, placement: Placement, n_problems: int = 1, is_stack: bool = False) -> "Shape":
         (n_rows, n_columns), n_logits = data.X.shape[-2:], data.loss.n_logits
-        n_shards = precision.mesh.size if precision.mesh and n_problems == 1 else 1
+        n_shards = placement.mesh.size if placement.mesh and n_problems == 1 else 1
         n_stored = 1 << (data.X.data.size // n_shards).bit_length() if is_sparse(data.X) else None
         if n_shards > 1:
             n_rows = max(BLOCK_ROWS + 1, -(-n_rows // n_shards))
         n_rows = row_bucket(n_rows, n_columns * n_problems)
         return cls(
-            n_rows, n_columns, n_logits, n_stored, n_problems, is_stack, n_shards, precision.free_bytes
+            n_rows, n_columns, n_logits, n_stored, n_problems, is_stack, n_shards, placement.free_bytes
         )
 
     @property

@@ -48,9 +48,8 @@ def adopted(value: Any, mesh: Any, has_rows: bool = True) -> Any:
     """Return a caller's JAX array on the mesh. One whose rows are split over it already is not copied."""
     if not is_jax_array(value):
         return value
-    if isinstance(
-        mesh, jax.sharding.AbstractMesh
-    ):  # this only drops an explicit sharding from the array's type
+    # This only drops an explicit sharding from the array's type.
+    if isinstance(mesh, jax.sharding.AbstractMesh):
         return jax.sharding.reshard(value, jax.NamedSharding(mesh, jax.P()))
     if is_traced(value):
         return value

@@ -9,7 +9,7 @@ import numpy as np
 
 from jlr.backend import xp
 from jlr.backend.arrays import Array, choose_lanes, join_lanes, take_lanes
-from jlr.designs.matrix import sum_rows, take_rows, times_rows
+from jlr.designs.matrix import sum_over_blocks, take_rows, times_rows
 from jlr.inputs.options import Options
 from jlr.losses.loss import Loss
 from jlr.model.objective import Params, Rows, mean_loss, pack, unpack
@@ -48,8 +48,7 @@ def given_start(init: Params, null: Array, data: Rows, options: Options) -> Arra
     So far from the optimum every row is saturated, and the Hessian says nothing.
     """
     init = init._replace(intercept=init.intercept * options.fit_intercept)
-    with np.errstate(all="ignore"):
-        is_sound = mean_loss(init, data) <= 10 * mean_loss(unpack(null[0, 0]), data)
+    is_sound = mean_loss(init, data) <= 10 * mean_loss(unpack(null[0, 0]), data)
     return choose_lanes(is_sound | options.uses_plain_coordinates, pack(init), null)
 
 
@@ -114,7 +113,7 @@ class NullSums(NamedTuple):
     """Weighted sums over the rows, at the model that has only an intercept. Those of blocks add up."""
 
     mean: Array
-    pull: Array
+    descent: Array
     """(classes, d): minus the gradient."""
     residual: Array
     curvature: Array
@@ -127,7 +126,7 @@ class NullSums(NamedTuple):
         if centred:  # with an offset, the null intercept is only a guess
             residual = residual - weight * residual.sum(axis=-1, keepdims=True)
         vectors = xp.vstack([weight, residual])
-        products = sum_rows(lambda rows: times_rows(vectors[:, rows], take_rows(X, rows)), X, vectors)
+        products = sum_over_blocks(lambda rows: times_rows(vectors[:, rows], take_rows(X, rows)), X, vectors)
         return cls(
             products[0],
             products[1:],
@@ -137,14 +136,16 @@ class NullSums(NamedTuple):
 
     def centred(self) -> "NullSums":
         """The same as centring beforehand, which float32 needs and blocks cannot do."""
-        return self._replace(pull=self.pull - self.residual[:, None] * self.mean, residual=0 * self.residual)
+        return self._replace(
+            descent=self.descent - self.residual[:, None] * self.mean, residual=0 * self.residual
+        )
 
     def sigma_grid(
         self, variance: Array, penalty: ElasticNet, centred: bool, is_wide: bool, n_sigmas: int
     ) -> Array:
         spread = variance + (0 if centred else self.mean**2)
         return sigma_grid(
-            penalty, abs(self.pull).max(axis=0), self.curvature.max(), spread, is_wide, n_sigmas
+            penalty, abs(self.descent).max(axis=0), self.curvature.max(), spread, is_wide, n_sigmas
         )
 
 

@@ -1,14 +1,31 @@
-"""Every threshold that `plan` chooses by. They were measured on CPUs, and change speed but no result.
+"""The thresholds that choose a fit's route. They were measured on CPUs, and change speed but no result.
 
 A parameter is one entry of theta, so softmax has classes x columns of them. A cell is one entry of an array.
+The coefficients of the cost model are in `shape.py`, and each method's own tuning stands beside it.
 """
 
-# Exact Newton in float64. On little work, sampling rows and confirming float32 cost more than they save.
+# When to compile. Seconds are those of the CPU in docs/performance.md.
+IMPORTING_JAX = 0.4
+COMPILING_LIGHT, COMPILING = 1.1, 2.2  # a small problem's program, and any other
+LANES_FACTOR, NONSMOOTH_FACTOR = 1.4, 1.4  # on those, for several lanes or logits, and for a proximal step
+LOST_PER_LOGIT = 3e-8  # what NumPy loses over a typical fit, for each row of each lane and class
+
+# A "small" problem gets exact Hessians, since sampling rows would cost more than it saves. A "light" one is
+# small and short: it stays in float64 too, since confirming float32 would cost more than that saves.
 SMALL_HESSIAN_NS = 500_000  # the most that the exact Hessian of a "small" problem costs
 EXACT_LANE_CELLS = 1 << 24  # sigmas x rows x parameters^2, up to which each sigma gets its own Hessian
 LIGHT_ROWS = 8192  # a small problem with more rows than this, or
 LIGHT_LOGITS = 1 << 17  # with more rows x sigmas, is worth float32 after all
-LEAST_FLOAT32_TOL = 1e-9  # float32 cannot certify a smaller gap
+SCANNED_CELLS = 1 << 18  # a larger X is searched for NaN only once the solver has met one, which saves a pass
+UNTHREADED_GRAM = 1 << 18  # rows x columns^2. One fit so small is not worth the time to limit BLAS's threads.
+
+# Float32 in place of float64.
+LEAST_FLOAT32_TOL = 1e-9  # it cannot certify a smaller gap
+FLOAT32_CELLS = 1e-12, 1e12  # the sizes whose squares, times a weight, it holds
+FLOAT32_AGREEMENT = (
+    4e-7,
+    2e-6,
+)  # with the objective in float64; and near the null model, where rows round alike
 
 # How much of the Hessian is stored.
 MOST_DENSE_PARAMETERS = 4096  # of any matrix over all parameters; also the limit of "newton" and "bfgs"
@@ -44,9 +61,13 @@ SPARSE_COPY_CELLS, SPARSE_COPY_COLUMNS = 1 << 20, 150  # a smaller X is fitted a
 SPARSE_COPY_DENSITY = 0.04
 
 LARGEST_COPIED_MEMMAP = 1 << 25  # bytes. A larger one is streamed.
+MOST_DEVICE_SHARE = 2 / 3  # of an accelerator's free memory. A larger NumPy X is streamed.
 
 # Wide L1 fits start on a working set of columns. Each size compiles a program, so they are few and generous.
 SPARSE_WORKING_SET, LEAST_WORKING_SET, MOST_WORKING_SET = 4096, 128, 1024
+N_SCOUTS = 8  # sigmas, spread over the grid, that look for the set
+FEW_OUTSIDE = 0.06  # as a share of the set: so few violating columns outside it end the scouting
+ROUNDS_TO_DOUBLE = 12  # a set that has not settled by then grows, so that the search must end
 
 # Lanes in one run of the solver.
 LANE_BYTES = 256 << 20  # for all of them, on a CPU

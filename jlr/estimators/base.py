@@ -35,7 +35,7 @@ from jlr.inputs.options import Options
 from jlr.losses.loss import Loss
 from jlr.model.objective import Params
 from jlr.model.results import Fit, Status
-from jlr.runtime import reporting
+from jlr.runtime import process
 from jlr.runtime.placement import FLOAT64
 from jlr.solvers.stopping import DEFAULT_TOL
 
@@ -51,7 +51,7 @@ _SCIKIT_LEARN_SOLVERS = (
 )
 
 
-class ConvergenceWarning(reporting.ConvergenceWarning, exceptions.ConvergenceWarning):
+class ConvergenceWarning(process.ConvergenceWarning, exceptions.ConvergenceWarning):
     """Matches a filter on either jlr's or scikit-learn's warning."""
 
 
@@ -147,7 +147,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.sigma_ = sigma
         self.status_ = Status(int(result.status))
         self.history_ = result.history and tree_map(np.array, result.history)
-        reporting.warn_of(result.status, result.gap, ConvergenceWarning)
+        process.warn_of(result.status, result.gap, ConvergenceWarning)
         return self
 
     def _require_fit(self) -> None:

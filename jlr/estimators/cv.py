@@ -25,7 +25,7 @@ from jlr.model.objective import unpack
 from jlr.model.results import Fit
 from jlr.model.scores import SCORERS, choose
 from jlr.runtime.placement import FLOAT64
-from jlr.runtime.reporting import warn_of
+from jlr.runtime.process import warn_of
 
 # scikit-learn changed this, and a program should get the model that its own version would give.
 _SCORES_CLASS_WEIGHTS = tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 10)

@@ -15,7 +15,7 @@ from jlr.estimators.base import Classifier, Training, unchanged_on_error
 from jlr.estimators.penalties import sigma_for
 from jlr.inputs.checks import Checks
 from jlr.model.results import Fit
-from jlr.runtime.placement import FLOAT64, Precision
+from jlr.runtime.placement import FLOAT64, Placement
 
 KERNELS = ("rbf", "poly", "linear")
 
@@ -144,9 +144,9 @@ class KernelLogisticRegression(Classifier):
         if self.landmarks_ is None:
             return super()._predict(link, X, offset)
         X, loss = self._validated(X, reset=False), self._loss()
-        precision = Precision.of(X, None, None)
+        placement = Placement.of(X, None, None)
         logits = kernel_logits(kernel_rows(X), self.kernel_, self.landmarks_, self._params())
         if offset is not None:
             logits += Checks(FLOAT64).offset(np.asarray(offset), X.shape[0], loss)
-        with precision.scope():
-            return precision.output(link(logits).T)
+        with placement.scope():
+            return placement.output(link(logits).T)

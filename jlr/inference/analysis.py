@@ -10,9 +10,9 @@ import pandas as pd
 from scipy.special import chdtrc, gammaln, ndtri, xlogy
 
 from jlr.backend.arrays import Array
-from jlr.backend.linalg import square
+from jlr.backend.linalg import gram_of
 from jlr.backend.threads import map_row_blocks, single_threaded_blas
-from jlr.designs.matrix import sum_rows
+from jlr.designs.matrix import sum_over_blocks
 from jlr.designs.staging import Columns
 from jlr.engine.separation import null_space
 from jlr.inference.estimation import Estimate, estimate
@@ -20,7 +20,7 @@ from jlr.inference.likelihood import Likelihood, inverse
 from jlr.inference.model_frame import InferenceOptions, ModelFrame, has_shares
 from jlr.inference.summary import Predictor, Summary
 from jlr.model.objective import Rows
-from jlr.runtime.reporting import SeparationWarning, caller_level, with_progress
+from jlr.runtime.process import SeparationWarning, caller_level, with_progress
 from jlr.text import printable
 
 _ALIASED = 1e-7  # of a column's spread, left after the earlier columns; as in R's lm
@@ -168,7 +168,7 @@ class Coordinates(NamedTuple):
         to_terms = np.eye(n_terms)
         to_terms[0] -= shift
 
-        gram = sum_rows(lambda rows: X[rows].T @ X[rows], X)
+        gram = sum_over_blocks(lambda rows: X[rows].T @ X[rows], X)
         size = np.sqrt(gram.diagonal())
         if not np.isfinite(size).all():
             raise ValueError("A term has values too large to square. Rescale it.")
@@ -223,14 +223,14 @@ def _covariance(
     if kind == "HC1" and n_obs <= n_parameters:
         raise ValueError(f"cov='HC1' needs more observations than coefficients, and there are {n_obs:g}.")
     if cluster is None:
-        meat = sum_rows(lambda rows: square(scores(rows)), X, width=len(bread))
+        meat = sum_over_blocks(lambda rows: gram_of(scores(rows)), X, width=len(bread))
         return bread @ meat @ bread * (n_obs / (n_obs - n_parameters) if kind == "HC1" else 1)
     n_clusters = len(np.unique(cluster))
     if n_clusters < 2:
         raise ValueError("cluster must have at least two distinct values.")
     by_cluster = pd.DataFrame(scores(slice(None)), copy=False).groupby(cluster).sum().to_numpy()
     correction = n_clusters / (n_clusters - 1) * (n_obs - 1) / (n_obs - n_parameters) if kind == "HC1" else 1
-    return bread @ square(by_cluster) @ bread * correction
+    return bread @ gram_of(by_cluster) @ bread * correction
 
 
 class Profile:
@@ -248,7 +248,7 @@ class Profile:
         """Return the likelihood-ratio statistic against this value of the coefficient."""
         # Newton's method can diverge at a value far out, so it starts only from the estimate's side.
         distances = np.array([value - self.weights @ point.theta for point in self.visited])
-        nearest = np.argmin(np.where(distances * distances[0] >= 0, abs(distances), np.inf))
+        nearest = int(np.argmin(np.where(distances * distances[0] >= 0, abs(distances), np.inf)))
         # Firth's likelihood can have several maxima, so a second start comes straight from the estimate.
         origins = {nearest, 0} if restarts and self.fit.likelihood.firth else {nearest}
         starts = [self.visited[origin].theta + distances[origin] * self.trace for origin in origins]

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jlr.backend.linalg import square
-from jlr.designs.matrix import sum_rows
+from jlr.backend.linalg import gram_of
+from jlr.designs.matrix import sum_over_blocks
 from jlr.model.objective import Params, Rows
 
 _SETTLED = 1e-18  # twice the gain per unit of weight: the step then moves the logits by about 1e-9
@@ -55,16 +55,16 @@ class Likelihood(NamedTuple):
             if loss.n_classes > 2:
                 curvature, residual = curvature[1:], residual[1:]
                 by_class = (loss.probability(logits)[1:] * row_weight**0.5).T[:, :, None] * X[rows, None]
-                information = -square(by_class.reshape(len(row_weight), -1))
+                information = -gram_of(by_class.reshape(len(row_weight), -1))
             else:
                 information = np.empty((size, size))
             for first, of_class in zip(range(0, size, X.shape[1]), curvature, strict=True):
                 block = slice(first, first + X.shape[1])
-                information[block, block] = square(X[rows] * of_class[:, None] ** 0.5)
+                information[block, block] = gram_of(X[rows] * of_class[:, None] ** 0.5)
             loglik = -row_weight @ loss.value(logits, y[rows])
             return np.concatenate([[loglik], (residual @ X[rows]).ravel(), information.ravel()])
 
-        totals = sum_rows(terms, X, width=3 * size)
+        totals = sum_over_blocks(terms, X, width=3 * size)
         loglik, score, information = totals[0], totals[1 : size + 1], totals[size + 1 :].reshape(size, size)
         plain = Evaluation(theta, loglik, loglik, score, information, information)
         return self._with_jeffreys_prior(plain) if self.firth else plain
@@ -81,7 +81,7 @@ class Likelihood(NamedTuple):
             pull = leverage * (0.5 - loss.probability(logits))
             return np.vstack([pull @ X[rows], (X[rows].T * leverage * curvature) @ X[rows]])
 
-        totals = sum_rows(terms, X, width=2 * X.shape[1])
+        totals = sum_over_blocks(terms, X, width=2 * X.shape[1])
         with np.errstate(divide="ignore"):  # a trial step may leave no information
             sign, log_determinant = np.linalg.slogdet(plain.information)
         value = plain.loglik + log_determinant / 2 if sign > 0 else -np.inf

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jlr.backend import xp
-from jlr.backend.arrays import Array, is_traced, masking, namespace
+from jlr.backend.arrays import Array, is_jax_array, is_traced, masking
 from jlr.designs.matrix import is_jax_sparse
 from jlr.inputs.conversion import as_numbers, describe
 from jlr.losses.binary import Binary
@@ -97,14 +97,16 @@ class Checks:
         if shape is not None and array.shape != shape:
             wanted = f"have shape {shape}" if shape else "be a single number"
             raise ValueError(f"{name} must {wanted}, but its shape is {array.shape}.")
-        xp = namespace(array)
-        array = xp.asarray(array, np.float64 if xp is np else self.dtype)
+        array = self._as_floats(array)
         if array.size:  # NaN fails both comparisons
             largest = _LARGEST[array.dtype]
             is_in_range = (array.min() >= max(least, -largest)) & (array.max() <= min(most, largest))
             self.require(is_in_range, lambda: _first_fault(name, array, least, most))
             return self._or_ones(is_in_range, array)
         return array
+
+    def _as_floats(self, array: Array) -> Array:
+        return array.astype(self.dtype) if is_jax_array(array) else np.asarray(array, np.float64)
 
     def traced_cells(self, X: Any) -> Any:
         cells = X.data if is_jax_sparse(X) else X
@@ -195,7 +197,7 @@ class Checks:
     def _count_classes(self, y: Array) -> int:
         if not y.max() > 1:
             return 2
-        y, xp = self.numbers("y", y, None, least=0), namespace(y)
+        y = self.numbers("y", y, None, least=0)
         if (y % 1).any():
             raise ValueError(f"y contains {(y * (y % 1 > 0)).max():g}, which is no class number.")
         return count_classes(xp.bincount(xp.minimum(y, len(y)).astype(int)), y.max())
@@ -230,9 +232,8 @@ class Checks:
         sides = []
         for side, unbounded in zip(pair, (-np.inf, np.inf), strict=True):
             side = kept_concrete(as_numbers("bounds", unbounded if side is None else side))
-            xp = namespace(side)
             try:
-                sides.append(xp.broadcast_to(xp.asarray(side, float if xp is np else self.dtype), shape))
+                sides.append(xp.broadcast_to(self._as_floats(side), shape))
             except ValueError:
                 raise ValueError(f"{rule}, but one has shape {side.shape}.") from None
         lower, upper = sides

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jlr.backend.arrays import Array, is_traced, namespace
+from jlr.backend import xp
+from jlr.backend.arrays import Array, is_traced, jnp
 from jlr.inputs.checks import Checks
 from jlr.inputs.conversion import as_numbers, declared_categories, is_frame
 from jlr.runtime.placement import callers_float
@@ -110,7 +111,6 @@ def aligned(
     k = predicted.shape[1] if predicted.ndim == 2 else 2
     weight = checks.raw_weights(sample_weight, len(truth))
     codes = _column_numbers(truth, classes_of_columns(y, prediction, labels))
-    xp = namespace(codes)
     if is_traced(codes):
         predicted = xp.where((codes.min() >= 0) & (codes.max() <= k - 1), predicted, np.nan)
     if predicted.ndim == 1:
@@ -178,8 +178,7 @@ def _column_numbers(truth: Array, classes: Any) -> Array:
     if are_numbered and (is_traced(truth) or (_are_fractions(truth) and len(classes) == 2)):
         return truth
     if is_traced(truth, classes):
-        xp = namespace(truth, classes)
-        matches = xp.asarray(as_numbers("y", truth))[:, None] == xp.asarray(as_numbers("labels", classes))
+        matches = jnp.asarray(as_numbers("y", truth))[:, None] == jnp.asarray(as_numbers("labels", classes))
         return xp.where(matches.any(axis=1), matches.argmax(axis=1), -1)
     present = _distinct("y", truth)
     if unknown := [label for label in present.tolist() if label not in classes]:

@@ -25,10 +25,7 @@ class Binary(Loss):
         return log1p(odds_against) + (side - y) * logits
 
     def gradient(self, logits: Array, y: Array) -> Array:
-        if is_jax(logits, y):
-            return super().gradient(logits, y)
-        side, sign, odds_against = _likelier_side(logits)
-        return _h_minus_y(side - y, sign, odds_against)
+        return super().gradient(logits, y) if is_jax(logits, y) else self.gradient_by_hand(logits, y)
 
     def value_and_gradient(self, logits: Array, y: Array) -> tuple[Array, Array]:
         if is_jax(logits, y):
@@ -37,9 +34,9 @@ class Binary(Loss):
         miss = side - y
         return xp.log1p(odds_against) + miss * logits, _h_minus_y(miss, sign, odds_against)
 
-    def residual(self, logits: Array, y: Array) -> Array:
+    def gradient_by_hand(self, logits: Array, y: Array) -> Array:
         side, sign, odds_against = _likelier_side(logits)
-        return -_h_minus_y(side - y, sign, odds_against)
+        return _h_minus_y(side - y, sign, odds_against)
 
     def curvature(self, logits: Array, y: Array) -> Array:
         """Return h (1 - h). Autodiff would lose its digits far from 0."""

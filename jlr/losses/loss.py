@@ -44,9 +44,13 @@ class Loss(ABC):
         """Return `hessian_times` over `curvature`: how a small move changes log(h / (1 - h))."""
         return self.hessian_times(logits, y, move) / self.curvature(logits, y) if self.logit_shape else move
 
+    def gradient_by_hand(self, logits: Array, y: Array) -> Array:
+        """Return h - y, for JAX's arrays too, where `gradient` prefers autodiff for those."""
+        return self.gradient(logits, y)
+
     def residual(self, logits: Array, y: Array) -> Array:
-        """Return minus the gradient. The built-in losses derive it by hand, as y - h."""
-        return -self.gradient(logits, y)
+        """Return y - h."""
+        return -self.gradient_by_hand(logits, y)
 
     def centre(self, values: Array, axis: int, where: Array = True) -> Array:
         """Remove from the logits' axis whatever the loss cannot see, so that parameters are unique."""

@@ -1,11 +1,10 @@
 """Two gradients that owe nothing to autodiff, to check it against."""
 
-from typing import Any
-
 import numpy as np
 
-from jlr.backend.arrays import Array, jnp, namespace
-from jlr.designs.matrix import add_by_group, entries, is_sparse, sum_rows, take_rows
+from jlr.backend import xp
+from jlr.backend.arrays import Array, is_jax
+from jlr.designs.matrix import add_by_group, column_reach, entries, is_sparse, sum_over_blocks, take_rows
 from jlr.model.objective import Params, Rows, pack, summed_gradient, unpack
 from jlr.penalties.elastic_net import ElasticNet
 
@@ -19,26 +18,13 @@ def hand_derived_gradient(params: Params, data: Rows, penalty: ElasticNet) -> Pa
         weighted = data.weight[rows] * data.loss.residual(data.logits(params, rows), data.y[rows])
         return summed_gradient(weighted, take_rows(data.X, rows))
 
-    coef, intercept = unpack(sum_rows(block_gradient, *data, *params, width=4 * params.intercept.size))
+    coef, intercept = unpack(sum_over_blocks(block_gradient, *data, *params, width=4 * params.intercept.size))
     return Params(coef + penalty.gradient(params.coef), intercept)
-
-
-def column_reach(X: Any) -> Array:
-    """Return the most that a unit change of each parameter, the intercept last, moves any logit."""
-    xp = namespace(X)
-    if not is_sparse(X):
-        reach = xp.maximum(X.max(axis=0).astype(float), -X.min(axis=0).astype(float))
-    elif xp is np:
-        reach = abs(X).max(axis=0).toarray().ravel()
-    else:
-        values, _, columns = entries(X)
-        reach = jnp.zeros(X.shape[1]).at[columns].max(abs(values))
-    return xp.append(xp.where(reach > 0, reach, 1), 1)
 
 
 def finite_difference_gradient(params: Params, data: Rows, penalty: ElasticNet) -> Params:
     """Return central differences, with each parameter's step suited to its column's scale."""
-    xp, loss = namespace(*params, *data, *penalty), data.loss
+    loss = data.loss
     steps = DIFFERENCE_STEP / column_reach(data.X)
     n_logits = params.intercept.size
     # One row for each logit that a parameter can move.
@@ -61,8 +47,8 @@ def finite_difference_gradient(params: Params, data: Rows, penalty: ElasticNet) 
         by_column = xp.stack([add_by_group(change, column, X.shape[1]) for change in changes])
         return pack(Params(by_column, xp.matmul(differences(logits, y, steps[-1]), weight)))
 
-    cells_per_row = data.X.shape[1] if xp is not np else -(-data.X.size // len(data.y))
-    totals = sum_rows(block_difference, *data, *params, width=8 * n_logits * cells_per_row)
+    cells_per_row = data.X.shape[1] if is_jax(params, data, penalty) else -(-data.X.size // len(data.y))
+    totals = sum_over_blocks(block_difference, *data, *params, width=8 * n_logits * cells_per_row)
     coef, intercept = unpack(totals.reshape(*loss.logit_shape, -1) / (2 * steps))
     # The penalty's steps are relative, so that they never cross the kink of |coef|.
     steps = DIFFERENCE_STEP * xp.where(params.coef == 0, 1, abs(params.coef))

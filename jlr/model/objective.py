@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 from jlr.backend import xp
-from jlr.backend.arrays import Array, is_jax, namespace
+from jlr.backend.arrays import Array, is_jax
 from jlr.designs.matrix import (
-    sum_rows,
+    sum_over_blocks,
     take_rows,
     times_columns,
     times_rows,
@@ -35,8 +35,7 @@ class StackedParams(Params):
 
 def pack(params: Params) -> Array:
     """Return theta, the form that solvers work on: each class's coefficients, then its intercept."""
-    xp = namespace(*params)
-    return xp.concatenate([params.coef, xp.asarray(params.intercept)[..., None]], axis=-1)
+    return xp.append(*params)
 
 
 def unpack(theta: Array) -> Params:
@@ -83,7 +82,7 @@ def mean_loss(params: Params, data: Rows) -> Array:
     def block_loss(rows: slice) -> Array:
         return xp.matmul(data.loss.value(data.logits(params, rows), data.y[rows]), data.weight[rows])
 
-    return sum_rows(block_loss, *data, *params, width=4 * params.intercept.size)
+    return sum_over_blocks(block_loss, *data, *params, width=4 * params.intercept.size)
 
 
 def objective(params: Params, data: Rows, penalty: ElasticNet) -> Array:

@@ -92,13 +92,12 @@ def average_precision(truth: Array, score: Array, weight: Array) -> Array:
 
 def _ranked(truth: Array, score: Array, weight: Array) -> tuple[Array, Array, Array]:
     """Sort by score. Return the rows' positive and negative weights, and where the score changes."""
-    xp = namespace(truth, score, weight)
     order = xp.argsort(score, axis=-1)
     positive, negative, score = (
         xp.take_along_axis(xp.broadcast_to(values, score.shape), order, axis=-1)
         for values in (truth * weight, (1 - truth) * weight, score)
     )
-    edge = xp.ones((*score.shape[:-1], 1), bool)
+    edge = xp.ones((*score.shape[:-1], 1), bool, like=score)
     return positive, negative, xp.concatenate([edge, score[..., 1:] != score[..., :-1], edge], axis=-1)
 
 
@@ -170,7 +169,6 @@ def choose(sigmas: Array, fold_scores: Array) -> tuple[Array, Array]:
 
     Folds whose score is undefined (NaN) are left out.
     """
-    xp = namespace(sigmas, fold_scores)
     defined = ~xp.isnan(fold_scores)
     count = defined.sum(axis=0)
     mean = ratio(xp.where(defined, fold_scores, 0).sum(axis=0), count, -np.inf)

@@ -14,8 +14,7 @@ from numpy.typing import DTypeLike
 
 from jlr.backend.arrays import Array, is_jax, is_jax_array, is_traced, jax, jnp
 from jlr.designs.matrix import as_jax_sparse, is_sparse
-from jlr.runtime.process import refuse_after_fork
-from jlr.runtime.reporting import PrecisionWarning, caller_level
+from jlr.runtime.process import PrecisionWarning, caller_level, refuse_after_fork
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -39,7 +38,7 @@ def standard_promotion() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Precision:
+class Placement:
     """How a call computes, and what kind of arrays it returns."""
 
     dtype: np.dtype
@@ -55,7 +54,7 @@ class Precision:
     @classmethod
     def of(
         cls, X: Array, others: object, dtype: DTypeLike | None, device: Any = None, jit: Any = True
-    ) -> "Precision":
+    ) -> "Placement":
         """Apply the rules to X, a pytree of the call's other arrays, and its options."""
         jax_out = is_jax(X, others)
         traced, narrow = jax_out and is_traced(X, others), X.dtype.kind not in "biu" and X.dtype.itemsize <= 4

@@ -78,10 +78,8 @@ def _duality_gap(line: Line, rows: RowModel) -> Array:
         is_single = (assumed * copies * to_leverage > 0.3).astype(move.dtype)
         assumed = assumed * (1 + is_single * (copies - 1))
         # The dual point moves each row's h by `shift`, and has `room` for that before it leaves [0, 1].
-        shift, room = (
-            assumed * move,
-            weight * origin.unless_negligible(weight, objective.loss.curvature(logits, y)),
-        )
+        shift = assumed * move
+        room = weight * origin.unless_negligible(weight, objective.loss.curvature(logits, y))
         gap = shift * (shift / xp.maximum(shift, room + tiny))
         # One row whose log odds move far voids the bound, since the gap's expansion no longer holds. A row
         # whose curvature P merely overrates counts by its leverage, that is, its share of P's diagonal.
@@ -107,7 +105,7 @@ def jitter_hides_curvature(
 
     def is_real() -> Array:
         move = objective.design.matvec(direction)
-        curvature = objective.bend(point, move)
+        curvature = objective.curvature_along(point, move)
         ridge_slope = (objective.ridge * point.theta * direction).sum()
         ridge_gain = ridge_slope**2 / (4 * objective.ridge_penalty(direction))
         matters = ridge_gain > DEFAULT_TOL[ridge_gain.dtype] * point.value / 10

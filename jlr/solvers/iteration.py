@@ -31,49 +31,49 @@ class _Move(NamedTuple):
 def iterate(
     objective: Objective, model: HessianModel, before: State, stopping: Stopping, method: Method
 ) -> State:
-    """A lane that has converged still steps, if its method descends, which leaves it well inside its gap."""
-    aim = _aim_preconditioned if method.direction.preconditioned else _aim_plain
-    line, reading, state = aim(objective, model, before, stopping, method)
-    state = _judged(state, reading, stopping)
+    """A lane that has converged still takes the step already computed, which shrinks its gap further."""
+    make_line = _preconditioned_line if method.direction.preconditioned else _plain_line
+    line, estimate, state = make_line(objective, model, before, stopping, method)
+    state = _judged(state, estimate, stopping)
     steps = state.running
     if method.descends:
-        steps = steps | (before.running & ~state.last_look & (state.status == Status.CONVERGED.value))
-    move = _move_along(line, reading, steps, state, method)
+        steps = steps | (before.running & ~state.is_final_check & (state.status == Status.CONVERGED.value))
+    move = _move_along(line, estimate, steps, state, method)
 
     stalls = ~move.is_taken
     if method.shortest_step is not None:
-        progress = state.progress._replace(gap=xp.where(before.running, reading.gap, state.progress.gap))
+        progress = state.progress._replace(gap=xp.where(before.running, estimate.gap, state.progress.gap))
         stalls = stalls | (move.step <= method.shortest_step)
     else:
-        progress = state.progress.update(before.running, reading, line.origin, move.point, move.step)
+        progress = state.progress.update(before.running, estimate, line.origin, move.point, move.step)
         stalls = stalls | (method.patience is not None and progress.n_idle >= method.patience)
     n_iter = state.n_iter + move.is_taken.astype(np.int32)
-    ending = xp.where(
+    pending_status = xp.where(
         stalls, Status.STALLED.value, xp.where(n_iter >= stopping.max_iter, Status.MAX_ITER.value, RUNNING)
     )
     return state._replace(
         point=move.point,
         progress=progress,
         n_iter=n_iter,
-        ending=ending.astype(np.int32),
+        pending_status=pending_status.astype(np.int32),
         history=_record(objective, state, move),
     )
 
 
-def _judged(state: State, reading: GapEstimate, stopping: Stopping) -> State:
+def _judged(state: State, estimate: GapEstimate, stopping: Stopping) -> State:
     failure = xp.where(state.n_iter == 0, np.int32(Status.INVALID_INPUT), np.int32(Status.STALLED))
-    state = state.finish(xp.isnan(reading.estimate), failure)
-    state = state.finish(stopping.is_met(reading.gap, state.ending), Status.CONVERGED)
-    return state.finish(state.last_look, state.ending)
+    state = state.finish(xp.isnan(estimate.by_model), failure)
+    state = state.finish(stopping.is_met(estimate.gap, state.pending_status), Status.CONVERGED)
+    return state.finish(state.is_final_check, state.pending_status)
 
 
-def _move_along(line: Line, reading: GapEstimate, steps: Array, state: State, method: Method) -> _Move:
+def _move_along(line: Line, estimate: GapEstimate, steps: Array, state: State, method: Method) -> _Move:
     origin, is_nonsmooth = line.origin, line.objective.l1_box is not None
-    first_step = xp.ones_like(reading.gap) if method.direction.is_scaled else line.newton_step()
-    settled = ~steps | (reading.gap <= origin.eps)
+    first_step = xp.ones_like(estimate.gap) if method.direction.is_scaled else line.newton_step()
+    settled = ~steps | (estimate.gap <= origin.eps)
     if is_nonsmooth:  # only the whole step lands on the zeros, so the last is not searched
         settled = settled | ~state.running
-    hints = LineSearchHints.of(settled, first_step, line.first_kink(), reading.escaping, state.n_iter)
+    hints = LineSearchHints.of(settled, first_step, line.first_kink(), estimate.escaping, state.n_iter)
     step, value = method.search(line, hints)
     is_taken = steps & xp.isfinite(value)
     if method.descends:  # a step taken on trust can run into an outlier that the model never saw
@@ -84,7 +84,7 @@ def _move_along(line: Line, reading: GapEstimate, steps: Array, state: State, me
     return _Move(line.point(step, value, is_taken), step, is_taken)
 
 
-def _aim_preconditioned(
+def _preconditioned_line(
     objective: Objective, model: HessianModel, state: State, stopping: Stopping, method: Method
 ) -> tuple[Line, GapEstimate, State]:
     point = state.point
@@ -93,13 +93,13 @@ def _aim_preconditioned(
     here = Iterate(point.theta, point.value, gradient, newton)
     direction, memory = method.direction.propose(state.memory, here, objective)
     # The last step is Newton's, so that the certificate needs no pass over X of its own.
-    direction = xp.where(state.last_look | (decrease <= stopping.goal * point.value), newton, direction)
+    direction = xp.where(state.is_final_check | (decrease <= stopping.goal * point.value), newton, direction)
     line = Line.through(objective, point, gradient, direction)
-    reading = _read_gap(decrease, lambda: line, model, state, stopping, method)
-    return line, reading, state._replace(memory=memory)
+    estimate = _estimate_gap(decrease, lambda: line, model, state, stopping, method)
+    return line, estimate, state._replace(memory=memory)
 
 
-def _aim_plain(
+def _plain_line(
     objective: Objective, model: HessianModel, state: State, stopping: Stopping, method: Method
 ) -> tuple[Line, GapEstimate, State]:
     """These directions ignore the Hessian model, which only judges where they have got to."""
@@ -110,21 +110,21 @@ def _aim_plain(
 
     def read() -> GapEstimate:
         newton, decrease = model.newton(point, gradient)
-        return _read_gap(
+        return _estimate_gap(
             decrease, lambda: Line.through(objective, point, gradient, newton), model, state, stopping, method
         )
 
     if method.stops_on_gap:
-        reading = read()
+        estimate = read()
     else:
         infinity = xp.full_like(point.value, np.inf)
         unread = GapEstimate(infinity, infinity, np.False_)
-        reading = xp.cond(method.axes.any(state.running & state.last_look), read, lambda: unread)
-        reading = xp.choose(state.last_look, reading, unread)
-    return Line.through(objective, point, gradient, direction), reading, state._replace(memory=memory)
+        estimate = xp.cond(method.axes.any(state.running & state.is_final_check), read, lambda: unread)
+        estimate = xp.choose(state.is_final_check, estimate, unread)
+    return Line.through(objective, point, gradient, direction), estimate, state._replace(memory=memory)
 
 
-def _read_gap(
+def _estimate_gap(
     decrease: Array,
     newton_line: Callable[[], Line],
     model: HessianModel,
@@ -134,7 +134,7 @@ def _read_gap(
 ) -> GapEstimate:
     """Turn the decrease that the model promises into a gap, and certify it if it is small."""
     value = state.point.value
-    small = xp.where(state.last_look, PROMISED_GAP[value.dtype], state.point.eps).astype(value.dtype)
+    small = xp.where(state.is_final_check, PROMISED_GAP[value.dtype], state.point.eps).astype(value.dtype)
     near = decrease <= xp.maximum(stopping.goal, small) * value
     is_fresh = method.round_length == 0 and method.stops_on_gap
     certified = xp.cond(
@@ -151,9 +151,8 @@ def _record(objective: Objective, state: State, move: _Move) -> History | None:
     if state.history is None:
         return None
     gradient = objective.gradient(move.point)
-    gradient = gradient + xp.append(
-        objective.design.shift * gradient[..., -1:], 0
-    )  # for the caller's columns
+    # The gradient for the caller's columns, which are not shifted.
+    gradient = gradient + xp.append(objective.design.shift * gradient[..., -1:], 0)
     entry = History(move.point.value, xp.norm(gradient), move.step)
     slot = xp.where(move.is_taken, state.n_iter, len(state.history.step) - 1)  # the last slot is spare
     return tree_map(lambda column, value: xp.set_at(column, slot, value), state.history, entry)

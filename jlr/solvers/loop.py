@@ -53,9 +53,9 @@ def solve(objective: Objective, theta: Array, stopping: Stopping, method: Method
         if method.provisional:  # float32 cannot tell collinear columns from nearly collinear ones
             _, hidden = model.flattest_direction()
             state = state.finish(hidden, Status.STALLED)
-        state = _use_up(objective, model, state, n_round, stopping, method)
+        state = _iterate_with_model(objective, model, state, n_round, stopping, method)
         if not method.provisional:
-            state = _doubt_if_blind(objective, model, state, context)
+            state = _retry_with_less_jitter(objective, model, state, context)
         return state, n_round + 1
 
     def goes_on(carry: tuple[State, Array]) -> Array:
@@ -91,13 +91,13 @@ def _start(objective: Objective, theta: Array, stopping: Stopping, method: Metho
         progress=Progress.unknown(theta.dtype),
         n_iter=np.int32(0),
         status=np.int32(RUNNING),
-        ending=xp.where(stopping.max_iter > 0, RUNNING, Status.MAX_ITER.value).astype(np.int32),
+        pending_status=xp.where(stopping.max_iter > 0, RUNNING, Status.MAX_ITER.value).astype(np.int32),
         minimal_jitter=np.False_,
         history=History(blank, blank, blank) if method.history_length else None,
     )
 
 
-def _use_up(
+def _iterate_with_model(
     objective: Objective,
     model: HessianModel,
     state: State,
@@ -105,7 +105,10 @@ def _use_up(
     stopping: Stopping,
     method: Method,
 ) -> State:
-    """Iterate until every lane has ended, or some lane wants a new model. A last look always does."""
+    """Iterate until every lane has ended, or some lane wants a new model.
+
+    A lane that has stopped stepping wants one, for a final check of its convergence.
+    """
     lengths = (*method.early_rounds, method.round_length)
     length = (
         xp.take(np.array(lengths, np.int32), xp.minimum(n_round, len(lengths) - 1), axis=0)
@@ -115,7 +118,7 @@ def _use_up(
 
     def goes_on(carry: tuple[State, Array]) -> Array:
         state, age = carry
-        wants_new = state.last_look
+        wants_new = state.is_final_check
         if method.stops_on_gap:
             wants_new = wants_new | state.progress.wants_new_model(age, length, stopping)
             if method.patience is not None:  # a stale model must not be the reason for a stall
@@ -132,7 +135,7 @@ def _use_up(
 
 def _look_for_separation(objective: Objective, state: State, separable_below: Array, method: Method) -> State:
     suspect = state.running & (
-        state.last_look | (method.stops_on_gap and state.point.value < separable_below)
+        state.is_final_check | (method.stops_on_gap and state.point.value < separable_below)
     )
     separated = xp.cond(
         method.axes.any(suspect), objective.is_separated_by, lambda _: np.False_, state.point.theta
@@ -140,22 +143,22 @@ def _look_for_separation(objective: Objective, state: State, separable_below: Ar
     return state.finish(suspect & separated, Status.SEPARATED)
 
 
-def _doubt_if_blind(
+def _retry_with_less_jitter(
     objective: Objective, model: HessianModel, state: State, context: HessianContext
 ) -> State:
     """Where the model cannot see every direction, go on with a sharper one, or else give up."""
     claims = context.running & (state.status == Status.CONVERGED.value)
     crawls = state.running & (
-        context.number >= xp.where(state.minimal_jitter, _HOPELESS_ROUNDS, _SLOW_ROUNDS)
+        context.n_round >= xp.where(state.minimal_jitter, _HOPELESS_ROUNDS, _SLOW_ROUNDS)
     )
-    blind = (claims | crawls) & xp.cond(
+    is_hidden = (claims | crawls) & xp.cond(
         context.axes.any(claims | crawls),
         lambda: jitter_hides_curvature(objective, state.point, model, context),
         lambda: np.False_,
     )
     verdict = xp.where(state.minimal_jitter, Status.STALLED.value, RUNNING).astype(np.int32)
     return state._replace(
-        progress=state.progress._replace(gap=xp.where(blind, np.inf, state.progress.gap)),
-        status=xp.where(blind, verdict, state.status),
-        minimal_jitter=state.minimal_jitter | blind,
+        progress=state.progress._replace(gap=xp.where(is_hidden, np.inf, state.progress.gap)),
+        status=xp.where(is_hidden, verdict, state.status),
+        minimal_jitter=state.minimal_jitter | is_hidden,
     )

@@ -101,7 +101,7 @@ class Objective(NamedTuple):
         flat = self.loss.probability(point.logits.reshape(len(point.logits), -1))
         return flat.reshape(point.logits.shape) * (self.curvature(point) > 0)
 
-    def bend(self, point: Point, move: Array) -> Array:
+    def curvature_along(self, point: Point, move: Array) -> Array:
         """Return the mean loss's second derivative along a move of the logits."""
 
         def of_rows(y: Array, weight: Array, logits: Array, move: Array) -> Array:
@@ -149,7 +149,7 @@ class Line(NamedTuple):
     logit_direction: Array
     initial_slope: Array
     """The L1 term enters with its mean slope up to step 1, as in proximal Newton's Armijo test."""
-    tilt: Array | float = 0.0
+    slope_correction: Array | float = 0.0
     """For rows that are a sample: by how much the slope of all rows exceeds theirs."""
 
     @classmethod
@@ -176,7 +176,7 @@ class Line(NamedTuple):
         loss = self._sum_rows(
             step, lambda y, weight, logits, _: self._sum(weight, self.objective.loss.value(logits, y))
         )
-        return loss + self.objective.penalty(self.theta(step)) + self.tilt * step
+        return loss + self.objective.penalty(self.theta(step)) + self.slope_correction * step
 
     def value_and_slope(self, step: Array) -> tuple[Array, Array]:
         objective, theta = self.objective, self.theta(step)
@@ -190,8 +190,8 @@ class Line(NamedTuple):
         (loss, loss_slope), penalty_gradient = self._sum_rows(step, of_rows), objective.ridge * theta
         if objective.l1_box is not None:
             penalty_gradient = penalty_gradient + objective.l1_box.slopes(theta, -self.direction)
-        slope = loss_slope + (penalty_gradient * self.direction).sum() + self.tilt
-        return loss + objective.penalty(theta) + self.tilt * step, slope
+        slope = loss_slope + (penalty_gradient * self.direction).sum() + self.slope_correction
+        return loss + objective.penalty(theta) + self.slope_correction * step, slope
 
     def first_kink(self) -> Array:
         """Return the least step at which a coefficient reaches zero or a bound."""
@@ -202,8 +202,8 @@ class Line(NamedTuple):
 
     def newton_step(self) -> Array:
         """Return the minimiser of the quadratic model at the origin, or 1 where the line is straight."""
-        bend = self.objective.bend(self.origin, self.logit_direction)
-        step = -self.initial_slope / (bend + 2 * self.objective.ridge_penalty(self.direction))
+        curvature = self.objective.curvature_along(self.origin, self.logit_direction)
+        step = -self.initial_slope / (curvature + 2 * self.objective.ridge_penalty(self.direction))
         return xp.where(xp.isfinite(step) & (step > 0), step, 1)
 
     def rise(self) -> Callable[[Array], Array]:
@@ -214,7 +214,7 @@ class Line(NamedTuple):
         objective, theta = self.objective, self.origin.theta
         baseline = objective.loss.value(self.origin.logits, objective.y)
         penalty_slope = (objective.ridge * theta * self.direction).sum()
-        penalty_bend = objective.ridge_penalty(self.direction)
+        penalty_curvature = objective.ridge_penalty(self.direction)
 
         def of_rows(y: Array, weight: Array, logits: Array, _: Array, baseline: Array) -> Array:
             return self._sum(weight, objective.loss.value(logits, y) - baseline)
@@ -223,7 +223,7 @@ class Line(NamedTuple):
             rise = self._sum_rows(step, of_rows, baseline)
             if objective.l1_box is not None:
                 rise = rise + objective.l1_box.seen_from(theta).rise(step * self.direction)
-            return rise + step * (penalty_slope + step * penalty_bend)
+            return rise + step * (penalty_slope + step * penalty_curvature)
 
         return rise_at
 

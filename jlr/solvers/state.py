@@ -10,7 +10,7 @@ from jlr.backend.arrays import Array
 from jlr.backend.axes import Axes
 from jlr.model.results import History
 from jlr.solvers.directions import Direction
-from jlr.solvers.hessians.models import Preconditioner
+from jlr.solvers.hessians.models import HessianBuilder
 from jlr.solvers.line_search import Search
 from jlr.solvers.point import Point
 from jlr.solvers.stopping import RUNNING, Progress
@@ -23,7 +23,7 @@ class Method:
 
     direction: Direction
     search: Search
-    preconditioner: Preconditioner
+    preconditioner: HessianBuilder
     round_length: int
     """The fewest iterations that a Hessian model must serve to be worth its cost. 0 if it is exact."""
     patience: int | None = 3
@@ -55,8 +55,8 @@ class State(NamedTuple):
     progress: Progress
     n_iter: Array
     status: Array
-    ending: Array
-    """Why the lane takes no more steps. It becomes the status unless a last look finds a better one."""
+    pending_status: Array
+    """Why the lane takes no more steps. It becomes the status unless the final check finds a better one."""
     minimal_jitter: Array
     """Whether the lane needs the least jitter that factors, to see between nearly collinear columns."""
     history: History | None
@@ -66,8 +66,8 @@ class State(NamedTuple):
         return self.status == RUNNING
 
     @property
-    def last_look(self) -> Array:
-        return self.ending != RUNNING
+    def is_final_check(self) -> Array:
+        return self.pending_status != RUNNING
 
     def finish(self, when: Array, status: Array | int) -> "State":
         """Give a lane its status, unless it has one."""

@@ -40,23 +40,25 @@ class Stopping(NamedTuple):
     """Two equal entries, which the host sets while the program runs if it no longer wants the result."""
 
     def is_wanted(self, count: Array, shards: RowShards) -> Array | bool:
-        """The count of a loop picks the entry, or XLA would read the flag only once, before that loop."""
+        """Indexing by a loop's counter keeps XLA from moving the read of the flag out of that loop."""
         return self.stop_flag is None or ~shards.any(self.stop_flag[count % 2] > 0)
 
     @property
     def goal(self) -> Array:
         return xp.where(self.tol > 0, self.tol, (16 * float(np.finfo(self.tol.dtype).eps)) ** 2)
 
-    def is_met(self, gap: Array, ending: Array) -> Array:
+    def is_met(self, gap: Array, pending_status: Array) -> Array:
         """Tell whether the gap is small enough. At tol=0 that is rounding error, wherever it sets in."""
-        polished = (self.tol == 0) & (ending == Status.STALLED.value) & (gap <= DEFAULT_TOL[gap.dtype])
+        polished = (
+            (self.tol == 0) & (pending_status == Status.STALLED.value) & (gap <= DEFAULT_TOL[gap.dtype])
+        )
         return (gap <= self.goal) | polished
 
 
 class GapEstimate(NamedTuple):
     """How far a point is from the optimum, relatively."""
 
-    estimate: Array
+    by_model: Array
     """By the Hessian model alone; NaN if the objective or its derivatives overflow."""
     gap: Array
     """The same, but certified where it is small."""
@@ -81,15 +83,15 @@ class Progress(NamedTuple):
         infinity, zero = dtype.type(np.inf), dtype.type(0)
         return cls(infinity, infinity, infinity, infinity, zero, zero)
 
-    def update(self, running: Array, reading: GapEstimate, old: Point, new: Point, step: Array) -> "Progress":
+    def update(self, running: Array, found: GapEstimate, old: Point, new: Point, step: Array) -> "Progress":
         # Below the objective's rounding error, progress shows only in the gradient, or in an outlier's
         # logit as it escapes or comes to block the way. Outliers are given ten times as long.
         falls = new.value < old.value * (1 - 4 * old.eps)
-        estimate, escapes = reading.estimate, reading.escaping & (step > 0)
+        estimate, escapes = found.by_model, found.escaping & (step > 0)
         blocked = (step > 0) & (step < 0.02)
         busy = falls | (estimate < 0.9 * self.best)
         updated = Progress(
-            gap=reading.gap,
+            gap=found.gap,
             estimate=estimate,
             rate=xp.where(xp.isfinite(self.estimate), estimate / self.estimate, 1),
             best=xp.where(falls, estimate, xp.minimum(self.best, estimate)),

@@ -13,7 +13,7 @@ from jlr.inputs.checks import Checks
 from jlr.inputs.options import Options
 from jlr.model.objective import Params, Rows, pack, unpack, with_centred_intercepts
 from jlr.model.results import Fit, Status
-from jlr.runtime.placement import FLOAT64, Precision, explaining_exhaustion
+from jlr.runtime.placement import FLOAT64, Placement, explaining_exhaustion
 from jlr.solvers.loop import Solution
 from jlr.solvers.stopping import DEFAULT_TOL, RUNNING, Stopping, relative_gap
 from jlr.streaming.passes import Measurement, losses_along, measure, null_sums
@@ -49,14 +49,14 @@ def fit_streamed(X: Any, y: Any, sigmas: Any, options: Options) -> Fit:
     with single_threaded_blas(), explaining_exhaustion(), np.errstate(all="ignore"):
         found = survey(source, options.n_classes)
         source.loss, options = found.sample.loss, options.for_columns(source.names)
-        precision = Precision.of(
+        placement = Placement.of(
             np.empty(0, source.dtype), (y, sigmas, options.arrays), options.dtype, options.device, options.jit
         )
 
         def sample_of(rows: Rows) -> Sample:
-            return Sample(rows, found, options, precision)
+            return Sample(rows, found, options, placement)
 
-        with precision.scope():
+        with placement.scope():
             sample = sample_of(found.sample)
             if isinstance(wanted, int):
                 intercept = null_intercept(source.loss, found.shares, found.mean_offset, options)
@@ -107,7 +107,7 @@ class Descent:
         while True:
             before = self.value
             is_better = self._try(trial, draws)
-            step = self._read_gap(before, most_steps)
+            step = self._estimate_gap(before, most_steps)
             if not self.running.any():
                 return self._solution()
             # Far from the optimum, a new sample's own optimum is the best guess, for as long as that pays.
@@ -143,7 +143,7 @@ class Descent:
             self.anchor, self.memory = self.theta, None
         return is_better
 
-    def _read_gap(self, value_before: Array, most_steps: int) -> Step:
+    def _estimate_gap(self, value_before: Array, most_steps: int) -> Step:
         """Ask the sample for Newton's steps, and end the lanes that are done."""
         question = Question(self.theta, self.anchor, self.value, self._gradient(), self.memory, None)
         step, tol = self.sample.step(self.sigmas, question, self.running, self.needs_block), self.tol
@@ -168,8 +168,8 @@ class Descent:
             Status.STALLED: is_stalled,
             Status.MAX_ITER: self.n_iter > stopping.max_iter,
         }
-        ending = np.select(list(map(np.asarray, endings.values())), list(endings), RUNNING)
-        self.status = np.where(self.running, ending, self.status).astype(np.int32)
+        pending_status = np.select(list(map(np.asarray, endings.values())), list(endings), RUNNING)
+        self.status = np.where(self.running, pending_status, self.status).astype(np.int32)
         return step
 
     def _searched(self, direction: Array, is_wanted: Array) -> Array:

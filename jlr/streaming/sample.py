@@ -15,7 +15,7 @@ from jlr.engine.starts import lane_chunks
 from jlr.inputs.options import Options
 from jlr.model.objective import Params, Rows, pack, unpack
 from jlr.penalties.elastic_net import ElasticNet, unit_if_constant
-from jlr.runtime.placement import Precision
+from jlr.runtime.placement import Placement
 from jlr.solvers.batching import Lanes
 from jlr.solvers.certificate import certified_decrease, jitter_hides_curvature
 from jlr.solvers.directions import Iterate
@@ -76,7 +76,7 @@ def next_step(objective: Objective, lane: Lanes, tol: Array, method: Method) -> 
 
     direction, memory = method.direction.propose(memory, Iterate(theta, value, gradient, newton), objective)
     line = Line.through(objective, own_point, gradient, direction)
-    line = line._replace(tilt=((gradient - objective.gradient(own_point)) * direction).sum())
+    line = line._replace(slope_correction=((gradient - objective.gradient(own_point)) * direction).sum())
     escapes, one = is_doubted & (decrease <= context.goal * value), xp.ones_like(value)
     settled = ~running | (~escapes & (decrease <= point.eps * value))
     longest = xp.where(escapes, xp.clip(line.first_kink(), 1, 1e3), one)
@@ -93,12 +93,12 @@ def next_step(objective: Objective, lane: Lanes, tol: Array, method: Method) -> 
 
 
 class Sample:
-    def __init__(self, rows: Rows, survey: Survey, options: Options, precision: Precision) -> None:
+    def __init__(self, rows: Rows, survey: Survey, options: Options, placement: Placement) -> None:
         offset = None if rows.offset is None else rows.offset.T
         own = replace(
             options, sample_weight=rows.weight, offset=offset, n_classes=rows.loss.n_classes, max_iter=None
         )
-        self.problem, self.survey = Problem(rows.X, rows.y, own, precision), survey
+        self.problem, self.survey = Problem(rows.X, rows.y, own, placement), survey
         variance = unit_if_constant(survey.variance) if options.standardize else 1.0
         self.penalty = ElasticNet.of(
             np.asarray(self.problem.penalty_factor), np.asarray(self.problem.l1_ratio), variance
@@ -108,7 +108,7 @@ class Sample:
     def optimum(self, sigmas: np.ndarray) -> np.ndarray:
         """Return the sample's own optimum for each sigma. It is only a start, so `tol` does not apply."""
         rough = copy(self.problem)
-        rough.executor = replace(rough.executor, tol=np.asarray(DEFAULT_TOL[rough.precision.dtype]))
+        rough.executor = replace(rough.executor, tol=np.asarray(DEFAULT_TOL[rough.placement.dtype]))
         return rough.solve_folds(self._folds, sigmas, rough.start(len(sigmas))).theta[0].astype(float)
 
     def step(self, sigmas: np.ndarray, question: Question, running: np.ndarray, needs_block: bool) -> Step:

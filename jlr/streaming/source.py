@@ -23,7 +23,7 @@ from jlr.losses.binary import Binary
 from jlr.losses.loss import Loss
 from jlr.model.objective import Rows
 from jlr.runtime.placement import FLOAT64
-from jlr.runtime.reporting import with_progress
+from jlr.runtime.process import with_progress
 from jlr.streaming.reservoir import Reservoir, sample_size
 
 Result = TypeVar("Result")

@@ -193,10 +193,8 @@ def _with_model_names(table: Table, model: TableModel, remarks: set[str]) -> Tab
 
 
 def _by_position(table: Table, model: TableModel, remarks: set[str]) -> Table:
-    unlabelled, needed = (
-        [name for name in model.file_columns if name != model.target.name],
-        model.encoding.names,
-    )
+    unlabelled = [name for name in model.file_columns if name != model.target.name]
+    needed = model.encoding.names
     for names in (model.file_columns, unlabelled, [name for name in unlabelled if name in needed]):
         if len(names) == len(table.columns):
             remarks.add(f"Matched the columns by position, as {listed(names)}.")

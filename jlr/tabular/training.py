@@ -16,7 +16,7 @@ from jlr.inputs.folds import Split
 from jlr.inputs.options import Options
 from jlr.model.objective import Params, Rows, linear_logits
 from jlr.model.results import CrossValidation, Status
-from jlr.runtime.reporting import SeparationWarning, with_warnings
+from jlr.runtime.process import SeparationWarning, with_warnings
 from jlr.tabular.dataset import Dataset, folds_of, prepare
 from jlr.tabular.leaks import note_leaks
 from jlr.tabular.roles import Choices

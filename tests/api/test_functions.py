@@ -65,7 +65,7 @@ def test_gradient_check_passes_on_awkward_columns(seed, make, l1_ratio):
 
 
 def test_gradient_check_catches_a_wrong_formula(monkeypatch):
-    monkeypatch.setattr(Binary, "residual", lambda _, logits, y: y - expit(1.000001 * logits))
+    monkeypatch.setattr(Binary, "gradient_by_hand", lambda _, logits, y: expit(1.000001 * logits) - y)
     assert not jlr.check_gradient(PARAMS, X, y).ok
 
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import jlr
-from jlr.runtime import reporting
+from jlr.runtime import process
 from tests import problems, reference
 
 B, N = 7, 150
@@ -129,7 +129,7 @@ def test_progress_shows_only_on_a_terminal(is_terminal, monkeypatch, set_thresho
     monkeypatch.setattr(sys, "stderr", screen)
     monkeypatch.setenv("TERM", "xterm")
     set_threshold("LANE_BYTES", 150_000)
-    monkeypatch.setattr(reporting, "_QUIET_SECONDS", -1)
+    monkeypatch.setattr(process, "_QUIET_SECONDS", -1)
     jlr.fit_many(STACK, LABELS)
     assert ("Fitting" in screen.getvalue()) == is_terminal
 
@@ -190,3 +190,11 @@ def test_traced_weights_mean_what_concrete_ones_do(x64):
 def test_bad_weight_types(kind, message):
     with pytest.raises(ValueError, match=message):
         jlr.bootstrap(*problems.base(), sample_weight=np.full(500, 1 / 500), weight_type=kind)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_narrow_weights_lose_no_digits(dtype):
+    X, y = problems.correlated()
+    weights = np.random.default_rng(0).lognormal(0, 1, (2, len(y))).astype(dtype)
+    many = jlr.fit_many(X, y, sigma=0.1, sample_weight=weights, tol=0)
+    assert_allclose(many.coef[1], jlr.fit(X, y, sigma=0.1, sample_weight=weights[1], tol=0).coef, atol=1e-12)

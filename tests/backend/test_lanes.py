@@ -20,7 +20,7 @@ def halvings(value):
 
 
 def solved(matrix, vector):
-    lower = linalg.cholesky(linalg.square(matrix) + np.eye(4))
+    lower = linalg.cholesky(linalg.gram_of(matrix) + np.eye(4))
     return linalg.cholesky_solve(lower, linalg.prepare_solves(lower), vector)
 
 
@@ -67,7 +67,7 @@ def test_a_failed_factorisation_spoils_only_its_own_lane():
 
 def test_a_large_triangle_is_solved_by_halves():
     rng = np.random.default_rng(0)
-    matrix, vector = linalg.square(rng.normal(size=(400, 131))), rng.normal(size=131)
+    matrix, vector = linalg.gram_of(rng.normal(size=(400, 131))), rng.normal(size=131)
     lower = linalg.cholesky(matrix)
     assert_allclose(matrix @ linalg.cholesky_solve(lower, linalg.prepare_solves(lower), vector), vector)
 

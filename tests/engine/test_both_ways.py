@@ -113,3 +113,24 @@ def test_estimators_and_tables():
     assert_allclose(on_numpy.coef_, compiled.coef_, atol=1e-9)
     on_numpy, compiled = both(jlr.logit, "y ~ a + b", {"y": y, "a": X[:, 0], "b": X[:, 1]})
     assert_allclose(on_numpy.table, compiled.table, rtol=1e-9)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_offset_that_saturates_every_row(sign):
+    X, y = problems.correlated(20_000, 8)
+    assert_agree(*both(jlr.fit, X, y, sigma=0.1, offset=sign * 1e3 * (2 * y - 1)))
+
+
+@pytest.mark.parametrize("jit", [False, True])
+@pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
+def test_cells_whose_squares_overflow_or_underflow_are_refused(storage, jit):
+    X, y = problems.correlated()
+    tiny = storage(X * [1, 1e-170, 1, 1, 1, 1])
+    for options in ({}, {"sigma": 0.1, "standardize": True}):
+        with pytest.raises(ValueError, match="column 1 has no cell above"):
+            jlr.fit(tiny, y, **options, jit=jit)
+    assert jlr.fit(tiny, y, sigma=0.1, jit=jit).converged
+    X, y = problems.correlated(20_000)
+    X[7, 2] = 1e200
+    with pytest.raises(ValueError, match="too large"):
+        jlr.fit(storage(X), y, jit=jit)

@@ -15,13 +15,13 @@ from jlr.engine import compiled, runners
 from tests import problems
 
 X, y = problems.base()
-COMPILE_SECONDS = runners.Account.compile_seconds  # the suite replaces it
+COMPILE_SECONDS = runners.CompileBudget.compile_seconds  # the suite replaces it
 
 
 @pytest.fixture
 def ways(caplog, attempts, monkeypatch):
     """A function that tells how each call so far ran. By the clock here, each run on NumPy takes 0.1 s."""
-    monkeypatch.setattr(runners.Account, "compile_seconds", COMPILE_SECONDS)
+    monkeypatch.setattr(runners.CompileBudget, "compile_seconds", COMPILE_SECONDS)
     monkeypatch.setattr(runners, "time", SimpleNamespace(perf_counter=itertools.count(0, 0.1).__next__))
     return lambda: ["compiled" in line for line in caplog.messages if line.startswith("Fitting")]
 

@@ -1,17 +1,22 @@
 """What a fit does to the process that calls it: signals, BLAS threads and forks."""
 
 import multiprocessing
+import os
 import signal
+import subprocess
 import sys
 import threading
+import time
+import tracemalloc
 
+import joblib
 import numpy as np
 import optax
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import jlr
-from jlr.backend.threads import single_threaded_blas
+from jlr.backend.threads import map_tasks, single_threaded_blas
 from jlr.engine import compiled
 from jlr.runtime.process import in_background
 from tests import problems
@@ -103,3 +108,40 @@ def test_a_forked_child_fits_on_numpy_and_refuses_to_compile():
     child.join(60)
     child.kill()
     assert child.exitcode == 0
+
+
+def test_jlr_takes_as_many_threads_as_blas_may():
+    def threads_used():
+        with single_threaded_blas():
+            return set(map_tasks(lambda _: time.sleep(0.02) or threading.get_ident(), range(4), 1 << 20))
+
+    with threadpool_limits(1, "blas"):
+        assert threads_used() == {threading.get_ident()}
+    with threadpool_limits(2, "blas"):
+        assert len(threads_used()) == min(2, joblib.cpu_count())
+
+
+def test_threads_change_no_result_and_a_frame_is_not_copied_again_and_again():
+    X, y = problems.correlated(60_000, 40)
+    alone = jlr.fit(X, y, jit=False)
+    tracemalloc.start()
+    with threadpool_limits(2, "blas"):
+        shared = jlr.fit(by_columns := np.asfortranarray(X), y, dtype=float, jit=False)
+    peak = tracemalloc.get_traced_memory()[1] - by_columns.nbytes
+    tracemalloc.stop()
+    assert shared.objective == pytest.approx(alone.objective, rel=1e-6)
+    assert peak < 0.9 * X.nbytes
+
+
+def test_a_fit_in_a_thread_that_outlives_the_main_one():
+    program = """
+import threading, jlr, numpy as np
+X = np.random.default_rng(0).normal(size=(60_000, 40))
+def fit():
+    threading.main_thread().join()
+    print(jlr.fit(X, X[:, 0] > X[::-1, 1]).converged)
+    print(jlr.bootstrap(X[:99, :2], X[:99, 3] > 0, 5000).converged.all())
+threading.Thread(target=fit).start()
+"""
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
+    assert subprocess.check_output([sys.executable, "-c", program], env=environment).split() == [b"True"] * 2

@@ -11,7 +11,7 @@ from scipy.optimize import minimize
 
 from jlr.penalties.l1_box import L1Box
 from jlr.solvers.hessians.cholesky import Factor
-from jlr.solvers.hessians.proximal import Answer, Quadratic, descend, pivot
+from jlr.solvers.hessians.proximal import Answer, Quadratic, active_set, projected_cg
 from tests.solvers.one_lane import CONTEXT
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # as the solver's runner does
@@ -23,9 +23,9 @@ def quadratic(matrix, gradient, theta, l1, bound=np.inf):
     return Quadratic(gradient, partial(np.matmul, matrix), matrix.diagonal(), box, is_smooth=False)
 
 
-def by_pivoting(problem, matrix):
+def by_active_set(problem, matrix):
     untried = Answer(np.zeros(len(matrix)), np.float64(0), np.False_)
-    return pivot(problem, partial(Factor.of, matrix, CONTEXT), untried, CONTEXT)
+    return active_set(problem, partial(Factor.of, matrix, CONTEXT), untried, CONTEXT)
 
 
 def drawn(seed, bound):
@@ -44,12 +44,12 @@ def test_with_a_diagonal_hessian_it_is_soft_thresholding():
     target = theta - gradient / curvature
     expected = np.clip(np.sign(target) * np.maximum(abs(target) - 1 / curvature, 0), -3, 3)
     matrix = np.diag(curvature)
-    found = theta + by_pivoting(quadratic(matrix, gradient, theta, 1, 3), matrix).step
+    found = theta + by_active_set(quadratic(matrix, gradient, theta, 1, 3), matrix).step
     assert_allclose(found, expected, rtol=1e-9)  # which holds the zeros to be exact
 
 
 @given(seed=st.integers(0, 999), l1=st.sampled_from([0, 0.1, 1]), bound=st.sampled_from([0.5, np.inf]))
-def test_pivoting_finds_the_minimum_and_descent_most_of_it(seed, l1, bound):
+def test_the_active_set_method_finds_the_minimum_and_cg_most_of_it(seed, l1, bound):
     matrix, gradient, theta = drawn(seed, bound)
 
     def value(parts):  # smooth in the positive and negative parts of the new coefficients
@@ -58,7 +58,7 @@ def test_pivoting_finds_the_minimum_and_descent_most_of_it(seed, l1, bound):
 
     best = minimize(value, np.zeros(16), bounds=[(0, bound)] * 16, method="SLSQP", tol=1e-14).fun
     problem = quadratic(matrix, gradient, theta, l1, bound)
-    exact, rough = by_pivoting(problem, matrix), descend(problem, None, np.float64(1e-9), 200, CONTEXT)
+    exact, rough = by_active_set(problem, matrix), projected_cg(problem, None, np.float64(1e-9), 200, CONTEXT)
     assert exact.solved
     assert exact.gain == pytest.approx(-best, rel=1e-6, abs=1e-9)
     assert rough.solved
@@ -67,10 +67,10 @@ def test_pivoting_finds_the_minimum_and_descent_most_of_it(seed, l1, bound):
 
 
 @given(seed=st.integers(0, 999))
-def test_at_the_optimum_descent_proves_that_nothing_is_left(seed):
+def test_at_the_optimum_cg_proves_that_nothing_is_left(seed):
     matrix, gradient, theta = drawn(seed, np.inf)
-    step = by_pivoting(quadratic(matrix, gradient, theta, 0.3), matrix).step
+    step = by_active_set(quadratic(matrix, gradient, theta, 0.3), matrix).step
     problem = quadratic(matrix, gradient + matrix @ step, theta + step, 0.3)
-    answer = descend(problem, None, np.float64(1e-7), 200, CONTEXT)
+    answer = projected_cg(problem, None, np.float64(1e-7), 200, CONTEXT)
     assert answer.solved
     assert answer.gain <= 1e-7

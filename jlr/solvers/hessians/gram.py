@@ -8,7 +8,7 @@ import numpy as np
 from jlr.backend import xp
 from jlr.backend.arrays import Array, tree_map
 from jlr.backend.axes import SIGMAS, Axes, RowShards
-from jlr.backend.linalg import square
+from jlr.backend.linalg import gram_of
 from jlr.designs.design import BatchTerm, Sizes
 from jlr.solvers.hessians.models import HessianContext, RowModel
 from jlr.solvers.point import Objective, Point
@@ -113,7 +113,7 @@ class Gram:
         def batch(rows: Array | None, weight: Array) -> Array:
             X = objective.design.take_rows(rows) * xp.sqrt(weight)[:, None]
             by_class = (h if rows is None else h[:, rows]).T[:, :, None] * X[:, None]
-            blocks = square(by_class.reshape(len(X), -1)).reshape(k, X.shape[1], k, -1) * ~same_class
+            blocks = gram_of(by_class.reshape(len(X), -1)).reshape(k, X.shape[1], k, -1) * ~same_class
             # A row of blocks adds up to 0, which gives the diagonal ones without cancellation.
             return (blocks.sum(axis=2, keepdims=True) * same_class - blocks).reshape(k * X.shape[1], -1)
 
@@ -136,7 +136,7 @@ class Gram:
         weight, design, copies = objective.weight, objective.design, None
         if sizes is not None and self.n_rows is not None:
             # Many rounds or blocked steps suggest that the sample misses something, so it grows.
-            growth = xp.maximum(context.number - 3, 0).astype(weight.dtype) + 3 * context.n_blocked
+            growth = xp.maximum(context.n_round - 3, 0).astype(weight.dtype) + 3 * context.n_blocked
             n_rows = self.n_rows * 1.5 ** xp.minimum(growth, 60)
             copies = _row_copies(weight, importance, sizes.rows, n_rows, design.shards)
         gram = design.shards.sum(design.sum_batches(batch, weight, copies, context.axes))
@@ -182,15 +182,14 @@ def _row_copies(weight: Array, curvature: Array, row_sizes: Array, n_rows: Array
     """Draw about `n_rows` rows a device. Return how many each stands for: 1 / its probability, or else 0.
 
     This is a subsampled Newton method with non-uniform sampling (Xu, Yang, Roosta-Khorasani, Re and Mahoney
-    2016). The draw favours rows that add most to the Hessian.
-    Size brings in outliers and the few rows of a
+    2016). The draw favours rows that add most to the Hessian. Size brings in outliers and the few rows of a
     rare indicator. Each factor has a floor, so that neither a handful of outliers nor the rows at the
     decision boundary can take the whole sample.
     """
     importance = weight * (curvature + shards.sum(xp.row_sum(weight * curvature)) / 4) * (1 + row_sizes)
     probability = xp.minimum(1, importance * (n_rows / shards.mean(xp.row_sum(importance))))
     uniform = _even_uniforms(probability).reshape(probability.shape)
-    return xp.zero_where(~(uniform < probability), 1 / xp.maximum(probability, uniform))
+    return xp.where(uniform < probability, 1 / probability, 0)
 
 
 def _even_uniforms(like: Array) -> Array:

@@ -20,7 +20,7 @@ _LEAST_SLOPE = 1e-13  # in units of a column's spread; smaller ones count as rou
 class HessianContext(NamedTuple):
     """What a Hessian model needs to know of the loop. A round is the iterations that one model serves."""
 
-    number: Array
+    n_round: Array
     n_blocked: Array
     running: Array
     minimal_jitter: Array
@@ -85,7 +85,7 @@ class HessianModel(Protocol):
         """Return a flattest direction, and whether the jitter hides it."""
 
 
-class Preconditioner(Protocol):
+class HessianBuilder(Protocol):
     """A static rule for making models."""
 
     def prepare(self, objective: Objective, axes: Axes) -> Any:

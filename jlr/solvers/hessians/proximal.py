@@ -1,8 +1,8 @@
 """Proximal Newton (Lee, Sun and Saunders 2014): a step minimises a quadratic model plus the L1 term.
 
 Between the kinks, which are the zeros and the bounds, that function is a plain quadratic. Both methods
-minimise it on one such piece at a time, and land on kinks exactly. `descend` needs only products, which lanes
-can share. `pivot` needs the matrix, and is exact however ill-conditioned that is.
+minimise it on one such piece at a time, and land on kinks exactly. `projected_cg` needs only products, which
+lanes can share. `active_set` needs the matrix, and is exact however ill-conditioned that is.
 """
 
 from collections.abc import Callable
@@ -111,7 +111,7 @@ class Elimination(NamedTuple):
         return xp.cond(has_landed, self.factor, lambda _: factor, is_free)
 
 
-def descend(
+def projected_cg(
     problem: Quadratic,
     bound: SubgradientBound | None,
     enough: Array,
@@ -128,10 +128,8 @@ def descend(
     step = change = xp.zeros_like(problem.gradient)
     gain, factor = step[0], None
     if elimination is not None:
-        inverse, step = (
-            xp.set_at(inverse, elimination.members, 0),
-            xp.set_at(step, elimination.members, elimination.start),
-        )
+        inverse = xp.set_at(inverse, elimination.members, 0)
+        step = xp.set_at(step, elimination.members, elimination.start)
         factor = elimination.renewed(None, l1_box.holds(step), context.axes)
         change = problem.times(step)
         gain = problem.gain(step, change)
@@ -163,14 +161,14 @@ def descend(
             )
             factor = elimination and elimination.renewed(factor, is_held, context.axes)
         if elimination is None or factor is None:
-            bend = problem.times(move)
+            product = problem.times(move)
         else:
-            move, bend = elimination.follow(factor, xp.set_at(move, elimination.members, 0))
-        slope, curvature = xp.row_sum(steepest * move), xp.row_sum(move * bend)
+            move, product = elimination.follow(factor, xp.set_at(move, elimination.members, 0))
+        slope, curvature = xp.row_sum(steepest * move), xp.row_sum(move * product)
         share = xp.where((slope < 0) & (curvature > 0) & ~is_spent(state), -slope / curvature, 0)
         if problem.is_smooth:
-            step, change, length = step + share * move, state.change + share * bend, state.length
-            new, conjugate_to = problem.gradient + change, bend
+            step, change, length = step + share * move, state.change + share * product, state.length
+            new, conjugate_to = problem.gradient + change, product
         else:
             length = xp.clip(state.length * share, 1e-6, 1e3)
             to_edge = steps_to_edge(piece, step, move)
@@ -179,9 +177,9 @@ def descend(
             is_touching = (to_edge <= 1) & (problem.diagonal * move * move <= negligible_size)
             lands = (to_edge <= share) | is_touching  # overshooting and clipping makes that exact
             step = xp.clip(step + (share + 2 * lands.astype(share.dtype)) * move, *piece)
-            length, change = xp.where(share > 0, length, state.length), state.change + share * bend
+            length, change = xp.where(share > 0, length, state.length), state.change + share * product
             # Coordinates that are about to land will hardly move, so they have no say in what is conjugate.
-            new, conjugate_to = l1_box.steepest(step, problem.gradient, change), bend * (to_edge > 1)
+            new, conjugate_to = l1_box.steepest(step, problem.gradient, change), product * (to_edge > 1)
         scaled = inverse * new
         size = xp.row_sum(scaled * new)
         momentum = xp.where(share > 0, xp.maximum(xp.row_sum(scaled * conjugate_to) / curvature, 0), 0)
@@ -229,15 +227,13 @@ class _Face(NamedTuple):
     n_steps: Array
 
 
-def pivot(
+def active_set(
     problem: Quadratic, factor: Callable[[Array], Factor], start: Answer, context: HessianContext
 ) -> Answer:
     """Finish by an active-set method (as in Lawson and Hanson 1974).
 
-    Take Newton's step in the free coordinates, as far as their kinks.
-
-    Those that reach a kink are held there. Held ones are freed only at the optimum of the others, so the
-    gain grows from one such optimum to the next, and no face comes twice.
+    It takes Newton's step in the free coordinates. Those that reach a kink are held there, and are freed only
+    at the optimum of the others. So the gain grows from one such optimum to the next, and no set comes twice.
     """
     l1_box = problem.l1_box
 
@@ -298,10 +294,10 @@ class ProximalMatrixModel(NamedTuple):
         )
         # As many products as cost about the same as the few factorisations that would replace them.
         limit = 10 + int(gradient.size * (1.5 if context.axes.names else 1 / 8))
-        answer = descend(problem, None, context.goal * point.value, limit, context)
+        answer = projected_cg(problem, None, context.goal * point.value, limit, context)
         answer = xp.cond(  # or XLA would make each lane's matrix, needed or not
             context.axes.any(context.running & ~answer.solved),
-            lambda: pivot(
+            lambda: active_set(
                 problem, partial(Factor.of, hessian.matrix() + xp.diag(added), context), answer, context
             ),
             lambda: answer,

@@ -9,14 +9,14 @@ import numpy as np
 from jlr.backend import xp
 from jlr.backend.arrays import Array
 from jlr.backend.axes import Axes
-from jlr.backend.linalg import right_singular, solve_upper, square
+from jlr.backend.linalg import gram_of, right_singular, solve_upper
 from jlr.designs.design import Design
 from jlr.penalties.l1_box import L1Box
 from jlr.solvers.hessians.cholesky import Factor
 from jlr.solvers.hessians.diagonal import Centring, SubgradientBound, rounding_hides_gain
 from jlr.solvers.hessians.gram import Gram
 from jlr.solvers.hessians.models import HessianContext, RowModel
-from jlr.solvers.hessians.proximal import Answer, Elimination, Quadratic, descend, pivot
+from jlr.solvers.hessians.proximal import Answer, Elimination, Quadratic, active_set, projected_cg
 from jlr.solvers.point import Objective, Point
 from jlr.solvers.stopping import STARTING_TOL
 
@@ -47,7 +47,7 @@ class ColumnBlock(NamedTuple):
         columns = design.take_columns(positions)
 
         context = HessianContext.first(columns.dtype.type(0), Axes())._replace(minimal_jitter=np.True_)
-        factor = Factor.of(design.shards.sum(square(columns.T)), context)
+        factor = Factor.of(design.shards.sum(gram_of(columns.T)), context)
         basis = solve_upper(factor.lower.T, factor.scale[:, None] * columns, transposed=True).T
         triangle = xp.concatenate(
             [xp.append(factor.root(), 0), np.eye(1, size + 1, size, dtype=columns.dtype)]
@@ -137,7 +137,7 @@ class ProductsModel(NamedTuple):
         flattest = xp.where(context.goal >= STARTING_TOL, 0.1, flattest)
         least = added.reshape(gradient.shape) + objective.ridge + flattest * diagonal
         bound = SubgradientBound.of(problem.l1_box, least.ravel(), point.value, context.goal)
-        answer = descend(problem, bound, context.goal * point.value, MOST_PRODUCTS, context)
+        answer = projected_cg(problem, bound, context.goal * point.value, MOST_PRODUCTS, context)
         return objective.centre_classes(centring.plain_step(answer.step.reshape(gradient.shape))), answer.gain
 
     def times(self, step: Array, logit_step: Array) -> Array:
@@ -189,11 +189,11 @@ class BlockedProductsModel(NamedTuple):
 
         def follow(factor: Factor, flat: Array) -> tuple[Array, Array]:
             logit_move = objective.design.matvec(flat.reshape(shape))
-            pull = block.rmatvec(whole.by_row(logit_move))
-            response = of_block.centre_classes(-factor.solve(pull.ravel()).reshape(pull.shape))
+            coupling = block.rmatvec(whole.by_row(logit_move))
+            response = of_block.centre_classes(-factor.solve(coupling.ravel()).reshape(coupling.shape))
             move = block.put(response, flat.reshape(shape))
-            bend = whole.times(move, logit_move + block.matvec(response)) + added * move
-            return move.ravel(), bend.ravel()
+            product = whole.times(move, logit_move + block.matvec(response)) + added * move
+            return move.ravel(), product.ravel()
 
         members = block.take(xp.arange(gradient.size, like=gradient).reshape(shape)).ravel()
         elimination = Elimination(members, self._step_of_block(point, gradient, factor), factor, follow)
@@ -201,7 +201,7 @@ class BlockedProductsModel(NamedTuple):
             problem.l1_box, (added + objective.ridge).ravel(), point.value, context.goal
         )
         enough = context.goal * point.value
-        answer = descend(problem, bound, enough, MOST_PRODUCTS, context, elimination)
+        answer = projected_cg(problem, bound, enough, MOST_PRODUCTS, context, elimination)
         return objective.centre_classes(answer.step.reshape(shape)), answer.gain
 
     def _step_of_block(self, point: Point, gradient: Array, factor: Callable[[Array], Factor]) -> Array:
@@ -217,7 +217,7 @@ class BlockedProductsModel(NamedTuple):
             whole.context.rounding_curvature,
         )
         untried = Answer(xp.zeros_like(problem.gradient), xp.zeros_like(point.value), np.False_)
-        step = pivot(problem, factor, untried, whole.context).step
+        step = active_set(problem, factor, untried, whole.context).step
         return of_block.centre_classes(step.reshape(gradient.shape)).ravel()
 
     def flattest_direction(self) -> tuple[Array, Array]:

@@ -1,6 +1,7 @@
-"""Baselines that run on an accelerator. Each maps (X, y, sigmas, a number of iterations) to models.
+"""Baselines that run on an accelerator. Each maps (X, y, sigmas, iterations, logits) to models.
 
-X is (n, d) or (problems, n, d). A model is a row of coefficients, then the intercept.
+X is (n, d) or (problems, n, d). A model is a row of coefficients, then the intercept. `logits` is () for
+two classes, and (k,) for a softmax, whose model has k rows.
 """
 
 from functools import partial
@@ -12,8 +13,12 @@ import optax
 
 
 def objective(model: jax.Array, X: jax.Array, y: jax.Array, sigma: jax.Array) -> jax.Array:
-    logits = jnp.matmul(X, model[:-1], precision="highest") + model[-1]
-    return optax.sigmoid_binary_cross_entropy(logits, y).mean() + sigma / 2 * (model[:-1] ** 2).sum()
+    logits = jnp.matmul(X, model[..., :-1].T, precision="highest") + model[..., -1]
+    if model.ndim == 1:
+        losses = optax.sigmoid_binary_cross_entropy(logits, y)
+    else:
+        losses = optax.softmax_cross_entropy_with_integer_labels(logits, y.astype(np.int32))
+    return losses.mean() + sigma / 2 * (model[..., :-1] ** 2).sum()
 
 
 def in_lanes(function, X: jax.Array, *leading_axes: int):
@@ -21,8 +26,8 @@ def in_lanes(function, X: jax.Array, *leading_axes: int):
     return jax.vmap(function, (*leading_axes, axis, axis, 0))
 
 
-@jax.jit
-def optax_lbfgs(X: jax.Array, y: jax.Array, sigmas: jax.Array, n_iter: int) -> jax.Array:
+@partial(jax.jit, static_argnames="logits")
+def optax_lbfgs(X: jax.Array, y: jax.Array, sigmas: jax.Array, n_iter: int, logits: tuple) -> jax.Array:
     def solve(X: jax.Array, y: jax.Array, sigma: jax.Array) -> jax.Array:
         optimiser, value_fn = optax.lbfgs(), partial(objective, X=X, y=y, sigma=sigma)
 
@@ -32,18 +37,19 @@ def optax_lbfgs(X: jax.Array, y: jax.Array, sigmas: jax.Array, n_iter: int) -> j
             updates, state = optimiser.update(grad, state, model, value=value, grad=grad, value_fn=value_fn)
             return model + updates, state
 
-        start = jnp.zeros(X.shape[1] + 1, X.dtype)
+        start = jnp.zeros((*logits, X.shape[1] + 1), X.dtype)
         return jax.lax.fori_loop(0, n_iter, step, (start, optimiser.init(start)))[0]
 
     return in_lanes(solve, X)(X, y, sigmas)
 
 
-def torch_lbfgs(X: jax.Array, y: jax.Array, sigmas: jax.Array, n_iter: int) -> np.ndarray:
+def torch_lbfgs(X: jax.Array, y: jax.Array, sigmas: jax.Array, n_iter: int, logits: tuple) -> np.ndarray:
     """All lanes as one problem, so that they share each product."""
     import torch
 
     X, y, sigmas = map(torch.from_dlpack, (X, y, sigmas))
-    models = torch.zeros(len(sigmas), X.shape[-1] + 1, dtype=X.dtype, device=X.device, requires_grad=True)
+    shape = len(sigmas), *logits, X.shape[-1] + 1
+    models = torch.zeros(shape, dtype=X.dtype, device=X.device, requires_grad=True)
     optimiser = torch.optim.LBFGS(
         [models],
         max_iter=n_iter,
@@ -55,10 +61,13 @@ def torch_lbfgs(X: jax.Array, y: jax.Array, sigmas: jax.Array, n_iter: int) -> n
 
     def total():
         optimiser.zero_grad()
-        coef = models[:, :-1]
-        logits = (coef @ X.T if X.ndim == 2 else (X @ coef[..., None])[..., 0]) + models[:, -1:]
-        loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, y.expand_as(logits))
-        value = len(sigmas) * loss + sigmas @ (coef**2).sum(1) / 2
+        coef = models[..., :-1]
+        if logits:
+            loss = torch.nn.functional.cross_entropy(X @ coef[0].T + models[0, :, -1], y.long())
+        else:
+            z = (coef @ X.T if X.ndim == 2 else (X @ coef[..., None])[..., 0]) + models[:, -1:]
+            loss = torch.nn.functional.binary_cross_entropy_with_logits(z, y.expand_as(z))
+        value = len(sigmas) * loss + sigmas @ (coef**2).flatten(1).sum(1) / 2
         value.backward()
         return value
 
@@ -66,7 +75,7 @@ def torch_lbfgs(X: jax.Array, y: jax.Array, sigmas: jax.Array, n_iter: int) -> n
     return models.detach().cpu().numpy()
 
 
-def scikit_learn(X: jax.Array, y: jax.Array, sigmas: jax.Array, n_iter: int) -> np.ndarray:
+def scikit_learn(X: jax.Array, y: jax.Array, sigmas: jax.Array, n_iter: int, logits: tuple) -> np.ndarray:
     """Its array API, on PyTorch's arrays, with a warm start along the sigmas."""
     import sklearn
     import torch
@@ -79,8 +88,8 @@ def scikit_learn(X: jax.Array, y: jax.Array, sigmas: jax.Array, n_iter: int) -> 
     with sklearn.config_context(array_api_dispatch=True):
         for sigma in sigmas.tolist():
             model.set_params(C=1 / (sigma * len(y))).fit(X, y)
-            models.append(torch.cat([model.coef_[0], model.intercept_]).cpu().numpy())
-    return np.array(models)
+            models.append(torch.column_stack([model.coef_, model.intercept_]).cpu().numpy())
+    return np.reshape(models, (len(sigmas), *logits, -1))
 
 
 BASELINES = {"optax.lbfgs": optax_lbfgs, "torch LBFGS": torch_lbfgs, "scikit-learn": scikit_learn}

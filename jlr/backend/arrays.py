@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -70,6 +71,12 @@ def _holds(kind: type, trees: Any) -> bool:
         if _holds(kind, _children(value) or ()):
             return True
     return False
+
+
+@cache
+def may_have_accelerator() -> bool:
+    """JAX reaches GPUs and TPUs through plugins. Without any, there is no need to start it and ask."""
+    return any(map(find_spec, ("jax_plugins", "libtpu")))
 
 
 def namespace(*values: object) -> ModuleType:

@@ -1,4 +1,4 @@
-"""Steps of the compiled solver that work around XLA's habits on a CPU. docs/architecture.md lists those."""
+"""Steps of the compiled solver that work around XLA's habits. docs/architecture.md lists those."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,7 +10,31 @@ import numpy as np
 from jax.scipy.linalg import cho_solve as cho_solve
 from jax.scipy.linalg import solve_triangular as solve_triangular
 
-from jlr.backend.arrays import Array
+from jlr.backend.arrays import Array, may_have_accelerator
+
+_MOST_BLOCKS, _LEAST_BLOCK_ROWS = 16, 1 << 15
+_BLOCK_STEP = 4096  # rows, so that XLA can split a block evenly
+
+
+def by_platform(*arguments: Any, cpu: Callable[..., Any], accelerator: Callable[..., Any]) -> Any:
+    """Call the function that suits the device which the program is compiled for."""
+    if not may_have_accelerator():  # which saves tracing both
+        return cpu(*arguments)
+    return jax.lax.platform_dependent(*arguments, cpu=cpu, default=accelerator)
+
+
+def over_blocks(advance: Callable[[Any, jax.Array, jax.Array], Any], n_rows: int, state: Any) -> Any:
+    """Call `advance(state, first row, which rows are new)` on a few large blocks, for an accelerator.
+
+    The last overlaps the one before it, since XLA tunes a product for seconds for each shape.
+    """
+    size = min(n_rows, max(_LEAST_BLOCK_ROWS, -(-n_rows // (_MOST_BLOCKS * _BLOCK_STEP)) * _BLOCK_STEP))
+
+    def of_block(block: jax.Array, state: Any) -> Any:
+        first = jnp.minimum(block * size, n_rows - size)
+        return advance(state, first, first + jnp.arange(size, dtype=first.dtype) >= block * size)
+
+    return jax.lax.fori_loop(np.int32(0), np.int32(-(-n_rows // size)), of_block, state)
 
 
 def contract(subscripts: str, a: jax.Array, b: jax.Array) -> jax.Array:
@@ -25,16 +49,24 @@ def contract(subscripts: str, a: jax.Array, b: jax.Array) -> jax.Array:
 
 
 def row_sum(values: jax.Array) -> jax.Array:
-    """Add up as a product with ones: XLA vectorises the terms of a product, but not those of a reduction."""
-    return contract("...m,m->...", values, jnp.ones(values.shape[-1], values.dtype)).sum()
+    """A CPU adds up by a product with ones: XLA vectorises a product's terms, but not a reduction's."""
+
+    def as_product(values: jax.Array) -> jax.Array:
+        return contract("...m,m->...", values, jnp.ones(values.shape[-1], values.dtype)).sum()
+
+    return by_platform(values, cpu=as_product, accelerator=jnp.sum)
 
 
 def class_sum(values: jax.Array, n_row_axes: int) -> jax.Array:
-    """Add up over the axis before the rows' own, as a product too, and keep that axis."""
-    # Ones that depend on the values are vmapped with them, so that XLA need not transpose lanes and classes.
-    corner = values[..., *[0] * n_row_axes]
-    ones, rows = jnp.where(corner > 0, 1, 1).astype(values.dtype), "bm"[:n_row_axes]
-    return jnp.expand_dims(contract(f"...k,...k{rows}->...{rows}", ones, values), -1 - n_row_axes)
+    """Add up over the axis before the rows' own, on a CPU as a product too, and keep that axis."""
+    axis, rows = -1 - n_row_axes, "bm"[:n_row_axes]
+
+    def as_product(values: jax.Array) -> jax.Array:
+        # Ones that depend on the values are vmapped with them, so XLA need not transpose lanes and classes.
+        ones = jnp.where(values[..., *[0] * n_row_axes] > 0, 1, 1).astype(values.dtype)
+        return contract(f"...k,...k{rows}->...{rows}", ones, values)
+
+    return jnp.expand_dims(by_platform(values, cpu=as_product, accelerator=partial(jnp.sum, axis=axis)), axis)
 
 
 @jax.custom_jvp
@@ -63,9 +95,15 @@ def lapack(function: Callable[..., Any], *arguments: jax.Array) -> Any:
 
 
 def map_needed(function: Callable[[Any], Any], tree: Any, needed: jax.Array) -> Any:
+    """A CPU skips the entries that are not needed. An accelerator takes all at once in less time."""
+
     def if_needed(entry: tuple[Any, jax.Array]) -> Any:
         own, is_needed = entry
         blank = jax.eval_shape(function, own)
         return jax.lax.cond(is_needed, function, lambda _: jax.tree.map(jnp.zeros_like, blank), own)
 
-    return jax.lax.map(if_needed, (tree, needed))
+    def masked(entry: tuple[Any, jax.Array]) -> Any:
+        own, is_needed = entry
+        return jax.tree.map(lambda leaf: jnp.where(is_needed, leaf, jnp.zeros_like(leaf)), function(own))
+
+    return by_platform((tree, needed), cpu=partial(jax.lax.map, if_needed), accelerator=jax.vmap(masked))

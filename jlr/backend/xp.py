@@ -8,6 +8,7 @@ Solver code never updates an array in place, not even by `+=`: on NumPy that wou
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
@@ -66,6 +67,7 @@ def __getattr__(name: str) -> Any:
 
 # Without the highest precision, NVIDIA GPUs multiply float32 as TF32.
 matmul = _dispatching(np.matmul, lambda a, b: jnp.matmul(a, b, precision="highest"))
+vecdot = _dispatching(np.vecdot, lambda a, b: jnp.vecdot(a, b, precision="highest"))
 concatenate, stack, sqrt, maximum, minimum = map(
     __getattr__, ("concatenate", "stack", "sqrt", "maximum", "minimum")
 )
@@ -134,6 +136,11 @@ def set_at(array: Array, index: Any, values: Array) -> Array:
     array = array.copy()
     array[index] = values
     return array
+
+
+def named(name: str, like: Any) -> AbstractContextManager[None]:
+    """Label a part of the compiled program, for profiles."""
+    return jax.named_scope(name) if is_jax(like) else nullcontext()
 
 
 def stop_gradient(tree: State) -> State:

@@ -160,8 +160,10 @@ def devices() -> None:
     with reporting_errors():
         import jax
 
+        from jlr.runtime.placement import has_cpu_backend
+
         rows = [["device", "kind", "memory"]]
-        for device in dict.fromkeys([*jax.devices(), *jax.devices("cpu")]):
+        for device in dict.fromkeys([*jax.devices(), *(jax.devices("cpu") if has_cpu_backend() else [])]):
             limit = (device.memory_stats() or {}).get("bytes_limit")
             memory = f"{limit / 2**30:.1f} GiB" if limit else "the host's"
             rows.append([f"{device.platform}:{device.id}", device.device_kind, memory])

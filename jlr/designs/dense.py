@@ -99,18 +99,18 @@ def _transposed_products(
 @jax.custom_batching.custom_vmap
 def weighted_gram(weight: jax.Array, X: jax.Array) -> jax.Array:
     """Return X' diag(weight) X."""
-    return _plain_gram(weight, X)
+    return plain_gram(weight, X)
 
 
 @jax.custom_batching.custom_vmap
 def repeated_gram(weight: jax.Array, X: jax.Array) -> jax.Array:
     """Like `weighted_gram`, but faster on an X that a loop meets again: XLA transposes it only once."""
     if X.shape[1] > WIDEST_OUTER_PRODUCT:
-        return _plain_gram(weight, X)
+        return plain_gram(weight, X)
     return xp.matmul(_stored_transpose(X) * weight, X)
 
 
-def _plain_gram(weight: jax.Array, X: jax.Array) -> jax.Array:
+def plain_gram(weight: jax.Array, X: jax.Array) -> jax.Array:
     return gram_of(X * jnp.sqrt(weight)[:, None])
 
 
@@ -120,7 +120,7 @@ def _grams(size: int, batched: list[bool], weight: jax.Array, X: jax.Array) -> t
     """Many lanes on few shared columns make one product with the rows' outer products, and copy no rows."""
     width = X.shape[-1]
     if batched[1] or not prefers_outer_products(size, width):
-        return jax.vmap(_plain_gram, tuple(0 if flag else None for flag in batched))(weight, X), True
+        return jax.vmap(plain_gram, tuple(0 if flag else None for flag in batched))(weight, X), True
     (first, second, position), columns = upper_triangle(width), _stored_transpose(X)
     return xp.matmul(weight, (columns[first] * columns[second]).T)[:, position], True
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jlr.backend import xp
-from jlr.backend.arrays import Array, is_jax, jax, jitted, jnp
+from jlr.backend.arrays import Array, is_jax, is_jax_array, jax, jitted, jnp
 from jlr.backend.threads import map_row_blocks
 
 _LOGIT_CELLS = 1 << 20  # made at once from a sparse X
@@ -58,6 +58,8 @@ def minus_shift(X: Any, shift: np.ndarray) -> Any:
 
 def times_columns(coef: Array, X: Any) -> Array:
     """Return X coef, of shape (..., n), for coefficients of shape (..., d)."""
+    if is_jax_array(X):  # outside a jit, X.T would be a copy
+        return jnp.einsum("...d,nd->...n", coef, X, precision="highest")
     return _product(coef, X.T)
 
 

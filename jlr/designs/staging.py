@@ -11,7 +11,7 @@ from jlr.backend.threads import map_row_blocks
 from jlr.designs.design import BLOCK_ROWS
 from jlr.designs.matrix import add_by_group, entries, is_jax_sparse, is_sparse
 
-_SAMPLE_ROWS = 63
+SAMPLE_ROWS = 63
 _SMALL_CELLS = 1 << 14  # so few are copied faster than they are aligned, or shared among threads
 _ALIGNMENT = 64  # XLA shares a CPU buffer aligned so, and copies any other at a tenth of the speed
 
@@ -41,8 +41,8 @@ class Columns(NamedTuple):
     def sample_rows(weight: Array) -> np.ndarray:
         if not is_jax(weight) and weight.min() == 0:
             counted = np.flatnonzero(weight)
-            return counted[np.arange(_SAMPLE_ROWS) * len(counted) // _SAMPLE_ROWS]
-        return np.arange(_SAMPLE_ROWS) * len(weight) // _SAMPLE_ROWS
+            return counted[np.arange(SAMPLE_ROWS) * len(counted) // SAMPLE_ROWS]
+        return np.arange(SAMPLE_ROWS) * len(weight) // SAMPLE_ROWS
 
     @classmethod
     def of_sample(cls, sample: Array, centre: bool, far: float = 1) -> "Columns":
@@ -60,7 +60,7 @@ class Columns(NamedTuple):
         """Only mostly stored columns get a shift, so it adds few cells. It costs a copy, so fewer do."""
         sample, table = X[rows], np.zeros((3, X.shape[1]))
         np.maximum.at(table[2], sample.indices, abs(sample.data))
-        common = np.flatnonzero(np.bincount(sample.indices) > _SAMPLE_ROWS // 2)
+        common = np.flatnonzero(np.bincount(sample.indices) > SAMPLE_ROWS // 2)
         table[:, common] = cls.of_sample(sample[:, common].toarray(), centre, far=10)
         if np.count_nonzero(table[0]) * X.shape[0] > 2 * X.nnz:  # the weighted rows are unlike the rest
             table[0] = 0

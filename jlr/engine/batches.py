@@ -11,14 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jlr.backend import xp
 from jlr.backend.arrays import Array, is_traced, join_lanes, take_lanes, tree_leaves, tree_map
 from jlr.backend.threads import single_threaded_blas, submitted
 from jlr.designs.matrix import is_sparse
 from jlr.engine.executor import Executor, Folds, may_be_separated, overwrite_lane
-from jlr.engine.plan import plan, problems_per_run
+from jlr.engine.plan import Attempt, plan, problems_per_run
 from jlr.engine.problem import Problem
 from jlr.engine.sharding import adopted, mesh_for
-from jlr.engine.starts import lane_chunks, null_start
+from jlr.engine.starts import lane_chunks, mean_offset, null_start
 from jlr.inputs.checks import as_pair, refuse_other_classes
 from jlr.inputs.conversion import (
     Names,
@@ -33,11 +34,12 @@ from jlr.inputs.options import Options
 from jlr.model.objective import Params, Rows, pack
 from jlr.model.results import Fit, Status
 from jlr.penalties.elastic_net import ElasticNet, standardizing_variance
-from jlr.runtime.placement import Placement, kept_concrete
+from jlr.runtime.placement import Placement, fetched, is_on_accelerator, kept_concrete, on_host
 from jlr.runtime.process import (
     ConvergenceWarning,
     caller_level,
     result_of,
+    stop_flag,
     stopping_on_error,
     with_callers_settings,
     with_progress,
@@ -87,7 +89,8 @@ class Batch:
 
     def _solve(self, is_stack: bool) -> Solution:
         """Return lanes (b,). Several devices take the chunks in turn."""
-        placement = self.template.placement
+        n_cells = self.template.data.X.size * self.n_problems
+        placement = self.template.placement.for_size(n_cells, self.options.jit)
         devices = [placement.device] if placement.mesh is None else list(placement.mesh.devices)
         placements = [replace(placement, device=device, mesh=None) for device in devices]
         first = replace(
@@ -115,19 +118,16 @@ class Batch:
         return take_lanes(join_lanes(parts, axis=0), np.s_[: self.n_problems, 0])
 
     def _solve_chunk(self, lanes: np.ndarray, executor: Executor) -> Solution:
-        chunk, options = self.chunk_at(lanes), self.options
-        data, folds, start, is_sound = self._prepare(chunk)
-        request = executor.request(_NO_SIGMA)._replace(starts_near=bool(start[..., :-1].any()))
-        attempt = plan(executor.shape, request, 1)[0]
-        executor = executor.with_data(data, attempt.dtype)
-        limit = (is_sound * attempt.max_iter).astype(np.int32)[:, None]
-        solution = executor.run(attempt, folds, np.ones(1), start, limit)
-        status = solution.status[:, 0]
-        if options.allows_shortcuts:
-            is_done = is_sound & ((status == Status.CONVERGED) | (status == Status.SEPARATED))
+        chunk, placement, l1_ratio = self.chunk_at(lanes), executor.placement, self.template.l1_ratio
+        starts_near = chunk.init is not None and bool(chunk.init.coef.any())
+        attempt = plan(executor.shape, executor.request(_NO_SIGMA)._replace(starts_near=starts_near), 1)[0]
+        if placement.is_resident:
+            shared = executor.data, executor.bounds, executor.tol, executor.penalty_factor, l1_ratio
+            run = placement.as_one_program(_run_on_device, "attempt", "options", "placement", "n_problems")
+            settings = {"options": self.options.without_arrays(), "n_problems": self.n_problems}
+            solution, is_done = fetched(run(chunk, *shared, attempt=attempt, placement=placement, **settings))
         else:
-            is_done = is_sound & (status != Status.INVALID_INPUT)
-        solution = executor.allowing_for_rounding(solution)
+            solution, is_done = _run(chunk, executor, l1_ratio, attempt)
 
         has_free_columns = (chunk.sigma == 0) | (self.template.penalty_factor == 0).any()
         for lane in np.flatnonzero(~is_done | (may_be_separated(solution)[:, 0] & has_free_columns)).tolist():
@@ -143,53 +143,83 @@ class Batch:
             solution = overwrite_lane(solution, place, found)
         return solution
 
-    def _prepare(self, chunk: Chunk) -> tuple[Rows, Folds, np.ndarray, np.ndarray]:
-        """Return the rows, folds and starts, and which lanes are sure to pass the checks."""
-        X, y, weight, offset, loss = self.template.data
-        is_sound = np.isfinite(chunk.sigma) & (chunk.sigma >= 0)
-        if chunk.sample_weight is not None:
-            weight = chunk.sample_weight.astype(float)
-            weight /= weight.sum(axis=1, keepdims=True)
-            is_sound &= chunk.sample_weight.min(axis=1) >= 0
-        if chunk.y is not None:
-            y = chunk.y.astype(float)
-            is_sound &= (y.min(axis=1) >= 0) & (y.max(axis=1) <= loss.n_classes - 1)
-            is_sound &= loss.are_valid(y)
-        if chunk.offset is not None:
-            offset = np.moveaxis(chunk.offset, 1, -1)
-        weight = np.broadcast_to(weight, (len(chunk.sigma), y.shape[-1]))
-        offset = None if offset is None else np.asarray(offset)
-        data = Rows(X if chunk.X is None else chunk.X, np.asarray(y), weight, offset, loss)
-
-        shares = loss.shares(data.y, weight)
-        is_sound &= (shares > 0).all(axis=1)
-        strength = chunk.sigma[:, None] * np.asarray(self.template.penalty_factor)
-        penalty = ElasticNet.of(strength, np.asarray(self.template.l1_ratio), self._variances(chunk, data))
-        if chunk.init is None:
-            start = null_start(data, weight, shares, self.options)
-        else:  # a lane that a poor start holds up is solved again on its own
-            start = pack(chunk.init._replace(intercept=chunk.init.intercept * self.options.fit_intercept))
-        return data, Folds(weight, penalty), start[:, None], is_sound
-
-    def _variances(self, chunk: Chunk, data: Rows) -> Any:
-        if not (self.options.standardize and chunk.sigma.any()):
-            return 1.0
-        if chunk.X is not None:
-            return np.stack(list(map(standardizing_variance, data.X, data.weight)))
-        distinct = data.weight[:1] if chunk.sample_weight is None else data.weight
-        return np.stack([standardizing_variance(data.X, weight) for weight in distinct])
-
     def _alone(self, lane: Chunk, found: Solution | None, placement: Placement) -> Solution:
         """Treat one lane as `fit` would: check it, solve it unless it is `found`, and look for separation."""
         own: dict[str, Any] = {"sample_weight": lane.sample_weight, "offset": lane.offset, "init": lane.init}
         options = replace(self.options, **{name: value for name, value in own.items() if value is not None})
         X = self.template.data.X if lane.X is None else lane.X
+        placement = placement.for_size(X.size, options.jit)
         problem = Problem(X, self.template.data.y if lane.y is None else lane.y, options, placement)
         problem.executor.stop_flag = self.template.executor.stop_flag
         sigmas = problem.checks.sigma(lane.sigma)[None]
         if found is None:
             return take_lanes(problem.solve(sigmas), None)
         return problem.executor.with_separation_marked(found, problem.all_rows, sigmas)
+
+
+def _run(chunk: Chunk, executor: Executor, l1_ratio: Array, attempt: Attempt) -> tuple[Solution, Array]:
+    """Return lanes (f, 1), and which of them are sure to be valid and need no other attempt."""
+    data, folds, start, is_sound = _prepare(chunk, executor, l1_ratio)
+    executor = executor.with_data(data, attempt.dtype)
+    limit = (is_sound * attempt.max_iter).astype(np.int32)[:, None]
+    solution = executor.run(attempt, folds, np.ones(1), start, limit)
+    status = solution.status[:, 0]
+    if executor.options.allows_shortcuts:
+        is_done = (status == Status.CONVERGED.value) | (status == Status.SEPARATED.value)
+    else:
+        is_done = status != Status.INVALID_INPUT.value
+    return executor.allowing_for_rounding(solution), is_sound & is_done
+
+
+def _run_on_device(
+    chunk: Chunk, *shared: Any, attempt: Attempt, options: Options, placement: Placement, n_problems: int
+) -> tuple[Solution, Array]:
+    """`_run`, with its checks and its starts, for `jit` to make one program of."""
+    data, bounds, tol, penalty_factor, l1_ratio = shared
+    traced, is_stack = replace(placement, traced=True), chunk.X is not None
+    executor = Executor(data, options, traced, bounds, tol, penalty_factor, stop_flag(), n_problems, is_stack)
+    executor.choose_backend(executor.request(_NO_SIGMA), 1)
+    solution, is_done = _run(chunk, executor, l1_ratio, attempt)
+    return solution._replace(theta=solution.theta.astype(placement.dtype)), is_done
+
+
+def _prepare(chunk: Chunk, executor: Executor, l1_ratio: Array) -> tuple[Rows, Folds, Array, Array]:
+    """Return the rows, folds and starts, and which lanes are sure to pass the checks."""
+    (X, y, weight, offset, loss), options = executor.data, executor.options
+    is_sound = xp.isfinite(chunk.sigma) & (chunk.sigma >= 0)
+    if chunk.sample_weight is not None:
+        weight = chunk.sample_weight.astype(float)
+        weight /= weight.sum(axis=1, keepdims=True)
+        is_sound &= chunk.sample_weight.min(axis=1) >= 0
+    if chunk.y is not None:
+        y = chunk.y.astype(float)
+        is_sound &= (y.min(axis=1) >= 0) & (y.max(axis=1) <= loss.n_classes - 1)
+        is_sound &= loss.are_valid(y)
+    if chunk.offset is not None:
+        offset = xp.moveaxis(chunk.offset, 1, -1)
+    if not executor.placement.traced:  # those of the template may be split over devices
+        y, weight, offset = tree_map(np.asarray, (y, weight, offset))
+    weight = xp.broadcast_to(weight, (len(chunk.sigma), y.shape[-1]))
+    data = Rows(X if chunk.X is None else chunk.X, y, weight, offset, loss)
+
+    shares = loss.shares(data.y, weight)
+    is_sound &= (shares > 0).all(axis=1)
+    variance = _variances(chunk, data) if options.standardize else 1.0
+    penalty = ElasticNet.of(chunk.sigma[:, None] * executor.penalty_factor, l1_ratio, variance)
+    if chunk.init is None:
+        start = null_start(data, shares, mean_offset(data, weight), options)
+    else:  # a lane that a poor start holds up is solved again on its own
+        start = pack(chunk.init._replace(intercept=chunk.init.intercept * options.fit_intercept))
+    return data, Folds(weight, penalty, shares), start[:, None], is_sound
+
+
+def _variances(chunk: Chunk, data: Rows) -> Any:
+    if not (is_traced(chunk.sigma) or chunk.sigma.any()):
+        return 1.0
+    if chunk.X is not None:
+        return xp.map_first_axis(lambda own: standardizing_variance(*own), (data.X, data.weight))
+    distinct = data.weight[:1] if chunk.sample_weight is None else data.weight
+    return xp.map_first_axis(partial(standardizing_variance, data.X), distinct)
 
 
 def _invalid(like: Solution) -> Solution:
@@ -252,7 +282,10 @@ class BatchArguments:
 
     @cached_property
     def _on_host(self) -> Chunk:
-        return Chunk(self.arguments.X, *tree_map(np.asarray, tuple(self.arguments[1:])))
+        """The arguments, but for X, and for the rows that lie beside it on an accelerator."""
+        X, *rows, sigma, init = self.arguments
+        rows = rows if is_on_accelerator(X) else tree_map(on_host, rows)
+        return Chunk(X, *rows, *tree_map(on_host, (sigma, init)))
 
     def call_for(self, lane: Chunk) -> tuple[Any, Any, Any, Options]:
         """Return the X, y, sigma and options of one problem."""
@@ -280,7 +313,9 @@ class BatchArguments:
         is_a_run = lanes[-1] - lanes[0] + 1 == len(lanes)
         index = slice(lanes[0], lanes[-1] + 1) if is_a_run else lanes  # a slice copies nothing
         pairs = zip(self._on_host, self.axes, strict=True)
-        chunk = Chunk(*(None if axis is None else take_lanes(value, index) for value, axis in pairs))
+        chunk = Chunk(*(None if axis is None else value for value, axis in pairs))
+        if not (is_a_run and len(lanes) == len(self)):  # on a device, even a whole slice is a copy
+            chunk = take_lanes(chunk, index)
         if self.axes.init is None:  # unlike the others, a shared start is not the template's to supply
             chunk = chunk._replace(init=repeated_start(self._on_host.init, len(lanes)))
         return chunk._replace(sigma=self.sigmas[lanes])
@@ -295,7 +330,7 @@ def _matrices_and_names(X: Any) -> tuple[Any, Names]:
 
 
 def _usual_n_classes(y: Array) -> int:
-    if is_traced(y) or y.ndim == 0 or y.size == 0:
+    if is_traced(y) or y.ndim == 0 or y.size == 0 or on_host(y.max()) <= 1:
         return 2
     largest = np.nan_to_num(np.asarray(y.max(axis=-1), float), posinf=0, neginf=0)
     counts, n_lanes = np.unique(np.clip(np.ceil(largest), 1, y.shape[-1]), return_counts=True)

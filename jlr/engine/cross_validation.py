@@ -19,6 +19,7 @@ from jlr.backend.arrays import (
     masking,
     namespace,
     take_lanes,
+    tree_map,
 )
 from jlr.backend.threads import map_row_blocks
 from jlr.engine.plan import folds_per_run
@@ -27,10 +28,12 @@ from jlr.inputs.folds import Split
 from jlr.model.objective import Params, Rows, unpack
 from jlr.model.results import CrossValidation, Status
 from jlr.model.scores import SCORERS, Scorer, choose
+from jlr.runtime.placement import fetched
 from jlr.runtime.process import caller_level, warn_of, with_progress
 from jlr.solvers.loop import Solution
 
 _SCORED_CELLS = 1 << 22  # lanes x classes x held-out rows at a time
+_SCORED_ON_DEVICE = 1 << 26
 
 
 FoldScorer: TypeAlias = Callable[[Problem, Split, Array], Array]
@@ -80,26 +83,31 @@ def fit_folds(
 def _solve_chunk(
     problem: Problem, splits: list[Split], sigmas: Array, whole: Solution | None, keep_c: bool
 ) -> Solution:
-    weight = xp.stack([_training_weight(problem, split) for split in splits])
-    share = weight.sum(axis=1, keepdims=True)
-    weight = weight / share
-    has_every_class = _has_every_class(problem.data, weight)[:, None]
-    start = problem.start(len(sigmas), weight)
+    counts = np.stack([split.train_counts(len(problem.data.y)) for split in splits])
+    weigh = problem.placement.as_one_program(_training_weights)
+    weight, sums = weigh(problem.data._replace(X=None), counts)
+    share, shares = fetched(sums)
+    problem.checks.require(share.min() > 0, lambda: "A fold has no training rows with positive weight.")
+    has_every_class = _has_every_class(shares, problem.shares)[:, None]
+    folds = problem.folds(weight, shares, 1 / share if keep_c else 1.0)
+    start = problem.start(len(sigmas), folds)
     if whole is not None and problem.executor.takes_shortcuts:
         # Each fold's optimum is close to that of all rows. Where it is unique, the start leaves no trace.
         is_unique = (whole.status == Status.CONVERGED) & (sigmas > 0) & (problem.penalty_factor > 0).all()
         start = choose_lanes(is_unique & has_every_class, whole.theta[None], start)
-    return problem.solve_folds(problem.folds(weight, 1 / share if keep_c else 1.0), sigmas, start)
+    return problem.solve_folds(folds, sigmas, start)
 
 
-def _training_weight(problem: Problem, split: Split) -> Array:
-    weight = problem.data.weight * split.train_counts(len(problem.data.y))
-    problem.checks.require(weight.max() > 0, lambda: "A fold has no training rows with positive weight.")
-    return weight
+def _training_weights(data: Rows, counts: Array) -> tuple[Array, tuple[Array, Array]]:
+    """Return each fold's weights; and its share of all weight, and its classes' shares of its own."""
+    weight = data.weight * counts.astype(data.weight.dtype)
+    share = weight.sum(axis=1, keepdims=True)
+    weight = weight / share
+    return weight, (share, data.loss.shares(data.y, weight))
 
 
-def _has_every_class(data: Rows, weight: Array) -> Array:
-    has_every_class = ((data.loss.shares(data.y, weight) > 0) | (data.class_shares() == 0)).all(axis=1)
+def _has_every_class(of_folds: Array, of_all_rows: Array) -> Array:
+    has_every_class = ((of_folds > 0) | (of_all_rows == 0)).all(axis=1)
     if not is_traced(has_every_class) and not has_every_class.all():
         message = "A class is missing from a fold's training rows, so its scores say little. Use fewer folds."
         warnings.warn(message, stacklevel=caller_level())
@@ -109,7 +117,10 @@ def _has_every_class(data: Rows, weight: Array) -> Array:
 def held_out_scores(scorer: Scorer, weight: Array, problem: Problem, split: Split, theta: Array) -> Array:
     """Score each lane where the fit ran. On a CPU that is done by NumPy, which needs no compiling."""
     data, device, test = problem.data, problem.placement.device, split.test
-    on_jax = problem.placement.free_bytes is not None or is_jax(theta, data)
+    if problem.placement.is_resident and scorer in SCORERS.values():
+        score = problem.placement.as_one_program(_scores_over_all_rows, "scorer")
+        return fetched(score(data, weight, np.bincount(test, minlength=len(data.y)), theta, scorer=scorer))
+    on_jax = is_jax(theta, data)
     if on_jax and scorer in SCORERS.values():
         scorer = jitted(scorer)
     truth = data.loss.targets(data.y[test])
@@ -131,17 +142,28 @@ def held_out_scores(scorer: Scorer, weight: Array, problem: Problem, split: Spli
     return namespace(theta, *data).concatenate(parts)
 
 
+def _scores_over_all_rows(data: Rows, weight: Array, counts: Array, theta: Array, scorer: Scorer) -> Array:
+    """Give the training rows no weight, so that folds of any size share one program, and copy no rows."""
+    truth, weight = data.loss.targets(data.y), (weight * counts).astype(data.y.dtype)
+
+    def score(theta: Array) -> Array:
+        logits = data.logits(unpack(theta.astype(data.y.dtype)), slice(None))
+        return scorer(truth, data.loss.probability(logits), weight)
+
+    return jax.lax.map(score, theta, batch_size=min(len(theta), _SCORED_ON_DEVICE // truth.size + 1))
+
+
 def conclude(problem: Problem, sigmas: Array, fits: FoldFits) -> CrossValidation:
     """Choose sigma by the folds' scores."""
-    path, (whole, folds, scores) = problem.report(fits.whole, sigmas), fits
+    path, (whole, folds, scores) = problem.as_fit(fits.whole, sigmas), fits
     if problem.placement.traced:
         scores = masking.nan_unless(problem.checks.valid, scores)
     else:
         warn_of(np.vstack([whole.status, folds.status]), np.vstack([whole.gap, folds.gap]))
         warn_of_undefined(np.asarray(scores))
     best, within_one_se = choose(sigmas, scores)
-    scores = problem.placement.output(scores)
-    return CrossValidation(path.sigma, scores, path.sigma[best], path.sigma[within_one_se], path, path[best])
+    parts = path.sigma, scores, path.sigma[best], path.sigma[within_one_se], path, path[best]
+    return CrossValidation(*tree_map(problem.placement.output, parts))
 
 
 def warn_of_undefined(scores: np.ndarray) -> None:

@@ -21,11 +21,11 @@ from jlr.engine.shape import Shape
 from jlr.engine.starts import lane_chunks, solve_in_chunks
 from jlr.inputs.conversion import refuse_non_finite
 from jlr.inputs.options import Options
-from jlr.model.objective import Params, Rows, objective, pack, unpack, with_centred_intercepts
+from jlr.model.objective import Params, Rows, pack, unpack, with_centred_intercepts
 from jlr.model.results import Status
 from jlr.penalties.elastic_net import ElasticNet
 from jlr.penalties.l1_box import Bounds
-from jlr.runtime.placement import FLOAT32, FLOAT64, Placement
+from jlr.runtime.placement import FLOAT32, FLOAT64, Placement, fetched
 from jlr.solvers.batching import Lanes, LaneTask, minimise
 from jlr.solvers.loop import Solution
 from jlr.solvers.stopping import PROMISED_GAP, STARTING_TOL
@@ -38,6 +38,8 @@ class Folds(NamedTuple):
     """(f, n), each row summing to 1."""
     penalty: ElasticNet
     """(f, d), for a sigma of 1. It holds the penalty factors, and the fold's variances when standardising."""
+    shares: Array
+    """(f, k): the weight of each class."""
 
 
 @dataclass
@@ -57,6 +59,8 @@ class Executor:
     budget: CompileBudget | None = None
     """Set by `choose_backend`, with `is_compiled`."""
     is_compiled: bool = False
+    unchecked_X: Any = field(default=None, init=False)
+    """A traced X as it was given. `data.X` has stand-ins for bad cells, and so is a copy."""
     _runner: Any = field(default=None, init=False)
     _has_left_float32: bool = field(default=False, init=False)
     _block_size: int = field(default=0, init=False)
@@ -67,11 +71,7 @@ class Executor:
 
     @cached_property
     def columns(self) -> Columns:
-        return Columns.of(
-            self.data.X,
-            self.data.weight,
-            self.options.fit_intercept and not self.options.uses_plain_coordinates,
-        )
+        return Columns.of(self.data.X, self.data.weight, self.options.shifts_columns)
 
     @cached_property
     def takes_shortcuts(self) -> bool:
@@ -126,7 +126,8 @@ class Executor:
     def _needed_block(self, folds: Folds, sigmas: Array) -> int:
         """Without a matrix only the penalty bounds the gap, and a raw timestamp's bounds next to nothing."""
         if self.placement.traced:  # there is no looking at the columns, and no second attempt
-            return block_size(self.shape, 0, has_free_columns=True)
+            is_affordable = self.shape.n_logits <= thresholds.MOST_BLOCK_PARAMETERS
+            return block_size(self.shape, 0, has_free_columns=is_affordable)
         l1, l2 = (np.min(sigmas) * np.asarray(part).min(axis=0) for part in folds.penalty)
 
         def size_for(spread: np.ndarray) -> int:
@@ -138,7 +139,7 @@ class Executor:
 
     @cached_property
     def _spread(self) -> np.ndarray:
-        return np.sqrt(np.asarray(column_variance(self.data.X, self.data.weight)))
+        return np.sqrt(np.asarray(fetched(column_variance(self.data.X, self.data.weight))))
 
     def solve(
         self, folds: Folds, sigmas: Array, start: Array, sizes: tuple[int, int] | None = None
@@ -148,6 +149,8 @@ class Executor:
         if start.shape[:2] != (n_folds, n_sigmas):
             start = xp.broadcast_to(start, (n_folds, n_sigmas, *start.shape[2:]))
         request = self.request(sigmas, n_folds)
+        if self.shape.free_bytes is not None and self.takes_shortcuts:
+            request = request._replace(starts_near=bool(start[..., :-1].any()))
         sizes = sizes or sigmas_per_run(self.shape, request)
         solve_chunk = partial(self._attempt_in_turn, self.with_column_facts(request, folds, sigmas), folds)
         if sizes[0] == n_sigmas:
@@ -199,7 +202,8 @@ class Executor:
             penalty = take_lanes(folds.penalty, fold).times(
                 sigmas.reshape(-1, *[1] * (solution.theta.ndim - 2))
             )
-            exact[fold] = objective(unpack(solution.theta[fold]), self.data._replace(weight=weight), penalty)
+            rows = self.data._replace(weight=weight)
+            exact[fold] = self._runner.objective(unpack(solution.theta[fold]), rows, penalty)
         agrees = (
             abs(exact - solution.objective)
             <= np.where(solution.n_iter > 3, *thresholds.FLOAT32_AGREEMENT) * exact
@@ -247,7 +251,9 @@ class Executor:
     def run(self, attempt: Attempt, folds: Folds, sigmas: Array, start: Array, limit: Array) -> Solution:
         """Return lanes (f, s) of one attempt. They and their `start` are in the caller's units."""
         solution = self.launch(
-            minimise, attempt, Lanes(*folds, sigmas, self.columns.shifted(start, 1), limit)
+            minimise,
+            attempt,
+            Lanes(folds.weight, folds.penalty, sigmas, self.columns.shifted(start, 1), limit),
         )
         return solution._replace(theta=self._in_callers_terms(solution.theta))
 
@@ -268,9 +274,11 @@ class Executor:
         """Return the backend with its copy of X. That of another precision is let go first."""
         if self._runner is None or self._runner.dtype != dtype:
             assert self.budget is not None
-            kind = import_module("jlr.engine.compiled").CompiledRunner if self.is_compiled else NumPyRunner
+            kind: Any = NumPyRunner
+            if self.is_compiled:
+                kind = import_module("jlr.engine.compiled").runner_for(self.data.X, self.placement)
             staging = self.data.X, self.columns.shift, self.options.fit_intercept, dtype
-            self._runner = kind(*staging, self.shape, self.placement, self.budget)
+            self._runner = kind(*staging, self.shape, self.placement, self.budget, self.unchecked_X)
         return self._runner
 
     def with_data(self, data: Rows, dtype: np.dtype) -> "Executor":
@@ -310,7 +318,7 @@ class Executor:
         if not has_far_rows.any():
             return solution
         free_lanes, free_columns = np.asarray(sigmas == 0), np.asarray(self.penalty_factor == 0)
-        lacks_class = np.asarray(data.loss.shares(data.y, folds.weight) == 0).any(axis=1, keepdims=True)
+        lacks_class = np.asarray(folds.shares == 0).any(axis=1, keepdims=True)
         separated = has_far_rows & lacks_class & fit_intercept  # its intercept has no optimum
         for fold, lane in np.argwhere(has_far_rows & ~separated & (free_lanes | free_columns.any())):
             params, rows = unpack(solution.theta[fold, lane]), data._replace(weight=folds.weight[fold])

@@ -55,7 +55,7 @@ class Request(NamedTuple):
     is_thorough: bool = False
     """Whether the usual model of the Hessian has failed, so that the fullest affordable one is due."""
     starts_near: bool = False
-    """Whether many problems start from coefficients that are near their own, as resamples do."""
+    """Whether the lanes start from coefficients that are near their own, as resamples do."""
 
 
 class Matrix(Enum):
@@ -116,6 +116,8 @@ def plan(shape: Shape, request: Request, n_lanes: int) -> tuple[Attempt, ...]:
     elif dtype != widest:
         attempts.append(attempt(request, dtype, max_iter))
     attempts.append(attempt(request, widest, max_iter))
+    if warm_up := _tall_warm_up(shape, request):
+        attempts[0] = attempts[0]._replace(method=replace(attempts[0].method, warm_up=warm_up))
     for fuller in fallbacks:
         max_iter = (
             request.max_iter if fuller is fallbacks[-1] else _iterations_before_fallback(shape, fuller, 1)
@@ -280,6 +282,16 @@ def _warm_up(shape: Shape, request: Request) -> WarmUp | None:
     return (
         WarmUp((3,), is_pooled=shape.shares_outer_products) if request.starts_near else WarmUp((1, 2, 2, 2))
     )
+
+
+def _tall_warm_up(shape: Shape, request: Request) -> WarmUp | None:
+    """On an accelerator, a fit to a sample costs about two passes over all rows, and saves ten."""
+    is_plain = request.takes_shortcuts and not (request.is_nonsmooth or request.starts_near)
+    is_one_dense = shape.n_stored is None and shape.n_shards == shape.n_logits == request.n_sigmas == 1
+    n_rows = t.WARM_UP_ROWS * shape.n_columns
+    is_tall = shape.n_rows >= 8 * n_rows and stored_matrix(shape, request) == Matrix.WHOLE
+    applies = shape.free_bytes is not None and is_plain and is_one_dense and is_tall
+    return WarmUp((1, 2, 2, 2), n_rows=n_rows) if applies else None
 
 
 def _method(shape: Shape, request: Request, n_lanes: int) -> Method:

@@ -22,13 +22,14 @@ from jlr.backend.arrays import (
 )
 from jlr.backend.threads import single_threaded_blas
 from jlr.designs.matrix import column_reach, column_variance
-from jlr.designs.staging import padded, sparse_if_mostly_zeros
+from jlr.designs.staging import Columns, padded, sparse_if_mostly_zeros
 from jlr.engine import thresholds
 from jlr.engine.executor import Executor, Folds, log, refuse_cells
 from jlr.engine.plan import may_copy_to_sparse, working_set_size
 from jlr.engine.screening import solve_screened
 from jlr.engine.sharding import across_processes, adopted, brings_own_rows, mesh_for, own_rows
 from jlr.engine.starts import NullSums, given_start, mean_offset, null_intercept, null_start
+from jlr.engine.survey import survey
 from jlr.inputs.checks import Checks, loss_for
 from jlr.inputs.conversion import as_matrix, column_names, on_host_if_sparse, refuse_non_finite
 from jlr.inputs.options import Options
@@ -40,6 +41,8 @@ from jlr.runtime.placement import (
     FLOAT64,
     Placement,
     explaining_exhaustion,
+    fetched,
+    is_on_accelerator,
     kept_concrete,
     viewed_on_host,
 )
@@ -56,25 +59,34 @@ class Problem:
     def __init__(self, X: Any, y: Any, options: Options, placement: Placement) -> None:
         self.options, self.placement = options, placement
         self.checks = checks = Checks(placement.dtype, stand_ins=True)
-        device, n_columns = placement.device, X.shape[1]
-        loss = None if options.n_classes is None else loss_for(options.n_classes)
-        X = checks.traced_cells(X) if is_traced(X) else X
-        data = checks.rows(X, y, options.sample_weight, options.offset, loss)
+        n_columns, given_X = X.shape[1], X
+        found = survey(X, y, options, placement) if placement.is_resident else None
+        if found:
+            data = found.data
+        else:
+            loss = None if options.n_classes is None else loss_for(options.n_classes)
+            X = checks.traced_cells(X) if is_traced(X) else X
+            data = checks.rows(X, y, options.sample_weight, options.offset, loss)
         self.penalty_factor = checks.penalty_factor(options.penalty_factor, n_columns)
         self.l1_ratio = checks.l1_ratio(options.l1_ratio)
         coef_shape = (*data.loss.logit_shape, n_columns)
         bounds = checks.bounds(options.bounds, coef_shape) if options.is_nonsmooth else None
-        self.shares = checks.class_shares(data)
+        self.shares = found.shares if found else checks.class_shares(data)
         is_small = not is_jax(X) and X.size <= thresholds.SCANNED_CELLS
         if is_small or (placement.traced and not is_traced(X)):
             refuse_non_finite(X)
-        if device is not None:
+        if (device := placement.device) is not None:
             data = tree_map(lambda a: jax.device_put(a, device) if is_jax_array(a) else a, data)
         self.data: Rows = data
+        self._fold_weight = found.fold_weight if found else data.weight[None]
         tol = checks.numbers(
             "tol", DEFAULT_TOL[placement.dtype] if options.tol is None else options.tol, (), least=0
         )
         self.executor = Executor(data, options, placement, bounds, tol, self.penalty_factor, stop_flag())
+        if found:
+            self.executor.columns = Columns.of_sample(found.sample, options.shifts_columns)
+        elif X is not given_X:
+            self.executor.unchecked_X = given_X
 
     @classmethod
     @contextmanager
@@ -90,6 +102,9 @@ class Problem:
         if is_split and (mesh := mesh_for(X, options.device)) is not None:
             placement = replace(placement, mesh=mesh)
         X = on_host_if_sparse(X)
+        placement = placement.for_size(X.size, options.jit)
+        if is_on_accelerator(X) and not placement.traced and placement.mesh is None:
+            placement = replace(placement, is_resident=placement.free_bytes is not None)
         is_tiny = isinstance(sigmas, float) and X.shape[0] * X.shape[1] ** 2 <= thresholds.UNTHREADED_GRAM
         threads = nullcontext() if is_tiny else single_threaded_blas()
         # Overflow shows in a lane's status, and is then named.
@@ -101,6 +116,8 @@ class Problem:
             if placement.mesh is not None:
                 adopt = partial(adopted, mesh=placement.mesh)
                 X, y, options = adopt(X), adopt(y), options.with_arrays(adopt, partial(adopt, has_rows=False))
+            elif placement.is_resident:
+                options = options.with_arrays(lambda array: array, _small_on_host)
             elif placement.jax_out and not placement.traced:
                 X, y, options = _with_arrays(viewed_on_host, X, y, options)
             yield cls(X, y, options, placement)
@@ -136,14 +153,15 @@ class Problem:
 
     def sigmas(self, sigmas: Any) -> Array:
         """Return the checked grid, or the default one for a count."""
-        wanted = self.checks.sigmas(viewed_on_host(sigmas))
+        wanted = self.checks.sigmas(_small_on_host(sigmas))
         if not isinstance(wanted, int):
             return wanted
         data, centred = self.data, self.options.fit_intercept
         penalty, (n_rows, n_columns) = take_lanes(self.all_rows.penalty, 0), data.X.shape
-        offset = mean_offset(data, data.weight[None])
+        offset = self._mean_offset(self._fold_weight)
         (intercept,) = null_intercept(data.loss, self.shares[None], offset, self.options)
-        sums, variance = NullSums.of(data, intercept, centred), column_variance(data.X, data.weight)
+        describe = self.placement.as_one_program(_null_sums_and_variance, "centred")
+        sums, variance = fetched(describe(data, intercept, centred=centred))
         grid = sums.sigma_grid(variance, penalty, centred, n_rows < n_columns, wanted)
         if not is_traced(grid) and not np.isfinite(grid).all():
             refuse_cells(data, self.placement.dtype)
@@ -152,19 +170,18 @@ class Problem:
     @cached_property
     def all_rows(self) -> Folds:
         """All rows, as a single fold."""
-        return self.folds(self.data.weight[None])
+        return self.folds(self._fold_weight, self.shares[None])
 
-    def folds(self, weight: Array, strength: Array = 1.0) -> Folds:
-        """Describe the fits for weights of shape (f, n). Each fold is standardised on its own rows.
+    def folds(self, weight: Array, shares: Array, strength: Array = 1.0) -> Folds:
+        """Describe the fits for weights (f, n) and class shares (f, k).
 
-        `strength`, of shape (f, 1), multiplies each fold's sigmas.
+        Each fold is standardised on its own rows. `strength`, of shape (f, 1), multiplies each fold's sigmas.
         """
         if self.options.standardize:
-            variances = [standardizing_variance(self.data.X, weight[fold]) for fold in range(len(weight))]
-            variance = namespace(*variances).stack(variances)
+            variance = fetched(self.placement.as_one_program(_fold_variances)(self.data.X, weight))
         else:
             variance = np.ones((len(weight), 1))
-        return Folds(weight, ElasticNet.of(strength * self.penalty_factor, self.l1_ratio, variance))
+        return Folds(weight, ElasticNet.of(strength * self.penalty_factor, self.l1_ratio, variance), shares)
 
     def solve(self, sigmas: Array, start: Array | None = None) -> Solution:
         """Fit all rows. The leading axis is sigma, of `start` too."""
@@ -184,18 +201,18 @@ class Problem:
 
     def fit_one(self, sigma: Any) -> Fit:
         """Return a single model, without an axis of lanes."""
-        sigmas = self.checks.sigma(viewed_on_host(sigma))[None]
+        sigmas = self.checks.sigma(_small_on_host(sigma))[None]
         solution = self.solve_folds(self.all_rows, sigmas, self.start(1))
         return self.report(take_lanes(solution, (0, 0)), sigmas[0])
 
     def fit(self, sigmas: Array) -> Fit:
         return self.report(self.solve(sigmas), sigmas)
 
-    def start(self, n_sigmas: int, weight: Array | None = None) -> Array:
-        """Return theta of shape (f, 1 or n_sigmas, ..., d + 1), for all rows or for folds' weights (f, n)."""
+    def start(self, n_sigmas: int, folds: Folds | None = None) -> Array:
+        """Return theta of shape (f, 1 or n_sigmas, ..., d + 1), for all rows or for folds."""
         data, options = self.data, self.options
-        shares = self.shares[None] if weight is None else data.loss.shares(data.y, weight)
-        null = null_start(data, self.all_rows.weight if weight is None else weight, shares, options)[:, None]
+        weight, _, shares = folds or self.all_rows
+        null = null_start(data, shares, self._mean_offset(weight), options)[:, None]
         if options.init is None:
             return null
         init = self.checks.params("init", options.init, data.X.shape[1], data.loss, lanes=True)
@@ -203,10 +220,18 @@ class Problem:
             raise ValueError(
                 f"init must be one model or one per sigma, but init.coef has shape {init.coef.shape}."
             )
-        return given_start(init, null, data, options)
+        return given_start(init, null, data, options, self.placement)
+
+    def _mean_offset(self, weight: Array) -> Array | float:
+        if self.data.offset is None:
+            return 0.0
+        return fetched(self.placement.as_one_program(mean_offset)(self.data._replace(X=None), weight))
 
     def report(self, solution: Solution, sigmas: Array) -> Fit:
         """Return the lanes of a solution in the caller's precision and kind of array."""
+        return tree_map(self.placement.output, self.as_fit(solution, sigmas))
+
+    def as_fit(self, solution: Solution, sigmas: Array) -> Fit:
         if self.placement.traced:
             valid = self.checks.valid & (solution.status != Status.INVALID_INPUT)
             solution = solution._replace(
@@ -221,8 +246,22 @@ class Problem:
             history = take_lanes(history, np.s_[..., :length])
         outcome = solution.objective, solution.gap, solution.n_iter, solution.status
         n_classes, names = self.data.loss.n_classes, self.options.feature_names
-        fit = Fit(*unpack(solution.theta), sigmas, *outcome, history, n_classes, names)
-        return tree_map(self.placement.output, fit)
+        return Fit(*unpack(solution.theta), sigmas, *outcome, history, n_classes, names)
+
+
+def _null_sums_and_variance(data: Rows, intercept: Array, centred: bool) -> tuple[NullSums, Array]:
+    if is_jax(data.y):  # a wider type would make a wider copy of X
+        intercept = intercept.astype(data.y.dtype)
+    return NullSums.of(data, intercept, centred), column_variance(data.X, data.weight)
+
+
+def _fold_variances(X: Any, weight: Array) -> Array:
+    variances = [standardizing_variance(X, weight[fold]) for fold in range(len(weight))]
+    return namespace(*variances).stack(variances)
+
+
+def _small_on_host(value: Any) -> Any:
+    return viewed_on_host(fetched(value))
 
 
 def _with_arrays(convert: Callable[[Any], Any], X: Any, y: Any, options: Options) -> tuple[Any, Any, Options]:

@@ -25,7 +25,8 @@ from jlr.engine import thresholds
 from jlr.engine.plan import Attempt, Request, folds_per_run
 from jlr.engine.shape import Shape
 from jlr.inputs.options import Options
-from jlr.model.objective import Rows
+from jlr.model.objective import Params, Rows, objective
+from jlr.penalties.elastic_net import ElasticNet
 from jlr.penalties.l1_box import Bounds
 from jlr.runtime.placement import Placement
 from jlr.runtime.process import has_lost_threads
@@ -103,6 +104,11 @@ class Runner:
     shape: Shape
     placement: Placement
     budget: CompileBudget
+    unchecked_X: Any
+
+    def objective(self, params: Params, data: Rows, penalty: ElasticNet) -> Array:
+        """Return the objective in float64, on the caller's own cells."""
+        return objective(params, data, penalty)
 
     def refuse_if_abandoned(self, stop_flag: Array) -> None:
         """End a worker thread whose caller has left. What it has found may be cut short."""

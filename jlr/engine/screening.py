@@ -18,7 +18,6 @@ from jlr.engine.executor import Executor, Folds, log, refuse_cells
 from jlr.engine.plan import sigmas_per_run
 from jlr.engine.starts import interpolate, spread_first
 from jlr.model.objective import Rows, unpack
-from jlr.penalties.elastic_net import ElasticNet
 from jlr.penalties.l1_box import Bounds
 from jlr.solvers.loop import Solution
 from jlr.solvers.stopping import STARTING_TOL
@@ -90,8 +89,8 @@ def solve_screened(executor: Executor, folds: Folds, sigmas: Array, start: Array
     """Return lanes (f, s), starting on a set of `size` columns."""
     log.debug("Screening starts on a working set of %d columns.", size)
     parts = [
-        Screening(executor, weight, ElasticNet(l1, l2), size).solve(np.asarray(sigmas), np.asarray(theta))
-        for weight, l1, l2, theta in zip(folds.weight, *folds.penalty, start, strict=True)
+        Screening(executor, take_lanes(folds, fold), size).solve(np.asarray(sigmas), np.asarray(theta))
+        for fold, theta in enumerate(start)
     ]
     return tree_map(lambda *leaves: np.stack(leaves) if len(leaves) > 1 else leaves[0][None], *parts)
 
@@ -105,7 +104,8 @@ class _WorkingSet(NamedTuple):
 class Screening:
     """Fits one fold. A few sigmas spread over the grid scout for the columns that all of them will need."""
 
-    def __init__(self, executor: Executor, weight: Array, penalty: ElasticNet, size: int) -> None:
+    def __init__(self, executor: Executor, fold: Folds, size: int) -> None:
+        weight, penalty, self.shares = fold
         data, options = executor.data._replace(weight=weight), executor.options
         self.data = Rows(data.X, *tree_map(np.asarray, tuple(data[1:])))
         self.penalty, self.bounds, self.tol = tree_map(np.asarray, (penalty, executor.bounds, executor.tol))
@@ -205,7 +205,7 @@ class Screening:
         by_column = self.bounds, self.penalty, np.asarray(self.executor.penalty_factor)
         bounds, penalty, factor = take_lanes(by_column, np.s_[..., chosen.columns])
         executor = replace(self.executor, data=chosen.data, bounds=bounds, tol=tol, penalty_factor=factor)
-        folds = take_lanes(Folds(self.data.weight, penalty), None)
+        folds = take_lanes(Folds(self.data.weight, penalty, self.shares), None)
         return take_lanes(executor.solve(folds, sigmas, theta[None], sizes), 0)
 
     def _violation(self, chosen: _WorkingSet, theta: np.ndarray, sigmas: np.ndarray) -> KKTViolation:

@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from jlr.backend import xp
-from jlr.backend.arrays import Array, choose_lanes, join_lanes, take_lanes
+from jlr.backend.arrays import Array, choose_lanes, is_jax, join_lanes, take_lanes, tree_map
 from jlr.designs.matrix import sum_over_blocks, take_rows, times_rows
 from jlr.inputs.options import Options
 from jlr.losses.loss import Loss
 from jlr.model.objective import Params, Rows, mean_loss, pack, unpack
 from jlr.model.results import Status
 from jlr.penalties.elastic_net import ElasticNet, sigma_grid
+from jlr.runtime.placement import Placement, fetched
 from jlr.solvers.loop import Solution
 
 _N_NODES = 4  # cubic interpolation
@@ -35,21 +36,27 @@ def mean_offset(data: Rows, weight: Array) -> Array | float:
     return xp.vecdot(data.offset, weight.reshape(len(weight), *[1] * len(data.loss.logit_shape), -1))
 
 
-def null_start(data: Rows, weight: Array, shares: Array, options: Options) -> Array:
-    """Return theta of shape (f, ..., d + 1), for folds with the weights (f, n) and class shares (f, k)."""
-    intercept = null_intercept(data.loss, shares, mean_offset(data, weight), options)
-    coef = np.zeros((*intercept.shape, data.X.shape[-1]))
+def null_start(data: Rows, shares: Array, mean_offset: Array | float, options: Options) -> Array:
+    """Return theta of shape (f, ..., d + 1), for folds with the class shares (f, k)."""
+    intercept = null_intercept(data.loss, shares, mean_offset, options)
+    coef = xp.zeros((*intercept.shape, data.X.shape[-1]), intercept.dtype, like=intercept)
     return pack(Params(coef, 0 * intercept if options.uses_plain_coordinates else intercept))
 
 
-def given_start(init: Params, null: Array, data: Rows, options: Options) -> Array:
+def given_start(init: Params, null: Array, data: Rows, options: Options, placement: Placement) -> Array:
     """Return the caller's start, except where it is far worse than the null model.
 
     So far from the optimum every row is saturated, and the Hessian says nothing.
     """
     init = init._replace(intercept=init.intercept * options.fit_intercept)
-    is_sound = mean_loss(init, data) <= 10 * mean_loss(unpack(null[0, 0]), data)
+    is_sound = fetched(placement.as_one_program(_is_sound)(init, unpack(null[0, 0]), data))
     return choose_lanes(is_sound | options.uses_plain_coordinates, pack(init), null)
+
+
+def _is_sound(init: Params, null: Params, data: Rows) -> Array:
+    if is_jax(data.y):  # a wider type would make a wider copy of X
+        init, null = tree_map(lambda leaf: leaf.astype(data.y.dtype), (init, null))
+    return mean_loss(init, data) <= 10 * mean_loss(null, data)
 
 
 def solve_in_chunks(

@@ -44,6 +44,7 @@ SHORT_ROW_CELLS = 16  # of a sparse X. With no more, NumPy's time goes to the lo
 # The sample of rows that a matrix is built from, in rows for each of its columns.
 LEAST_SAMPLE, LEAST_BLOCK_SAMPLE, MOST_SAMPLE = 6, 2.5, 300
 SAMPLE_COST = 0.4  # as a share of an iteration's cost
+WARM_UP_ROWS = 1024  # of the sample that a tall fit on an accelerator starts from
 
 # Without a matrix, weakly penalised columns get a block of their own, since nothing else bounds their gap.
 WEAK_RIDGE, WEAK_L1 = 1e-8, 2e-7  # over the column's variance, and over its standard deviation

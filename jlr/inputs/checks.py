@@ -156,8 +156,8 @@ class Checks:
         """
         n_rows = X.shape[0]
         targets, loss = self._targets(y, n_rows, loss)
-        if sample_weight is None:
-            weight = np.full(n_rows, 1 / n_rows)
+        if sample_weight is None:  # a compiled program would hold NumPy's array as a constant
+            weight = xp.full_like(targets, 1 / n_rows) if is_traced(targets) else np.full(n_rows, 1 / n_rows)
         else:
             weight = self.raw_weights(sample_weight, n_rows)
             weight = weight / weight.max()  # so that the sum cannot overflow

@@ -16,6 +16,7 @@ from jlr.runtime.placement import at_once_if_known
 Names: TypeAlias = tuple[str, ...] | None
 
 _LISTED_NAMES = 5
+_DEVICE_ALIGNMENT = 256  # bytes, as CUDA allocates. A slice such as y[1001:] falls between.
 _CHECKED_AT_ONCE = 1 << 16  # cells
 _DLPACK_GPUS = (2, 10)  # CUDA and ROCm
 _NO_REAL_NUMBERS = "it has a column of dates, durations or complex numbers"
@@ -161,10 +162,11 @@ def is_on_a_gpu(value: Any) -> bool:
 
 
 def _contiguous(array: Any) -> Any:
-    """JAX shares only whole buffers, and PyTorch none that it differentiates. A copy stays on the device."""
+    """JAX shares only whole, aligned buffers, and PyTorch none that it differentiates."""
     if hasattr(array, "detach"):
-        return array.detach().contiguous()
-    return array if array.flags.c_contiguous else array.copy()
+        array = array.detach().contiguous()
+        return array.clone() if array.data_ptr() % _DEVICE_ALIGNMENT else array
+    return array if array.flags.c_contiguous and not array.data.ptr % _DEVICE_ALIGNMENT else array.copy()
 
 
 def _real(name: str, array: Any) -> Any:

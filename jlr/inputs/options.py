@@ -103,6 +103,10 @@ class Options:
         return not self.is_named or self.solver == "gd"
 
     @property
+    def shifts_columns(self) -> bool:
+        return self.fit_intercept and not self.uses_plain_coordinates
+
+    @property
     def allows_shortcuts(self) -> bool:
         """Whether lanes may start from others, and see few columns at a time.
 
@@ -136,6 +140,12 @@ class Options:
         """Return these options with a function applied to each of their arrays."""
         convert = {name: of_rows if name in _ROW_ARRAYS else of_others for name in _ARRAYS}
         return replace(self, **{name: tree_map(convert[name], getattr(self, name)) for name in _ARRAYS})
+
+    def without_arrays(self) -> "Options":
+        """Return hashable options that choose the same program. `l1_ratio` and `tol` must be concrete."""
+        numbers = {"l1_ratio": float(self.l1_ratio), "tol": None if self.tol is None else float(self.tol)}
+        arrays = dict.fromkeys(_ARRAYS) | numbers | {"bounds": None if self.bounds is None else (None, None)}
+        return replace(self, **arrays, device=None, feature_names=None)  # type: ignore[arg-type]
 
     @property
     def arrays(self) -> tuple[Any, ...]:

@@ -83,7 +83,7 @@ class Softmax(Loss):
     def shares(self, y: Array, weight: Array) -> Array:
         if y.ndim == 1:
             return xp.matmul(weight, self.targets(y).T)
-        return np.vecdot(self.targets(y), weight).T
+        return xp.vecdot(self.targets(y), weight).T
 
 
 class _Odds:

@@ -2,17 +2,26 @@
 
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
-from functools import cache, cached_property
-from importlib.util import find_spec
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jlr.backend.arrays import Array, is_jax, is_jax_array, is_traced, jax, jnp
+from jlr.backend.arrays import (
+    Array,
+    is_jax,
+    is_jax_array,
+    is_traced,
+    jax,
+    jitted,
+    jnp,
+    may_have_accelerator,
+    tree_map,
+)
 from jlr.designs.matrix import as_jax_sparse, is_sparse
 from jlr.runtime.process import PrecisionWarning, caller_level, refuse_after_fork
 
@@ -20,6 +29,10 @@ FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
 _COPIED_CELLS = 1 << 16  # smaller results may be views of an input, and cost nothing to copy
+
+# NumPy data goes to an accelerator from so many cells: with jit=True, and under "auto", where a CPU ends a
+# smaller fit before the accelerator's program is compiled.
+_CELLS_WORTH_SENDING, _CELLS_WORTH_COMPILING = 1 << 22, 1 << 28
 
 
 def callers_float() -> np.dtype:
@@ -50,6 +63,9 @@ class Placement:
     mesh: Any = None
     """The devices that split the rows, if there are several."""
     stays_on_host: bool = False
+    """Whether an accelerator, if there is one, is left alone."""
+    is_resident: bool = False
+    """Whether the call's X is a dense array on one accelerator."""
 
     @classmethod
     def of(
@@ -80,6 +96,20 @@ class Placement:
             jit is False,
         )
 
+    def for_size(self, n_cells: int, jit: Any) -> "Placement":
+        """Keep a small NumPy problem on the CPU, unless the caller has named a device."""
+        least = _CELLS_WORTH_SENDING if jit is True else _CELLS_WORTH_COMPILING
+        is_small = n_cells < least and not self.uses_jax and may_have_accelerator()
+        stays = jit is False or (is_small and not ("jax" in sys.modules and jax.default_device.value))
+        return self if stays == self.stays_on_host else replace(self, stays_on_host=stays)
+
+    def as_one_program(self, function: Callable[..., Any], *static: str) -> Callable[..., Any]:
+        """Compile a function of resident arrays as a whole, where JAX would compile each step of it."""
+        if not self.is_resident:
+            return function
+        program = jitted(function, *static)
+        return lambda *arrays, **settings: program(*jax.device_put(arrays, self.device), **settings)
+
     @property
     def uses_jax(self) -> bool:
         """Whether JAX is needed for more than the compiled solver."""
@@ -98,6 +128,8 @@ class Placement:
         refuse_after_fork()
         with ExitStack() as stack:
             stack.enter_context(standard_promotion())
+            if self.stays_on_host and may_have_accelerator() and has_cpu_backend():
+                stack.enter_context(jax.default_device(jax.local_devices(backend="cpu")[0]))
             if not self.traced:  # constants inside someone's jit are computed now, not staged into it
                 stack.enter_context(jax.core.eval_context())
                 stack.enter_context(jax.enable_x64(True))
@@ -109,12 +141,10 @@ class Placement:
 
     @cached_property
     def free_bytes(self) -> int | None:
-        """What the accelerator had free when first asked; None on a CPU, and under a trace."""
-        return (
-            None
-            if self.traced or self.stays_on_host
-            else free_bytes(self.mesh.local_devices[0] if self.mesh else self.device)
-        )
+        """What the accelerator had free when first asked; None on a CPU, and on a traced mesh."""
+        if self.stays_on_host or (self.traced and self.mesh is not None):
+            return None
+        return free_bytes(self.mesh.local_devices[0] if self.mesh else self.device)
 
     @cached_property
     def spans_processes(self) -> bool:
@@ -179,10 +209,9 @@ def named_devices(device: Any) -> list[Any]:
         raise ValueError(f"device={device!r} is not available. JAX has: {', '.join(present)}.") from None
 
 
-@cache
-def may_have_accelerator() -> bool:
-    """JAX reaches GPUs and TPUs through plugins. Without any, there is no need to start it and ask."""
-    return any(map(find_spec, ("jax_plugins", "libtpu")))
+def has_cpu_backend() -> bool:
+    """`JAX_PLATFORMS=cuda` leaves it out."""
+    return "cpu" in (jax.config.values["jax_platforms"] or "cpu")
 
 
 def free_bytes(device: Any) -> int | None:
@@ -202,9 +231,9 @@ def explaining_exhaustion() -> Iterator[None]:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
         raise MemoryError(
-            "The device ran out of memory. A fit needs room for one copy of X. Free other arrays, use "
-            "float32, split the rows with device=jax.devices(), or pass X to jlr.fit as a NumPy array, "
-            f"a memmap or chunks, which it reads a part at a time. ({str(error).splitlines()[0]})"
+            "The device ran out of memory. A fit needs room for X and a few arrays of logits. Free other "
+            "arrays, use float32, split the rows with device=jax.devices(), or pass X to jlr.fit as a NumPy "
+            f"array, a memmap or chunks, which it reads a part at a time. ({str(error).splitlines()[0]})"
         ) from None
 
 
@@ -212,8 +241,18 @@ def viewed_on_host(value: Any) -> Any:
     """Return NumPy's view of an array that is on one CPU device, where JAX would compile each small step."""
     if not is_jax_array(value) or is_traced(value):
         return value
-    devices: Any = list(value.sharding.device_set)
-    return np.asarray(value) if len(devices) == 1 and devices[0].platform == "cpu" else value
+    return np.asarray(value) if len(value.devices()) == 1 and not is_on_accelerator(value) else value
+
+
+def is_on_accelerator(value: Any) -> bool:
+    """Tell whether the value is a dense, concrete JAX array on one device that is no CPU."""
+    is_whole = is_jax_array(value) and not is_traced(value) and len(value.devices()) == 1
+    return is_whole and free_bytes(*value.devices()) is not None
+
+
+def fetched(tree: Any) -> Any:
+    """Bring the small arrays that an accelerator holds to the host, where further steps compile nothing."""
+    return tree_map(lambda leaf: jax.device_get(leaf) if is_on_accelerator(leaf) else leaf, tree)
 
 
 def kept_concrete(value: Any) -> Any:
@@ -230,7 +269,7 @@ def kept_concrete(value: Any) -> Any:
 def on_host(array: Array) -> np.ndarray:
     """Return all of an array, even if other processes hold some of it."""
     if getattr(array, "is_fully_addressable", True):
-        return np.asarray(array)
+        return np.asarray(fetched(array))
     return np.asarray(jax.device_put(array, jax.NamedSharding(array.sharding.mesh, jax.P())))
 
 

@@ -37,13 +37,20 @@ def _is_curvature_overrated(line: Line, rows: RowModel, remeasure: Callable[[Poi
     objective, design = line.objective, line.objective.design
 
     def of_a_column() -> Array:
-        excess = design.gram_diagonal(objective.weight * (rows.curvature - 4 * remeasure(line.origin)))
+        now = 4 * remeasure(line.origin)
+        if rows.diagonal is None:
+            excess = design.gram_diagonal(objective.weight * (rows.curvature - now))
+        else:
+            excess = rows.diagonal - design.gram_diagonal(objective.weight * now)
         return (excess > 3 * objective.ridge).any()
 
     def of_an_intercept() -> Array:
-        by_logit = objective.curvature(line.origin).reshape(-1, *objective.y.shape)
-        assumed = rows.curvature.reshape(-1, *objective.y.shape)[: len(by_logit)]
-        return (design.ones * xp.map_first_axis(objective.mean, assumed - 4 * by_logit) > 0).any()
+        def by_logit(curvature: Array) -> Array:
+            curvature = curvature.reshape(-1, *objective.y.shape)[: objective.loss.n_logits]
+            return design.ones * xp.map_first_axis(objective.mean, curvature)
+
+        assumed = by_logit(rows.curvature) if rows.diagonal is None else rows.diagonal[..., -1]
+        return (assumed > 4 * by_logit(objective.curvature(line.origin))).any()
 
     return xp.cond(rows.relies_on_ridge, of_an_intercept, of_a_column)
 

@@ -130,7 +130,8 @@ def _iterate_with_model(
         state, age = carry
         return iterate(objective, model, state, stopping, method), age + 1
 
-    return xp.while_loop(goes_on, advance, (state, np.int32(0)))[0]
+    with xp.named("iterations", like=state.point.theta):
+        return xp.while_loop(goes_on, advance, (state, np.int32(0)))[0]
 
 
 def _look_for_separation(objective: Objective, state: State, separable_below: Array, method: Method) -> State:

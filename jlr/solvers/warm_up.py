@@ -1,6 +1,6 @@
-"""A cheap start for many small problems: bare Newton steps in float32.
+"""A cheap start: bare Newton steps in float32, on many small problems or on a sample of a tall one.
 
-On them a line search and a certificate cost more than the step. Nothing here is trusted: the loop judges
+There a line search and a certificate cost more than the step. Nothing here is trusted: the loop judges
 the result, and usually needs one iteration.
 """
 
@@ -21,10 +21,12 @@ class WarmUp(NamedTuple):
     steps_per_hessian: tuple[int, ...]
     is_pooled: bool = False
     """Whether two-class lanes on one X use the mean of their Hessians, which suits resamples."""
+    n_rows: int | None = None
+    """How many evenly spaced rows stand for all."""
 
     def run(self, objective: Objective, theta: Array, axes: Axes) -> Array:
         """Return where the steps lead, or theta if they do not settle."""
-        rough: Objective = tree_map(_narrowed, objective)
+        rough: Objective = tree_map(_narrowed, _sampled(objective, self.n_rows) if self.n_rows else objective)
         zero = np.float32(0)
         context = HessianContext.first(zero, axes)
 
@@ -54,6 +56,18 @@ class WarmUp(NamedTuple):
         row_weight = xp.nan_to_num(objective.weight * objective.curvature(point))  # one lane may be invalid
         pooled = objective._replace(weight=context.axes.mean(row_weight))
         return Gram().of_one_logit(pooled, xp.ones_like(pooled.weight), None, context).matrix()
+
+
+def _sampled(objective: Objective, n_rows: int) -> Objective:
+    """Take one row from each of `n_rows` equal stretches, at places that follow no period of the data."""
+    stride, counter = objective.y.size // n_rows, xp.arange(n_rows, dtype=np.uint32, like=objective.y)
+    rows = counter * stride + (counter * np.uint32(2654435769) >> 16) % stride
+    y, weight, offset = tree_map(
+        lambda values: values.reshape(*values.shape[:-2], 1, -1)[..., rows],
+        (objective.y, objective.weight, objective.offset),
+    )
+    design = objective.design.with_matrix(objective.design.take_rows(rows)[:, :-1].astype(np.float32))
+    return objective._replace(design=design, y=y, weight=weight / weight.sum(), offset=offset)
 
 
 def _narrowed(array: Array) -> Array:

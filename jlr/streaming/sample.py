@@ -103,7 +103,9 @@ class Sample:
         self.penalty = ElasticNet.of(
             np.asarray(self.problem.penalty_factor), np.asarray(self.problem.l1_ratio), variance
         )
-        self._folds = Folds(self.problem.data.weight[None], take_lanes(self.penalty, None))
+        self._folds = Folds(
+            self.problem.data.weight[None], take_lanes(self.penalty, None), self.problem.shares[None]
+        )
 
     def optimum(self, sigmas: np.ndarray) -> np.ndarray:
         """Return the sample's own optimum for each sigma. It is only a start, so `tol` does not apply."""
@@ -135,7 +137,9 @@ class Sample:
         parts = []
         for chunk in lane_chunks(len(sigmas), *sigmas_per_run(executor.shape, request), executor.is_compiled):
             own, limit = take_lanes((question, running.astype(np.int32)), (None, chunk))
-            parts.append(executor.launch(next_step, attempt, Lanes(*self._folds, sigmas[chunk], own, limit)))
+            parts.append(
+                executor.launch(next_step, attempt, Lanes(*self._folds[:2], sigmas[chunk], own, limit))
+            )
         step = take_lanes(join_lanes(parts, axis=1), np.s_[0, : len(sigmas)])
         return step._replace(move=columns.shifted(step.move, -1))
 

@@ -131,5 +131,7 @@ def test_other_libraries_arrays_stay_on_the_gpu(library):
     module = pytest.importorskip(library)
     on_gpu = module.asarray(X.astype(np.float32), **({"device": "cuda"} if library == "torch" else {}))
     fit = jlr.fit(on_gpu, y, sigma=0.01)
+    labels = module.asarray(y.astype(np.float32), **({"device": "cuda"} if library == "torch" else {}))
+    assert jlr.fit(on_gpu[1:], labels[1:], sigma=0.01).converged  # these slices are not aligned
     assert {device.platform for device in fit.coef.devices()} == {"gpu"}
     assert_allclose(fit.objective, jlr.fit(X, y, sigma=0.01, device="cpu").objective, rtol=1e-5)

@@ -156,7 +156,8 @@ class Diagonal:
     ) -> DiagonalModel:
         curvature, ridge = objective.curvature(point), objective.ridge
         row_weight = objective.weight * curvature
-        centring = Centring.of(objective.design, row_weight)
+        squares = objective.design.gram_diagonal(row_weight)
+        centring = Centring.of_moments(objective.design.rmatvec(row_weight), squares)
         diagonal = centring.diagonal + ridge
         return DiagonalModel(
             objective,
@@ -167,6 +168,7 @@ class Diagonal:
                 curvature,
                 remeasure=objective.curvature,
                 relies_on_ridge=~context.axes.any((ridge[:-1] == 0).any()),
+                diagonal=squares,
             ),
         )
 

@@ -72,6 +72,8 @@ class RowModel(NamedTuple):
     """Gives `curvature` at another point, where P is too rough for its step to give a dual point."""
     relies_on_ridge: Array | bool = False
     """Whether, in all lanes, the gap of such a rough model assumes no curvature but the intercepts'."""
+    diagonal: Array | None = None
+    """The Hessian's diagonal at `curvature`, if it is known. That array of logits can then be let go."""
 
 
 class HessianModel(Protocol):

@@ -90,5 +90,5 @@ def describe_programs(works: list, fit: Callable) -> str:
 
 def has_tf32(text: str) -> bool:
     """Tell whether some matrix kernel lacks the highest precision."""
-    products = [line for line in text.splitlines() if re.search(r" dot\(|__cublas\$", line)]
+    products = [line for line in text.splitlines() if re.search(r" dot\(|__cublas\$(gemm|lt)", line)]
     return any("highest" not in line.lower() for line in products)

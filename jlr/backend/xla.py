@@ -13,6 +13,7 @@ from jax.scipy.linalg import solve_triangular as solve_triangular
 from jlr.backend.arrays import Array, may_have_accelerator
 
 _MOST_BLOCKS, _LEAST_BLOCK_ROWS = 16, 1 << 15
+_LEAST_BLOCKED_CELLS = 1 << 28
 _BLOCK_STEP = 4096  # rows, so that XLA can split a block evenly
 
 
@@ -35,6 +36,34 @@ def over_blocks(advance: Callable[[Any, jax.Array, jax.Array], Any], n_rows: int
         return advance(state, first, first + jnp.arange(size, dtype=first.dtype) >= block * size)
 
     return jax.lax.fori_loop(np.int32(0), np.int32(-(-n_rows // size)), of_block, state)
+
+
+def by_row_blocks(function: Callable[..., Any], arrays: tuple[Any, ...], is_sum: bool) -> Any:
+    """See `xp.map_rows` and `xp.sum_rows`.
+
+    XLA stores what several sums share, such as exponentials. For many classes each such array takes
+    gigabytes, so an accelerator goes by blocks of rows there.
+    """
+    n_rows = arrays[0].shape[-1]
+    if max(map(np.size, arrays)) < _LEAST_BLOCKED_CELLS or n_rows < _MOST_BLOCKS:
+        return function(*arrays)
+
+    def of_rows(first: Any, size: int) -> Any:
+        cut = partial(jax.lax.dynamic_slice_in_dim, start_index=first, slice_size=size, axis=-1)
+        return function(*(array if type(array) is float else cut(array) for array in arrays))
+
+    def joined(state: Any, first: Any, size: int) -> Any:
+        if is_sum:
+            return jax.tree.map(jnp.add, state, of_rows(first, size))
+        return jax.lax.dynamic_update_slice_in_dim(state, of_rows(first, size), first, axis=-1)
+
+    def in_blocks() -> Any:
+        size, like = n_rows // _MOST_BLOCKS, jax.eval_shape(function, *arrays)
+        state = jax.tree.map(jnp.zeros_like, like) if is_sum else jax.lax.empty(like.shape, like.dtype)
+        state = jax.lax.fori_loop(0, _MOST_BLOCKS, lambda block, state: joined(state, block * size, size), state)
+        return joined(state, _MOST_BLOCKS * size, n_rows % _MOST_BLOCKS) if n_rows % _MOST_BLOCKS else state
+
+    return by_platform(cpu=lambda: function(*arrays), accelerator=in_blocks)
 
 
 def contract(subscripts: str, a: jax.Array, b: jax.Array) -> jax.Array:

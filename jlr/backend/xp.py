@@ -234,6 +234,8 @@ def map_rows(function: Callable[..., Array], *arrays: Array) -> Array:
     XLA fuses such steps into one loop. NumPy makes an array for each, so it gets rows that fit the cache.
     After the first, an array may be a plain number that holds for all rows.
     """
+    if is_jax(arrays):
+        return xla.by_row_blocks(function, arrays, is_sum=False)
     if not (row_cells := _cells_per_row(arrays)):
         return function(*arrays)
     first, n_rows = function(*_take_rows(arrays, slice(1))), arrays[0].shape[-1]
@@ -246,8 +248,15 @@ def map_rows(function: Callable[..., Array], *arrays: Array) -> Array:
     return result
 
 
+def map_cells(function: Callable[..., Array], *arrays: Array) -> Array:
+    """Like `map_rows`, for a function that treats each cell by itself, which XLA can do in place."""
+    return function(*arrays) if is_jax(arrays) else map_rows(function, *arrays)
+
+
 def sum_rows(function: Callable[..., State], *arrays: Array) -> State:
     """Like `map_rows`, for a function that returns sums over the rows."""
+    if is_jax(arrays):
+        return xla.by_row_blocks(function, arrays, is_sum=True)
     if not (row_cells := _cells_per_row(arrays)):
         return function(*arrays)
     blocks = threads.map_elementwise(
@@ -259,7 +268,7 @@ def sum_rows(function: Callable[..., State], *arrays: Array) -> State:
 def _cells_per_row(arrays: tuple[Array, ...]) -> int:
     """Return 0 if the rows are best taken all at once."""
     n_cells = max(getattr(_data(array), "size", 1) for array in arrays)
-    return 0 if n_cells <= threads.ELEMENTWISE_CELLS or is_jax(arrays) else n_cells // arrays[0].shape[-1]
+    return 0 if n_cells <= threads.ELEMENTWISE_CELLS else n_cells // arrays[0].shape[-1]
 
 
 def _take_rows(arrays: tuple[Array, ...], rows: slice) -> list[Array]:

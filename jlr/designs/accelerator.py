@@ -39,7 +39,8 @@ class DeviceCells:
 
     def plainly_times_columns(self, coef: jax.Array) -> jax.Array:
         """Without the checkpoint, autodiff would keep the shifted cells."""
-        return jax.checkpoint(_plain_times_columns, prevent_cse=False)(coef[None], self)[0]
+        product = jax.checkpoint(lambda coef, cells: xp.matmul(cells.values(), coef), prevent_cse=False)
+        return product(coef, self)
 
     def times_rows(self, row_values: jax.Array) -> jax.Array:
         return _times_rows(row_values.reshape(1, -1), self)[0]
@@ -83,6 +84,8 @@ def _for_all_lanes(plain: Product, by_blocks: Product) -> Product:
 
 
 def _plain_times_columns(vectors: jax.Array, cells: DeviceCells) -> jax.Array:
+    if len(vectors) == 1:  # written as a sum, it never goes to a matrix kernel
+        return (cells.values() * vectors).sum(axis=1)[None]
     return jnp.einsum("md,nd->mn", vectors, cells.values(), precision="highest")
 
 
@@ -94,10 +97,12 @@ def _times_columns_by_blocks(vectors: jax.Array, cells: DeviceCells) -> jax.Arra
         part = jnp.einsum("md,nd->mn", vectors, cells.block(first, len(is_new)), precision="highest")
         return jax.lax.dynamic_update_slice_in_dim(result, part, first, axis=1)
 
-    return xla.over_blocks(write, len(cells.X), jnp.zeros((len(vectors), len(cells.X)), cells.dtype))
+    return xla.over_blocks(write, len(cells.X), jax.lax.empty((len(vectors), len(cells.X)), cells.dtype))
 
 
 def _plain_times_rows(vectors: jax.Array, cells: DeviceCells, power: int) -> jax.Array:
+    if len(vectors) == 1:
+        return (cells.values() ** power * vectors.T).sum(axis=0)[None]
     return xp.matmul(vectors, cells.values() ** power)
 
 

@@ -81,6 +81,8 @@ class Softmax(Loss):
         return self.centre(logits, -1)
 
     def shares(self, y: Array, weight: Array) -> Array:
+        if is_jax(y, weight):  # as a sum, which XLA fuses with the making of the targets
+            return (xp.moveaxis(self.targets(y), 0, -2) * weight[..., None, :]).sum(axis=-1)
         if y.ndim == 1:
             return xp.matmul(weight, self.targets(y).T)
         return xp.vecdot(self.targets(y), weight).T

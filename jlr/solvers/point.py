@@ -170,7 +170,7 @@ class Line(NamedTuple):
             return xp.choose(is_taken, origin + step * move, origin)
 
         theta, value = xp.choose(is_taken, (self.theta(step), value), (self.origin.theta, self.origin.value))
-        return Point(theta, xp.map_rows(of_rows, self.origin.logits, self.logit_direction), value)
+        return Point(theta, xp.map_cells(of_rows, self.origin.logits, self.logit_direction), value)
 
     def value(self, step: Array) -> Array:
         loss = self._sum_rows(

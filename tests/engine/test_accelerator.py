@@ -108,8 +108,11 @@ def test_a_tall_fit_starts_from_a_sample_that_misses_a_rare_column(set_threshold
     assert_same_optimum(fit, on_numpy(jlr.fit, rare, y, sigma=1e-4))
 
 
-def test_softmax_with_a_block_for_each_class(set_threshold):
+@pytest.mark.parametrize("most_block_cells", [1 << 26, 0])
+def test_softmax_by_blocks_of_rows(set_threshold, monkeypatch, most_block_cells):
     set_threshold("WHOLE_SOFTMAX_PARAMETERS", 10)
+    set_threshold("MOST_BLOCK_CELLS", most_block_cells)
+    monkeypatch.setattr(xla, "_LEAST_BLOCKED_CELLS", 10_000)
     fit = jlr.fit(jnp.asarray(X), jnp.asarray(CLASSES), sigma=1e-3)
     assert_same_optimum(fit, on_numpy(jlr.fit, X, CLASSES, sigma=1e-3))
 

@@ -32,7 +32,7 @@ def h100() -> Any:
 
 
 def compiled(function: Callable, device: Any, *shapes: tuple[int, ...]) -> Any:
-    place = jax.sharding.SingleDeviceSharding(device)
+    place = jax.NamedSharding(jax.sharding.Mesh([device], "card"), jax.P())
     arguments = [jax.ShapeDtypeStruct(shape, jnp.float32, sharding=place) for shape in shapes]
     return jax.jit(function).lower(*arguments).compile()
 

@@ -31,11 +31,12 @@ class DeviceCells:
         X = self.X if self.is_checked else masking.stand_in(jnp.isfinite(self.X), self.X, 1.0)
         return (X if self.shift is None else X - self.shift[..., None, :]).astype(self.dtype)
 
-    def block(self, first: jax.Array, size: int) -> jax.Array:
-        return replace(self, X=jax.lax.dynamic_slice_in_dim(self.X, first, size)).values()
+    def block(self, first: jax.Array, size: int) -> "DeviceCells":
+        return replace(self, X=jax.lax.dynamic_slice_in_dim(self.X, first, size))
 
-    def times_columns(self, coef: jax.Array) -> jax.Array:
-        return _times_columns(coef[None], self)[0]
+    def times_columns(self, coef: jax.Array, intercept: jax.Array | float = 0.0) -> jax.Array:
+        """Adding the intercept afterwards would take a second array of logits."""
+        return _times_columns(jnp.append(coef, intercept)[None], self)[0]
 
     def plainly_times_columns(self, coef: jax.Array) -> jax.Array:
         """Without the checkpoint, autodiff would keep the shifted cells."""
@@ -83,21 +84,22 @@ def _for_all_lanes(plain: Product, by_blocks: Product) -> Product:
     return product
 
 
-def _plain_times_columns(vectors: jax.Array, cells: DeviceCells) -> jax.Array:
-    if len(vectors) == 1:  # written as a sum, it never goes to a matrix kernel
-        return (cells.values() * vectors).sum(axis=1)[None]
-    return jnp.einsum("md,nd->mn", vectors, cells.values(), precision="highest")
+def _plain_times_columns(thetas: jax.Array, cells: DeviceCells) -> jax.Array:
+    coef, intercept = thetas[:, :-1], thetas[:, -1:]
+    if len(thetas) == 1:  # written as a sum, it never goes to a matrix kernel
+        return (cells.values() * coef).sum(axis=1) + intercept
+    return jnp.einsum("md,nd->mn", coef, cells.values(), precision="highest") + intercept
 
 
-def _times_columns_by_blocks(vectors: jax.Array, cells: DeviceCells) -> jax.Array:
+def _times_columns_by_blocks(thetas: jax.Array, cells: DeviceCells) -> jax.Array:
     if cells.shift is None and cells.is_checked and cells.X.dtype == cells.dtype:
-        return _plain_times_columns(vectors, cells)
+        return _plain_times_columns(thetas, cells)
 
-    def write(result: jax.Array, first: jax.Array, is_new: jax.Array) -> jax.Array:
-        part = jnp.einsum("md,nd->mn", vectors, cells.block(first, len(is_new)), precision="highest")
-        return jax.lax.dynamic_update_slice_in_dim(result, part, first, axis=1)
+    def write(logits: jax.Array, first: jax.Array, is_new: jax.Array) -> jax.Array:
+        part = _plain_times_columns(thetas, cells.block(first, len(is_new)))
+        return jax.lax.dynamic_update_slice_in_dim(logits, part, first, axis=1)
 
-    return xla.over_blocks(write, len(cells.X), jax.lax.empty((len(vectors), len(cells.X)), cells.dtype))
+    return xla.over_blocks(write, len(cells.X), jax.lax.empty((len(thetas), len(cells.X)), cells.dtype))
 
 
 def _plain_times_rows(vectors: jax.Array, cells: DeviceCells, power: int) -> jax.Array:
@@ -111,7 +113,7 @@ def _times_rows_by_blocks(vectors: jax.Array, cells: DeviceCells, power: int) ->
 
     def add(total: jax.Array, first: jax.Array, is_new: jax.Array) -> jax.Array:
         part = jnp.where(is_new, jax.lax.dynamic_slice_in_dim(vectors, first, len(is_new), axis=1), 0)
-        return total + xp.matmul(part, cells.block(first, len(is_new)) ** power)
+        return total + _plain_times_rows(part, cells.block(first, len(is_new)), power)
 
     return xla.over_blocks(add, len(cells.X), jnp.zeros((len(vectors), cells.X.shape[1]), cells.dtype))
 

@@ -41,6 +41,8 @@ class CompiledDesign(NamedTuple):
         """Autodiff cannot transpose a product that has a rule of its own for vmap."""
         if theta.ndim > 1:
             return jax.vmap(partial(self.matvec, transposable=transposable))(theta)
+        if isinstance(self.cells, DeviceCells) and not transposable:
+            return self.cells.times_columns(theta[:-1], self.ones * theta[-1])[None]
         is_plain = transposable and isinstance(self.cells, SparseCells | DeviceCells)
         product = (self.cells.plainly_times_columns if is_plain else self.cells.times_columns)(theta[:-1])  # type: ignore[union-attr]
         return (product[None] if self._is_on_device else blocked(product)) + self.ones * theta[-1]

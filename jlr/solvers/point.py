@@ -88,18 +88,27 @@ class Objective(NamedTuple):
     def ridge_penalty(self, theta: Array) -> Array:
         return ridge_terms(theta, self.ridge).sum()
 
-    def curvature(self, point: Point) -> Array:
-        """Return each row's second derivative in each logit, h (1 - h)."""
+    def curvature(self, point: Point, is_weighted: bool = False) -> Array:
+        """Return each row's second derivative in each logit, h (1 - h), or that times the row's weight."""
 
         def of_rows(y: Array, weight: Array, logits: Array) -> Array:
-            return point.unless_negligible(weight, self.loss.curvature(logits, y))
+            curvature = point.unless_negligible(weight, self.loss.curvature(logits, y))
+            return weight * curvature if is_weighted else curvature
 
         return xp.map_rows(of_rows, self.y, self.weight, point.logits)
 
-    def probabilities(self, point: Point) -> Array:
-        """Return the classes' probabilities h, with 0 wherever `curvature` counts as 0."""
-        flat = self.loss.probability(point.logits.reshape(len(point.logits), -1))
-        return flat.reshape(point.logits.shape) * (self.curvature(point) > 0)
+    def probabilities(self, point: Point, weight_power: float = 0) -> Array:
+        """Return the classes' probabilities h, with 0 wherever `curvature` counts as 0.
+
+        Each is multiplied by a power of its row's weight.
+        """
+
+        def of_rows(y: Array, weight: Array, logits: Array) -> Array:
+            h = self.loss.probability(logits.reshape(len(logits), -1)).reshape(logits.shape)
+            h = h * (point.unless_negligible(weight, self.loss.curvature(logits, y)) > 0)
+            return h * weight**weight_power if weight_power else h
+
+        return xp.map_rows(of_rows, self.y, self.weight, point.logits)
 
     def curvature_along(self, point: Point, move: Array) -> Array:
         """Return the mean loss's second derivative along a move of the logits."""

@@ -154,8 +154,7 @@ class Diagonal:
     def build(
         self, objective: Objective, point: Point, prepared: None, context: HessianContext
     ) -> DiagonalModel:
-        curvature, ridge = objective.curvature(point), objective.ridge
-        row_weight = objective.weight * curvature
+        row_weight, ridge = objective.curvature(point, is_weighted=True), objective.ridge
         squares = objective.design.gram_diagonal(row_weight)
         centring = Centring.of_moments(objective.design.rmatvec(row_weight), squares)
         diagonal = centring.diagonal + ridge
@@ -165,7 +164,7 @@ class Diagonal:
             RidgeBound.of(objective, point, centring, context),
             rounding_hides_gain(objective, point, centring.diagonal, context),
             RowModel(
-                curvature,
+                curvature=None,
                 remeasure=objective.curvature,
                 relies_on_ridge=~context.axes.any((ridge[:-1] == 0).any()),
                 diagonal=squares,

@@ -73,7 +73,7 @@ class RowModel(NamedTuple):
     relies_on_ridge: Array | bool = False
     """Whether, in all lanes, the gap of such a rough model assumes no curvature but the intercepts'."""
     diagonal: Array | None = None
-    """The Hessian's diagonal at `curvature`, if it is known. That array of logits can then be let go."""
+    """The Hessian's diagonal when P was built. Given in place of `curvature`, which is far larger."""
 
 
 class HessianModel(Protocol):

@@ -49,7 +49,9 @@ def per_iteration(text: str) -> tuple[int, int]:
         called = [each for match in _CALLED.findall(bodies[name]) for each in "".join(match).split(", ")]
         return bodies[name].splitlines() + [line for each in called for line in lines(each)]
 
-    iteration = lines(re.search(r'body=(%[\w.-]+),.* metadata=\{op_name="[^"]*iterations[^"/]*/while"', text)[1])
+    iteration = lines(
+        re.search(r'body=(%[\w.-]+),.* metadata=\{op_name="[^"]*iterations[^"/]*/while"', text)[1]
+    )
     waits = [
         line for line in iteration if re.search(r" (while|conditional)\(", line) and not _TRIPS.search(line)
     ]

@@ -60,7 +60,9 @@ def by_row_blocks(function: Callable[..., Any], arrays: tuple[Any, ...], is_sum:
     def in_blocks() -> Any:
         size, like = n_rows // _MOST_BLOCKS, jax.eval_shape(function, *arrays)
         state = jax.tree.map(jnp.zeros_like, like) if is_sum else jax.lax.empty(like.shape, like.dtype)
-        state = jax.lax.fori_loop(0, _MOST_BLOCKS, lambda block, state: joined(state, block * size, size), state)
+        state = jax.lax.fori_loop(
+            0, _MOST_BLOCKS, lambda block, state: joined(state, block * size, size), state
+        )
         return joined(state, _MOST_BLOCKS * size, n_rows % _MOST_BLOCKS) if n_rows % _MOST_BLOCKS else state
 
     return by_platform(cpu=lambda: function(*arrays), accelerator=in_blocks)

@@ -157,6 +157,7 @@ def conclude(problem: Problem, sigmas: Array, fits: FoldFits) -> CrossValidation
     """Choose sigma by the folds' scores."""
     path, (whole, folds, scores) = problem.as_fit(fits.whole, sigmas), fits
     if problem.placement.traced:
+        path = tree_map(problem.placement.output, path)  # NumPy's arrays take no traced index
         scores = masking.nan_unless(problem.checks.valid, scores)
     else:
         warn_of(np.vstack([whole.status, folds.status]), np.vstack([whole.gap, folds.gap]))

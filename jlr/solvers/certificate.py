@@ -40,7 +40,9 @@ def _is_curvature_overrated(line: Line, rows: RowModel, remeasure: Callable[[Poi
         if rows.diagonal is None:
             excess = design.gram_diagonal(objective.weight * (rows.curvature - 4 * remeasure(line.origin)))
         else:
-            excess = rows.diagonal - 4 * design.gram_diagonal(objective.curvature(line.origin, is_weighted=True))
+            excess = rows.diagonal - 4 * design.gram_diagonal(
+                objective.curvature(line.origin, is_weighted=True)
+            )
         return (excess > 3 * objective.ridge).any()
 
     def of_an_intercept() -> Array:
@@ -48,7 +50,9 @@ def _is_curvature_overrated(line: Line, rows: RowModel, remeasure: Callable[[Poi
             row_weight = row_weight.reshape(-1, *objective.y.shape)[: objective.loss.n_logits]
             return design.ones * xp.map_first_axis(objective.total, row_weight)
 
-        assumed = by_logit(objective.weight * rows.curvature) if rows.diagonal is None else rows.diagonal[..., -1]
+        assumed = (
+            by_logit(objective.weight * rows.curvature) if rows.diagonal is None else rows.diagonal[..., -1]
+        )
         return (assumed > 4 * by_logit(objective.curvature(line.origin, is_weighted=True))).any()
 
     return xp.cond(rows.relies_on_ridge, of_an_intercept, of_a_column)

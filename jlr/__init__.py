@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from jlr import metrics
 from jlr.api.bootstrap import bootstrap
 from jlr.api.fits import cross_validate, fit, fit_many, fit_path
-from jlr.api.gradients import analytic_gradient, check_gradient, gradient, loss
+from jlr.api.gradient_check import check_gradient
 from jlr.api.norm_limit import fit_to_norm
+from jlr.api.objectives import analytic_gradient, gradient, hessian, leave_one_out, loss
 from jlr.api.predictions import predict_proba
 from jlr.model.objective import Params
 from jlr.model.results import CrossValidation, Fit, Status
@@ -50,6 +51,8 @@ __all__ = [
     "fit_to_norm",
     "golden_section",
     "gradient",
+    "hessian",
+    "leave_one_out",
     "load",
     "logit",
     "loss",

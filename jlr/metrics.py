@@ -9,16 +9,20 @@ y lacks a class, or is a categorical in another order.
 
 `average` is "auto" (the positive class of two, else "macro"), "macro", "weighted", "micro", or None for
 one value per class.
+
+A prediction may have leading axes of lanes, as `predict_proba` gives for a path. The result keeps them. Where
+probabilities are square, (n, n), they are read as n rows of n classes.
 """
 
 from collections.abc import Callable
-from typing import Any
+from functools import wraps
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jlr.backend import xp
-from jlr.backend.arrays import Array, is_jax, is_traced, jnp, namespace
+from jlr.backend.arrays import Array, is_jax, is_traced, jax, jnp, namespace
 from jlr.inputs.checks import Checks
 from jlr.inputs.labels import aligned, encode
 from jlr.model import scores
@@ -39,8 +43,33 @@ __all__ = [
 
 _AVERAGES = ("auto", "binary", "macro", "weighted", "micro", None)
 
+Metric = TypeVar("Metric", bound=Callable[..., Array])
 
-@standard_promotion()
+
+def _over_lanes(has_columns: bool) -> Callable[[Metric], Metric]:
+    """Let a metric take leading axes of lanes. `has_columns` says that a prediction may have one per class."""
+
+    def decorate(metric: Any) -> Any:
+        @wraps(metric)
+        def in_lanes(y: Any, prediction: Any, **keywords: Any) -> Array:
+            shape, rows = np.shape(prediction), np.shape(y)[:1]
+            is_one = len(shape) < 2 or (
+                len(shape) == 2 and shape[:1] == rows and (has_columns or shape[1] == 1)
+            )
+            if is_one or not (shape[-1:] == rows or (has_columns and shape[-2:-1] == rows)):
+                with standard_promotion():
+                    return metric(y, prediction, **keywords)
+            if is_traced(prediction):
+                return jax.vmap(lambda lane: in_lanes(y, lane, **keywords))(prediction)
+            values = [in_lanes(y, lane, **keywords) for lane in namespace(prediction).asarray(prediction)]
+            return namespace(values).stack(values)
+
+        return in_lanes
+
+    return decorate
+
+
+@_over_lanes(has_columns=False)
 def accuracy(y: ArrayLike, prediction: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Array:
     """Return the share of rows whose predicted label is right."""
     (truth, predicted), _ = encode({"y": y, "prediction": prediction}, None)
@@ -54,7 +83,7 @@ def error_rate(y: ArrayLike, prediction: ArrayLike, *, sample_weight: ArrayLike 
     return 1 - accuracy(y, prediction, sample_weight=sample_weight)
 
 
-@standard_promotion()
+@_over_lanes(has_columns=False)
 def confusion_matrix(
     y: ArrayLike,
     prediction: ArrayLike,
@@ -77,7 +106,7 @@ def confusion_matrix(
 
 
 def _per_class_metric(formula: Callable[[Array], Array], meaning: str) -> Callable[..., Array]:
-    @standard_promotion()
+    @_over_lanes(has_columns=False)
     def metric(
         y: ArrayLike,
         prediction: ArrayLike,
@@ -104,7 +133,7 @@ recall = _per_class_metric(scores.recall, "the share of a class's rows that are 
 f1 = _per_class_metric(scores.f1, "the harmonic mean of precision and recall")
 
 
-@standard_promotion()
+@_over_lanes(has_columns=True)
 def log_loss(
     y: ArrayLike,
     prediction: ArrayLike,
@@ -116,7 +145,7 @@ def log_loss(
     return _of_probabilities(scores.log_loss, y, prediction, sample_weight, labels)
 
 
-@standard_promotion()
+@_over_lanes(has_columns=True)
 def brier(
     y: ArrayLike,
     prediction: ArrayLike,
@@ -137,7 +166,7 @@ def _of_probabilities(
 
 
 def _ranking_metric(formula: Callable[[Array, Array, Array], Array]) -> Callable[..., Array]:
-    @standard_promotion()
+    @_over_lanes(has_columns=True)
     def metric(
         y: ArrayLike,
         prediction: ArrayLike,

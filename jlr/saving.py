@@ -30,6 +30,7 @@ _RECORDS = {
     "History": "jlr.model.results",
     "Kernel": "jlr.engine.kernels",
     "Params": "jlr",
+    "StackedParams": "jlr.model.objective",
     "TableModel": "jlr.tabular.table_model",
     "Target": "jlr.tabular.dataset",
 }

@@ -16,6 +16,7 @@ from jlr.engine.batches import Batch, Chunk, repeated_start
 from jlr.engine.problem import Problem
 from jlr.engine.sharding import refuse_across_processes
 from jlr.inputs.checks import are_counts
+from jlr.inputs.conversion import as_seed
 from jlr.inputs.options import Options
 from jlr.model.objective import Params, unpack
 from jlr.model.results import Fit, Status
@@ -31,7 +32,7 @@ def bootstrap(
     y: ArrayLike,
     n_resamples: int = 1000,
     *,
-    seed: int | None = 0,
+    seed: Any = 0,
     sigma: ArrayLike = 0.0,
     weight_type: str | None = None,
     **options: Any,
@@ -43,7 +44,7 @@ def bootstrap(
     X, y, sigma, **options
         As for `fit`.
     n_resamples : int
-    seed : int or None
+    seed : int, JAX key or None
         Resample i is the same whatever `n_resamples` is.
     weight_type : "frequency" or "sampling", optional
         Frequency weights equal repeated rows, and their total is resampled. Under sampling weights rows are
@@ -65,12 +66,17 @@ def bootstrap(
     """
     if not (isinstance(n_resamples, Integral) and n_resamples >= 1):
         raise ValueError(f"n_resamples must be a whole number of at least 1, not {n_resamples!r}.")
+    seed = as_seed(seed)
     if not (seed is None or (isinstance(seed, Integral) and seed >= 0)):
         raise ValueError(f"seed must be None or a whole number that is not negative, not {seed!r}.")
     if weight_type not in (None, "frequency", "sampling"):
         raise ValueError(f"weight_type must be 'frequency' or 'sampling', not {weight_type!r}.")
     refuse_across_processes(options.get("device"), "bootstrap")
     with Problem.open(X, y, sigma, Options.from_keywords(options)) as problem:
+        if problem.data.loss.is_custom or problem.data.loss.target_shape:
+            raise ValueError(
+                "bootstrap takes no row_loss and no soft targets. Pass resampling weights to fit_many."
+            )
         resamples = Resamples(problem, sigma, seed, weight_type)
         if problem.placement.traced:
             y, weights = resamples.traced(n_resamples)

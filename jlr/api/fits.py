@@ -1,5 +1,6 @@
 """`fit`, `fit_path`, `fit_many` and `cross_validate`."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,16 +10,20 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from jlr.backend.arrays import Array, is_jax_array, is_traced, jax, namespace
 from jlr.engine import thresholds
-from jlr.engine.batches import Batch, BatchArguments
+from jlr.engine.batches import Batch, BatchArguments, Chunk
 from jlr.engine.cross_validation import conclude, fit_folds, held_out_scores
+from jlr.engine.leave_one_out import conclude_by_leave_one_out
 from jlr.engine.problem import Problem
 from jlr.engine.sharding import refuse_across_processes
 from jlr.inputs.checks import Checks
 from jlr.inputs.folds import make_splits
 from jlr.inputs.options import Options
+from jlr.losses.binary import Binary
+from jlr.losses.loss import Loss
+from jlr.losses.softmax import Softmax
 from jlr.model.objective import Params
 from jlr.model.results import CrossValidation, Fit
-from jlr.model.scores import SCORERS, Scorer
+from jlr.model.scores import SCORERS, Scorer, mean
 from jlr.runtime.placement import FLOAT64, at_once_if_known, free_bytes
 from jlr.runtime.process import with_warnings
 from jlr.streaming.descent import fit_streamed, obstacle_to_streaming
@@ -54,6 +59,9 @@ def fit(
     dtype: DTypeLike | None = None,
     device: Any = None,
     jit: bool | str = "auto",
+    row_loss: Callable[[Array, Array], Array] | None = None,
+    penalty: Callable[[Array], Array] | None = None,
+    precondition: bool = True,
 ) -> Fit:
     """Minimise `jlr.loss`: the weighted mean log loss, plus an elastic-net penalty.
 
@@ -62,8 +70,9 @@ def fit(
     X : array, data frame or sparse matrix of shape (n, d)
         Raw columns are fine: they need no centring or scaling. For data beyond memory, X may be a NumPy
         memmap or, without y, a source of (X, y) chunks that can be read several times.
-    y : array of shape (n,)
-        0 to k - 1, or for two classes any fraction between. More than two classes mean softmax.
+    y : array of shape (n,) or (n, k)
+        0 to k - 1, or for two classes any fraction between. More than two classes mean softmax. Rows of k
+        shares that sum to 1 are soft targets.
     sigma : float
         The penalty. scikit-learn's C is 1 / (sigma * the sum of the weights).
     l1_ratio : float
@@ -81,7 +90,7 @@ def fit(
     bounds : (lower, upper), optional
         Limits on the coefficients: None, numbers or arrays. `(0, None)` keeps them from being negative.
     n_classes : int, optional
-        Needed only where y is traced and has more than two classes.
+        Needed only where y is traced and has more than two classes, or to give `row_loss` k logits.
     solver : "auto", "gd", "cg", "bfgs", "lbfgs", "newton" or an optax optimiser
         L1 and bounds need "auto" or "newton".
     line_search : "auto", "golden" or "wolfe"
@@ -94,7 +103,7 @@ def fit(
     init : Params or Fit, optional
         Where to start. A `Fit` that knows its columns' names is matched to a frame by them.
     history : bool
-        Record the objective, the gradient's norm and the step of each iteration.
+        Record each iteration's parameters, objective, gradient norm, step and count of evaluations.
     dtype : float32 or float64, optional
         Run every step in this precision. By default X sets the precision of the results.
     device : "cpu", "gpu", a jax.Device or a list of them, optional
@@ -102,7 +111,13 @@ def fit(
     jit : "auto", True or False
         True compiles the solver with JAX, which takes seconds and then runs fastest. False runs the same
         solver on NumPy, at once. "auto" takes whichever ends sooner, so a long loop of like calls moves to
-        the compiled program. JAX arrays, a GPU, several devices and optax always compile.
+        the compiled program. JAX arrays, a GPU, several devices, optax and your own functions always compile.
+    row_loss : function, optional
+        `row_loss(logit, y)` gives one row's loss, in `jax.numpy`. y is then any finite array of n rows.
+    penalty : function, optional
+        `penalty(coef)` gives a smooth scalar, which sigma multiplies. It replaces the elastic net.
+    precondition : bool
+        False runs "cg", "bfgs" or "lbfgs" as in the textbooks: on the columns as given, and from zero.
 
     Returns
     -------
@@ -133,6 +148,9 @@ def fit(
         dtype=dtype,
         device=device,
         jit=jit,
+        row_loss=row_loss,
+        penalty=penalty,
+        precondition=precondition,
     )
     return with_warnings(fit_quietly(X, y, sigma, options))
 
@@ -183,7 +201,14 @@ def fit_path(X: Any, y: ArrayLike | None = None, sigmas: int | ArrayLike = 100, 
     return with_warnings(_as_given(result, X))
 
 
-def fit_many(X: ArrayLike, y: ArrayLike, *, sigma: ArrayLike = 0.0, **options: Any) -> Fit:
+def fit_many(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    sigma: ArrayLike | None = None,
+    sigmas: int | ArrayLike | None = None,
+    **options: Any,
+) -> Fit:
     """Fit b separate problems in one call: one for each gene, target or subset.
 
     Parameters
@@ -191,7 +216,11 @@ def fit_many(X: ArrayLike, y: ArrayLike, *, sigma: ArrayLike = 0.0, **options: A
     X : array of shape (n, d) or (b, n, d)
         A shared X may be sparse. Problems of unequal size can be padded with rows of weight 0.
     y : array of shape (n,) or (b, n)
+        Soft targets have a further, last axis.
     sigma : float or array of shape (b,)
+        0 by default.
+    sigmas : int or array of shape (s,), optional
+        In place of `sigma`, a grid for every problem. A count gives the first problem's default grid.
     **options
         As for `fit`. `sample_weight`, `offset` and `init` may have a leading axis of problems too. Without
         `n_classes`, the number of classes is the one that most problems have.
@@ -199,8 +228,8 @@ def fit_many(X: ArrayLike, y: ArrayLike, *, sigma: ArrayLike = 0.0, **options: A
     Returns
     -------
     Fit
-        With a leading axis over the problems. One that breaks a rule gets NaN, the status `INVALID_INPUT`
-        and a warning, and does not affect the others.
+        With a leading axis over the problems, and then one over `sigmas`. A problem that breaks a rule gets
+        NaN, the status `INVALID_INPUT` and a warning, and does not affect the others.
 
     Examples
     --------
@@ -210,16 +239,29 @@ def fit_many(X: ArrayLike, y: ArrayLike, *, sigma: ArrayLike = 0.0, **options: A
     """
     given = Options.from_keywords(options)
     refuse_across_processes(given.device, "fit_many")
-    if is_traced(X, y, sigma, given.arrays):
+    if sigmas is not None and sigma is not None:
+        raise TypeError("Pass sigma for one penalty a problem, or sigmas for a grid, but not both.")
+    sigma = float(sigmas is not None) if sigma is None else sigma  # a factor on the grid
+    with at_once_if_known((X, y, sigma, sigmas, given.arrays)):
         problems = BatchArguments.of(X, y, sigma, given)
-        return jax.vmap(lambda lane: fit_quietly(*problems.call_for(lane)), (problems.axes,))(
-            problems.arguments
-        )
-    with at_once_if_known((X, y, sigma, given.arrays)):
-        problems = BatchArguments.of(X, y, sigma, given)
-        with problems.first_valid() as template:
-            batch = Batch(template, len(problems), problems.chunk_at)
-            return with_warnings(batch.fit(problems.sigmas, is_stack=problems.axes.X is not None))
+        if not is_traced(X, y, sigma, sigmas, given.arrays):
+            with problems.first_valid() as template:
+                if not template.placement.traced:  # a user's function may close over a tracer
+                    return with_warnings(_fit_batch(problems, template, sigmas))
+
+    def fit_lane(lane: Chunk) -> Fit:
+        X, y, sigma, options = problems.call_for(lane)
+        with Problem.open(X, y, (sigma, sigmas), options) as problem:
+            result = problem.fit_one(sigma) if sigmas is None else problem.fit(problem.sigmas(sigmas))
+        return _as_given(result, X)
+
+    return jax.vmap(fit_lane, (problems.axes,))(problems.arguments)
+
+
+def _fit_batch(problems: BatchArguments, template: Problem, sigmas: Any) -> Fit:
+    grid = np.ones(1) if sigmas is None else np.asarray(template.sigmas(sigmas), float)
+    reported = problems.sigmas if sigmas is None else np.outer(problems.sigmas, grid)
+    return Batch(template, len(problems), problems.chunk_at, grid).fit(reported, problems.axes.X is not None)
 
 
 def cross_validate(
@@ -229,7 +271,7 @@ def cross_validate(
     *,
     cv: Any = 5,
     groups: ArrayLike | None = None,
-    seed: int = 0,
+    seed: Any = 0,
     scoring: Any = "neg_log_loss",
     **options: Any,
 ) -> CrossValidation:
@@ -240,17 +282,18 @@ def cross_validate(
     X, y, sigmas, **options
         As for `fit_path`, except that golden section needs no compiling. Weights count in the scores too, and
         standardising happens inside each fold.
-    cv : int, splitter, array of shape (n,) or (train, test) pairs
+    cv : int, "loo", splitter, array of shape (n,) or (train, test) pairs
         A count means stratified and shuffled folds. An array gives each row's fold id; rows of -1 are
-        never held out.
+        never held out. "loo" scores `jlr.leave_one_out`'s logits, and refits nothing.
     groups : array of shape (n,), optional
         Rows of one group stay in one fold.
-    seed : int
+    seed : int or JAX key
         For the shuffle.
     scoring : str or callable
         "neg_log_loss", "neg_brier_score", "roc_auc", "average_precision", "accuracy", "balanced_accuracy",
         "precision", "recall" or "f1"; with more than two classes these are macro averages. Or a function
         of (y, probability) for which higher is better. With weights, it also gets `sample_weight=`.
+        With `row_loss`, the default is minus that loss, and a function gets logits.
 
     Returns
     -------
@@ -258,16 +301,27 @@ def cross_validate(
         With `sigmas`, `scores`, `best_sigma`, `sigma_1se`, `path` and `best`.
     """
     given = Options.from_keywords(options)
-    scorer = _scorer(scoring, weighted=given.sample_weight is not None)
     with Problem.open(X, y, sigmas, given) as problem:
-        splits = make_splits(cv, problem.data.X, problem.data.y, groups, seed)
+        data = problem.data
+        scorer = _scorer(scoring, data.loss, weighted=given.sample_weight is not None)
+        if isinstance(cv, str) and cv == "loo":
+            if groups is not None:
+                raise ValueError(
+                    "cv='loo' leaves out single rows, so it takes no groups. Use a count of folds."
+                )
+            grid = problem.sigmas(sigmas)
+            return _as_given(
+                conclude_by_leave_one_out(problem, grid, None if scoring == "neg_log_loss" else scorer), X
+            )
+        splits = make_splits(cv, data.X, data.loss.labels(data.y), groups, seed)
         grid = problem.sigmas(sigmas)
-        fits = fit_folds(problem, splits, grid, partial(held_out_scores, scorer, problem.data.weight))
-        result = conclude(problem, grid, fits)
+        result = conclude(
+            problem, grid, fit_folds(problem, splits, grid, partial(held_out_scores, scorer, data.weight))
+        )
     return _as_given(result, X)
 
 
-def _scorer(scoring: Any, weighted: bool) -> Scorer:
+def _scorer(scoring: Any, loss: Loss, weighted: bool) -> Scorer:
     if hasattr(scoring, "_score_func"):
         raise ValueError("scoring takes a scorer's name, such as 'roc_auc', and not the scorer object.")
     is_a_metric = getattr(scoring, "__module__", "").startswith(("jlr.metrics", "sklearn.metrics"))
@@ -277,16 +331,39 @@ def _scorer(scoring: Any, weighted: bool) -> Scorer:
     if not callable(scoring):
         if scoring not in SCORERS:
             raise ValueError(f"scoring must be a function or one of {', '.join(SCORERS)}, not {scoring!r}.")
-        return SCORERS[scoring]
+        return _for_logits(scoring, loss) if loss.is_custom else SCORERS[scoring]
 
     def score_each(truth: Array, probabilities: Array, weight: Array) -> Array:
         keywords = {"sample_weight": weight} if weighted else {}
-        y = truth if truth.ndim == 1 else truth.argmax(axis=0)
+        y = (
+            truth.T
+            if loss.is_custom or loss.target_shape
+            else truth
+            if truth.ndim == 1
+            else truth.argmax(axis=0)
+        )
         return namespace(probabilities).asarray(
             [scoring(y, lane.T, **keywords) for lane in probabilities], float
         )
 
     return score_each
+
+
+def _for_logits(scoring: str, loss: Loss) -> Scorer:
+    """A user's loss has no known link, so it is scored by itself, or by how its logits rank."""
+    if scoring == "neg_log_loss":
+        return lambda y, logits, weight: -mean(loss.value(logits, y), weight)
+    if scoring == "neg_brier_score" or loss.target_shape:
+        raise ValueError(
+            f"With this row_loss, scoring cannot be {scoring!r}. Pass a function of (y, logits)."
+        )
+    as_classes = Softmax(loss.n_logits) if loss.logit_shape else Binary()
+
+    def score(y: Array, logits: Array, weight: Array) -> Array:
+        truth = as_classes.targets(y) if loss.logit_shape else (y > 0).astype(y.dtype)
+        return SCORERS[scoring](truth, as_classes.probability(logits), weight)
+
+    return score
 
 
 def _is_streamed(X: Any, y: Any, sigmas: Any, options: Options) -> bool:

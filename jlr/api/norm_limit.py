@@ -17,6 +17,7 @@ from jlr.solvers.loop import Solution
 _TOL = 1e-9  # the norm's error is about the square root of the gap
 _AROUND_THE_GUESS = np.array([0.4, 0.04, 0.004, 0.0002, -0.0002, -0.004, -0.04, -0.4])
 _DESCENT = np.geomspace(0.3, 1e-4, len(_AROUND_THE_GUESS))
+_EVENLY = np.linspace(1, 0, len(_AROUND_THE_GUESS) + 2)[1:-1]  # a count gives no guess
 _MOST_GRIDS = 16
 
 
@@ -31,7 +32,8 @@ def fit_to_norm(X: ArrayLike, y: ArrayLike, max_norm: ArrayLike, *, ord: int = 2
         As for `fit`. By default the penalty matches the norm, which gives the constrained optimum.
     max_norm : float
         The limit, in the units of X, on all coefficients together. The intercept is free.
-    ord : 2 or 1
+    ord : 2, 1 or 0
+        0 counts the columns in use. It gives the lasso just before its path, coming down, takes in one too many.
 
     Returns
     -------
@@ -43,15 +45,19 @@ def fit_to_norm(X: ArrayLike, y: ArrayLike, max_norm: ArrayLike, *, ord: int = 2
     >>> print(f"{fit_to_norm([[0], [1], [2], [3]], [0, 0, 1, 1], 2.0).coef[0]:.4f}")
     2.0000
     """
-    if ord not in (1, 2):
-        raise ValueError(f"ord must be 1 or 2, not {ord!r}.")
+    if ord not in (0, 1, 2):
+        raise ValueError(f"ord must be 0, 1 or 2, not {ord!r}.")
     if "sigma" in options:
         raise TypeError("fit_to_norm chooses sigma itself.")
     tol = options.get("tol")
-    given = Options.from_keywords({"l1_ratio": 2.0 - ord, **options, "tol": _TOL if tol is None else tol})
+    given = Options.from_keywords(
+        {"l1_ratio": float(ord < 2), **options, "tol": _TOL if tol is None else tol}
+    )
     with Problem.open(X, y, max_norm, given) as problem:
         limit = problem.checks.numbers("max_norm", max_norm, (), least=0)
-        problem.checks.require(limit > 0, lambda: "max_norm must be positive.")
+        if ord == 0 and not given.has_l1:
+            raise ValueError("ord=0 needs an L1 penalty, so l1_ratio must be positive.")
+        problem.checks.require((limit > 0) | (ord == 0), lambda: "max_norm must be positive.")
         bracket = NormSearch(problem, limit, ord).run()
         problem.checks.require(
             bracket.inside_norm <= limit,
@@ -76,11 +82,12 @@ class NormSearch:
         self.problem, self.ord = problem, ord
         self.asarray: Any = jnp.asarray if problem.placement.traced else np.asarray
         self.eps = float(np.finfo(problem.placement.dtype).eps)
-        self.limit = self.asarray(limit) * (1 - 4 * self.eps)  # so that rounding the result keeps it
+        # A little less, so that rounding the result keeps it. A count changes between whole numbers.
+        self.limit = self.asarray(limit) * (1 - 4 * self.eps) if ord else xp.floor(self.asarray(limit)) + 0.5
         self.usual_top, self.usual_bottom = self.asarray(problem.sigmas(2))
 
     def run(self) -> Bracket:
-        top = self._sure_sigma()
+        top = self._sure_sigma() if self.ord else 2 * self.usual_top
         sigmas = xp.geomspace(top, xp.minimum(top, self.usual_top) / 100, len(_DESCENT))
         solution = self.problem.solve(sigmas)
         unknown = Bracket(top, top + np.inf, 0 * top - 1, top, take_lanes(solution, 0), np.int32(0))
@@ -105,7 +112,9 @@ class NormSearch:
 
     def _is_open(self, bracket: Bracket) -> Array:
         is_short = bracket.inside_norm < self.limit * (1 - max(1e-7, 100 * self.eps))
-        floor = xp.maximum(bracket.outside * (1 + 1e-8 + 8 * self.eps), 1e-25 * self.usual_bottom)
+        floor = xp.maximum(
+            bracket.outside * (1 + (1e-8 if self.ord else 1e-4) + 8 * self.eps), 1e-25 * self.usual_bottom
+        )
         has_room = bracket.inside > floor
         return is_short & has_room & (bracket.n_grids < _MOST_GRIDS)
 
@@ -115,16 +124,21 @@ class NormSearch:
         descent = xp.where(tries_zero, 0, inside * _DESCENT)
         # The norm is nearly linear in log sigma over a short bracket.
         guess = (outside_norm - self.limit) / xp.where(outside > 0, outside_norm - inside_norm, 1)
-        share = guess + _AROUND_THE_GUESS * xp.where(_AROUND_THE_GUESS > 0, 1 - guess, guess)
+        share = (
+            _EVENLY
+            if self.ord == 0
+            else guess + _AROUND_THE_GUESS * xp.where(_AROUND_THE_GUESS > 0, 1 - guess, guess)
+        )
         lower = xp.where(outside > 0, outside, inside)
         sigmas = xp.where(outside > 0, lower * (inside / lower) ** xp.nan_to_num(share), descent)
         return self._narrowed(bracket, sigmas, self.problem.solve(sigmas, best.theta[None]))
 
     def _narrowed(self, bracket: Bracket, sigmas: Array, solution: Solution) -> Bracket:
         """Take in a grid of descending sigmas."""
-        norms = namespace(solution.theta).linalg.norm(
-            solution.theta[..., :-1].reshape(len(sigmas), -1), self.ord, axis=1
-        )
+        coef = solution.theta[..., :-1]
+        if self.ord == 0:  # a column counts once, however many classes use it
+            coef = abs(coef).reshape(len(sigmas), -1, coef.shape[-1]).max(axis=1)
+        norms = namespace(coef).linalg.norm(coef.reshape(len(sigmas), -1), self.ord, axis=1)
         is_over = ~(norms <= self.limit) | (solution.status == Status.SEPARATED.value)
         n_inside = xp.argmax(xp.append(is_over, np.True_))
         first_over, last_inside = xp.minimum(n_inside, len(sigmas) - 1), n_inside - 1

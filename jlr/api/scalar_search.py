@@ -38,7 +38,7 @@ def golden_section(
     if not in_jax:
         try:
             with jax.enable_x64(True):
-                return golden_minimum(partial(_concrete_value, f), a[()], b[()], width)
+                return golden_minimum(partial(_concrete_value, f), a[()], b[()], width)[0]
         except _Traced:
             checks.dtype = jnp.result_type(float)
     a, b, width = (jnp.asarray(value, checks.dtype) for value in (a, b, width))
@@ -61,7 +61,7 @@ def _concrete_value(f: Callable[[Any], Any], x: Array) -> np.float64:
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _search(f: Callable[..., Any], lower: Array, upper: Array, tol: Array, *captured: jax.Array) -> Array:
-    return golden_minimum(lambda x: jnp.asarray(f(x, *captured)), lower, upper, tol)
+    return golden_minimum(lambda x: jnp.asarray(f(x, *captured)), lower, upper, tol)[0]
 
 
 @_search.defjvp

@@ -209,6 +209,14 @@ def set_at(array: Array, index: Any, values: Array) -> LaneArray:
     return LaneArray(data)
 
 
+def record(log: Array, slot: Array, entry: Array) -> LaneArray:
+    shape = lane_shape((log, slot, entry))
+    is_whole = type(log) is LaneArray and log.data.shape[:2] == shape and log.data.flags.writeable
+    data = log.data if is_whole else _spread(log, shape).copy()
+    data[*np.indices(shape), _spread(slot, shape)] = _spread(entry, shape)
+    return LaneArray(data)
+
+
 _RULES: dict[Any, Callable[..., Any]] = {
     **{f: partial(_elementwise, f) for f in (np.where, np.nan_to_num)},
     **{f: partial(_joining, f) for f in (np.stack, np.concatenate)},

@@ -3,6 +3,7 @@
 NumPy's own routines serve, since they take all lanes at once, and SciPy is slow to import.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -18,6 +19,27 @@ _INVERTED_WHOLE = 48  # rows. A larger triangle is faster by halves, since produ
 def gram_of(matrix: Array) -> Array:
     """Return matrix' matrix."""
     return xp.matmul(matrix.T, matrix)
+
+
+def noise(shape: tuple[int, ...], like: Array) -> Array:
+    """Return fixed numbers that are as good as random for probing a matrix, with a variance of 1."""
+    bits = xp.arange(1, math.prod(shape) + 1, dtype=np.uint32, like=like) * np.uint32(2654435769)
+    bits = (bits ^ (bits >> 15)) * np.uint32(2246822519)
+    return (((bits ^ (bits >> 13)) >> 8).astype(like.dtype) / 2**23 - 1).reshape(shape) * 3**0.5
+
+
+def made_positive(matrix: Array, any_lane: Callable[[Array], Array]) -> Array:
+    """Return a symmetric JAX matrix with the signs of its negative eigenvalues turned (Dauphin et al. 2014)."""
+    size = jnp.sqrt(abs(jnp.diagonal(matrix)))
+    size = jnp.where(size > 0, size, 1)
+    scaled, allowed = matrix / size / size[:, None], float(np.finfo(matrix.dtype).eps) ** 0.5
+
+    def turned() -> Array:
+        values, vectors = xla.lapack(jnp.linalg.eigh, scaled)
+        return xp.matmul(vectors * abs(values), vectors.T) * size * size[:, None]
+
+    fails = jnp.isnan(cholesky(scaled + allowed * jnp.eye(len(size), dtype=matrix.dtype))).any()
+    return jnp.where(fails, xp.cond(any_lane(fails), turned, lambda: matrix), matrix)
 
 
 def cholesky(matrix: Array) -> Array:

@@ -143,6 +143,16 @@ def named(name: str, like: Any) -> AbstractContextManager[None]:
     return jax.named_scope(name) if is_jax(like) else nullcontext()
 
 
+def record(log: Array, slot: Array, entry: Array) -> Array:
+    """Like `set_at` along the first axis, for an array that nothing else holds. NumPy writes in place."""
+    if is_jax(log, slot, entry):
+        return jnp.asarray(log).at[slot].set(entry)
+    if _has_lanes([log, slot, entry]):
+        return lanes.record(log, slot, entry)
+    log[slot] = entry
+    return log
+
+
 def stop_gradient(tree: State) -> State:
     return jax.lax.stop_gradient(tree) if is_jax(tree) else tree
 

@@ -16,11 +16,11 @@ from jlr.backend.arrays import Array, is_traced, join_lanes, take_lanes, tree_le
 from jlr.backend.threads import single_threaded_blas, submitted
 from jlr.designs.matrix import is_sparse
 from jlr.engine.executor import Executor, Folds, may_be_separated, overwrite_lane
-from jlr.engine.plan import Attempt, plan, problems_per_run
+from jlr.engine.plan import Attempt, Request, plan, problems_per_run
 from jlr.engine.problem import Problem
 from jlr.engine.sharding import adopted, mesh_for
 from jlr.engine.starts import lane_chunks, mean_offset, null_start
-from jlr.inputs.checks import as_pair, refuse_other_classes
+from jlr.inputs.checks import as_pair, encoded_targets, refuse_other_classes
 from jlr.inputs.conversion import (
     Names,
     as_matrix,
@@ -46,7 +46,7 @@ from jlr.runtime.process import (
 )
 from jlr.solvers.loop import Solution
 
-_NO_SIGMA = np.zeros(1)  # sigmas differ between the problems, so they are planned as if unpenalised
+_ONE = np.ones(1)
 
 
 class Chunk(NamedTuple):
@@ -65,15 +65,28 @@ def repeated_start(init: Params | None, n_problems: int) -> Params | None:
 
 
 class Batch:
-    """`template` is one of the problems that passed the checks, and stands for all in what they share."""
+    """`template` is one of the problems that passed the checks, and stands for all in what they share.
 
-    def __init__(self, template: Problem, n_problems: int, chunk_at: Callable[[np.ndarray], Chunk]) -> None:
+    Each problem is fitted at its own sigma times each entry of `grid`.
+    """
+
+    def __init__(
+        self,
+        template: Problem,
+        n_problems: int,
+        chunk_at: Callable[[np.ndarray], Chunk],
+        grid: np.ndarray = _ONE,
+    ) -> None:
+        self.grid = grid
         self.template, self.n_problems, self.chunk_at = template, n_problems, chunk_at
         self.options = replace(template.options, n_classes=template.data.loss.n_classes)
         self.errors: dict[int, ValueError] = {}
 
     def fit(self, sigmas: Array, is_stack: bool) -> Fit:
-        """Return all problems' models. Those that break a rule are INVALID_INPUT, and warn of the reason."""
+        """Return all problems' models. Those that break a rule are INVALID_INPUT, and warn of the reason.
+
+        `sigmas` are those to report: of shape (b,), or (b, s) to keep the grid's axis.
+        """
         if not is_stack:
             refuse_non_finite(self.template.data.X)
         solution = self._solve(is_stack)
@@ -85,10 +98,12 @@ class Batch:
                 f"{len(self.errors)} of {self.n_problems} problems are invalid. The first is {first}: {error}"
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=caller_level())
-        return self.template.report(solution, sigmas)
+        return self.template.report(
+            solution if sigmas.ndim == 2 else take_lanes(solution, np.s_[:, 0]), sigmas
+        )
 
     def _solve(self, is_stack: bool) -> Solution:
-        """Return lanes (b,). Several devices take the chunks in turn."""
+        """Return lanes (b, s). Several devices take the chunks in turn."""
         n_cells = self.template.data.X.size * self.n_problems
         placement = self.template.placement.for_size(n_cells, self.options.jit)
         devices = [placement.device] if placement.mesh is None else list(placement.mesh.devices)
@@ -96,8 +111,8 @@ class Batch:
         first = replace(
             self.template.executor, placement=placements[0], n_problems=self.n_problems, is_stack=is_stack
         )
-        first.choose_backend(first.request(_NO_SIGMA), 1)
-        size = problems_per_run(first.shape, first.request(_NO_SIGMA), -(-self.n_problems // len(devices)))
+        first.choose_backend(request := _request(first, self.grid), 1)
+        size = problems_per_run(first.shape, request, -(-self.n_problems // len(devices)))
         executors = [replace(first, placement=own) for own in placements]
         jobs = list(zip(lane_chunks(self.n_problems, size, size, first.is_compiled), cycle(executors)))
 
@@ -115,22 +130,32 @@ class Batch:
                 parts += [result_of(future) for future in with_progress(later, "Fitting")]
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
-        return take_lanes(join_lanes(parts, axis=0), np.s_[: self.n_problems, 0])
+        return take_lanes(join_lanes(parts, axis=0), slice(self.n_problems))
 
     def _solve_chunk(self, lanes: np.ndarray, executor: Executor) -> Solution:
         chunk, placement, l1_ratio = self.chunk_at(lanes), executor.placement, self.template.l1_ratio
         starts_near = chunk.init is not None and bool(chunk.init.coef.any())
-        attempt = plan(executor.shape, executor.request(_NO_SIGMA)._replace(starts_near=starts_near), 1)[0]
+        request = _request(executor, self.grid)._replace(starts_near=starts_near)
+        attempt = plan(executor.shape, request, len(self.grid))[0]
         if placement.is_resident:
-            shared = executor.data, executor.bounds, executor.tol, executor.penalty_factor, l1_ratio
+            shared = (
+                executor.data,
+                executor.bounds,
+                executor.tol,
+                executor.penalty_factor,
+                l1_ratio,
+                self.grid,
+            )
             run = placement.as_one_program(_run_on_device, "attempt", "options", "placement", "n_problems")
             settings = {"options": self.options.without_arrays(), "n_problems": self.n_problems}
             solution, is_done = fetched(run(chunk, *shared, attempt=attempt, placement=placement, **settings))
         else:
-            solution, is_done = _run(chunk, executor, l1_ratio, attempt)
+            solution, is_done = _run(chunk, executor, l1_ratio, self.grid, attempt)
 
-        has_free_columns = (chunk.sigma == 0) | (self.template.penalty_factor == 0).any()
-        for lane in np.flatnonzero(~is_done | (may_be_separated(solution)[:, 0] & has_free_columns)).tolist():
+        has_free_columns = (np.outer(chunk.sigma, self.grid) == 0) | (self.template.penalty_factor == 0).any()
+        for lane in np.flatnonzero(
+            ~is_done | (may_be_separated(solution) & has_free_columns).any(axis=1)
+        ).tolist():
             place = np.s_[lane : lane + 1]
             found = take_lanes(solution, place)
             try:
@@ -149,37 +174,46 @@ class Batch:
         options = replace(self.options, **{name: value for name, value in own.items() if value is not None})
         X = self.template.data.X if lane.X is None else lane.X
         placement = placement.for_size(X.size, options.jit)
-        problem = Problem(X, self.template.data.y if lane.y is None else lane.y, options, placement)
+        problem = Problem(X, self.template.given_y if lane.y is None else lane.y, options, placement)
         problem.executor.stop_flag = self.template.executor.stop_flag
-        sigmas = problem.checks.sigma(lane.sigma)[None]
+        sigmas = problem.checks.sigma(lane.sigma) * self.grid
         if found is None:
             return take_lanes(problem.solve(sigmas), None)
         return problem.executor.with_separation_marked(found, problem.all_rows, sigmas)
 
 
-def _run(chunk: Chunk, executor: Executor, l1_ratio: Array, attempt: Attempt) -> tuple[Solution, Array]:
-    """Return lanes (f, 1), and which of them are sure to be valid and need no other attempt."""
+def _request(executor: Executor, grid: Array) -> Request:
+    """Sigmas differ between the problems, so they are planned as if unpenalised."""
+    return executor.request(np.zeros(len(grid)))
+
+
+def _run(
+    chunk: Chunk, executor: Executor, l1_ratio: Array, grid: Array, attempt: Attempt
+) -> tuple[Solution, Array]:
+    """Return lanes (f, s), and which problems are sure to be valid and need no other attempt."""
     data, folds, start, is_sound = _prepare(chunk, executor, l1_ratio)
     executor = executor.with_data(data, attempt.dtype)
-    limit = (is_sound * attempt.max_iter).astype(np.int32)[:, None]
-    solution = executor.run(attempt, folds, np.ones(1), start, limit)
-    status = solution.status[:, 0]
+    limit = (is_sound[:, None] * np.full(len(grid), attempt.max_iter)).astype(np.int32)
+    solution = executor.run(
+        attempt, folds, grid, xp.broadcast_to(start, (*limit.shape, *start.shape[2:])), limit
+    )
+    status = solution.status
     if executor.options.allows_shortcuts:
         is_done = (status == Status.CONVERGED.value) | (status == Status.SEPARATED.value)
     else:
         is_done = status != Status.INVALID_INPUT.value
-    return executor.allowing_for_rounding(solution), is_sound & is_done
+    return executor.allowing_for_rounding(solution), is_sound & is_done.all(axis=1)
 
 
 def _run_on_device(
     chunk: Chunk, *shared: Any, attempt: Attempt, options: Options, placement: Placement, n_problems: int
 ) -> tuple[Solution, Array]:
     """`_run`, with its checks and its starts, for `jit` to make one program of."""
-    data, bounds, tol, penalty_factor, l1_ratio = shared
+    data, bounds, tol, penalty_factor, l1_ratio, grid = shared
     traced, is_stack = replace(placement, traced=True), chunk.X is not None
     executor = Executor(data, options, traced, bounds, tol, penalty_factor, stop_flag(), n_problems, is_stack)
-    executor.choose_backend(executor.request(_NO_SIGMA), 1)
-    solution, is_done = _run(chunk, executor, l1_ratio, attempt)
+    executor.choose_backend(_request(executor, grid), 1)
+    solution, is_done = _run(chunk, executor, l1_ratio, grid, attempt)
     return solution._replace(theta=solution.theta.astype(placement.dtype)), is_done
 
 
@@ -192,9 +226,8 @@ def _prepare(chunk: Chunk, executor: Executor, l1_ratio: Array) -> tuple[Rows, F
         weight /= weight.sum(axis=1, keepdims=True)
         is_sound &= chunk.sample_weight.min(axis=1) >= 0
     if chunk.y is not None:
-        y = chunk.y.astype(float)
-        is_sound &= (y.min(axis=1) >= 0) & (y.max(axis=1) <= loss.n_classes - 1)
-        is_sound &= loss.are_valid(y)
+        y, are_valid = encoded_targets(chunk.y.astype(float), loss, n_lane_axes=1)
+        is_sound &= are_valid
     if chunk.offset is not None:
         offset = xp.moveaxis(chunk.offset, 1, -1)
     if not executor.placement.traced:  # those of the template may be split over devices
@@ -238,9 +271,14 @@ class BatchArguments:
     def of(cls, X: Any, y: Any, sigma: Any, options: Options) -> "BatchArguments":
         (X, names), y = _matrices_and_names(X), kept_concrete(as_numbers("y", y))
         options = options.for_columns(names)
-        n_classes = options.n_classes or _usual_n_classes(y)
+        n_rows = X.shape[-2] if len(X.shape) > 1 else None
+        has_columns = y.ndim > 2 or (y.ndim == 2 and y.shape[0] == n_rows != y.shape[1])
+        if options.row_loss is not None:
+            n_classes = options.n_classes or 2
+        else:
+            n_classes = options.n_classes or (y.shape[-1] if has_columns else _usual_n_classes(y))
         refuse_other_classes("init", options.init, n_classes)
-        if y.ndim == 2:  # a shared y is left to the rules of `fit`
+        if y.ndim > 1 and options.row_loss is None:  # a shared y is left to the rules of `fit`
             options = replace(options, n_classes=n_classes)
         if not is_traced(X, y) and (mesh := mesh_for(X, options.device)):
             X, y, options = adopted(X, mesh), adopted(y, mesh), replace(options, device=list(mesh.devices))
@@ -255,7 +293,8 @@ class BatchArguments:
             if init is None
             else Params(*(as_numbers("init", part) for part in as_pair("init", init))),
         )
-        problems = cls(arguments, _axes(arguments, n_classes > 2), options)
+        has_classes = n_classes > 2 or (options.row_loss is not None and options.n_classes is not None)
+        problems = cls(arguments, _axes(arguments, has_classes, has_columns), options)
         problems._refuse_unequal_counts()
         return problems
 
@@ -337,8 +376,8 @@ def _usual_n_classes(y: Array) -> int:
     return int(counts[n_lanes.argmax()]) + 1
 
 
-def _axes(arguments: Chunk, has_classes: bool) -> Any:
-    n_own_axes = (2, 1, 1, 1 + has_classes, 0, 1 + has_classes)
+def _axes(arguments: Chunk, has_classes: bool, has_columns: bool) -> Any:
+    n_own_axes = (2, 1 + has_columns, 1, 1 + has_classes, 0, 1 + has_classes)
     arrays = (*arguments[:-1], arguments.init and arguments.init.coef)
     pairs = zip(arrays, n_own_axes, strict=True)
     return Chunk._make(0 if array is not None and len(array.shape) > own else None for array, own in pairs)

@@ -83,7 +83,7 @@ def fit_folds(
 def _solve_chunk(
     problem: Problem, splits: list[Split], sigmas: Array, whole: Solution | None, keep_c: bool
 ) -> Solution:
-    counts = np.stack([split.train_counts(len(problem.data.y)) for split in splits])
+    counts = np.stack([split.train_counts(len(problem.data.weight)) for split in splits])
     weigh = problem.placement.as_one_program(_training_weights)
     weight, sums = weigh(problem.data._replace(X=None), counts)
     share, shares = fetched(sums)
@@ -91,7 +91,7 @@ def _solve_chunk(
     has_every_class = _has_every_class(shares, problem.shares)[:, None]
     folds = problem.folds(weight, shares, 1 / share if keep_c else 1.0)
     start = problem.start(len(sigmas), folds)
-    if whole is not None and problem.executor.takes_shortcuts:
+    if whole is not None and problem.executor.takes_shortcuts and not problem.options.is_custom:
         # Each fold's optimum is close to that of all rows. Where it is unique, the start leaves no trace.
         is_unique = (whole.status == Status.CONVERGED) & (sigmas > 0) & (problem.penalty_factor > 0).all()
         start = choose_lanes(is_unique & has_every_class, whole.theta[None], start)
@@ -119,17 +119,19 @@ def held_out_scores(scorer: Scorer, weight: Array, problem: Problem, split: Spli
     data, device, test = problem.data, problem.placement.device, split.test
     if problem.placement.is_resident and scorer in SCORERS.values():
         score = problem.placement.as_one_program(_scores_over_all_rows, "scorer")
-        return fetched(score(data, weight, np.bincount(test, minlength=len(data.y)), theta, scorer=scorer))
+        return fetched(
+            score(data, weight, np.bincount(test, minlength=len(data.weight)), theta, scorer=scorer)
+        )
     on_jax = is_jax(theta, data)
     if on_jax and scorer in SCORERS.values():
         scorer = jitted(scorer)
-    truth = data.loss.targets(data.y[test])
+    truth = data.loss.targets(data.y[..., test])
     n_lanes = _SCORED_CELLS // (len(test) * data.loss.n_classes) + 1
 
     def probabilities(params: Params) -> Array:
         if on_jax:
             return data.loss.probability(data.logits(jax.device_put(params, device), test))
-        row_cells = data.X.size // len(data.y) + 4 * params.intercept.size
+        row_cells = data.X.size // len(data.weight) + 4 * params.intercept.size
         blocks = map_row_blocks(
             lambda rows: data.loss.probability(data.logits(params, test[rows])), len(test), row_cells
         )

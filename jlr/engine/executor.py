@@ -14,7 +14,16 @@ from jlr.backend.arrays import Array, choose_lanes, is_jax, take_lanes, tree_map
 from jlr.designs.matrix import column_variance
 from jlr.designs.staging import Columns
 from jlr.engine import thresholds
-from jlr.engine.plan import Attempt, Matrix, Request, block_size, plan, sigmas_per_run, stored_matrix
+from jlr.engine.plan import (
+    Attempt,
+    Matrix,
+    Request,
+    block_size,
+    needs_general_model,
+    plan,
+    sigmas_per_run,
+    stored_matrix,
+)
 from jlr.engine.runners import CompileBudget, NumPyRunner, budget_for
 from jlr.engine.separation import FAR_MARGIN, is_quasi_separated
 from jlr.engine.shape import Shape
@@ -80,7 +89,8 @@ class Executor:
     def request(self, sigmas: Array, n_folds: int = 1) -> Request:
         """Describe a solve for planning, without a look at X."""
         options, placement = self.options, self.placement
-        least = float(sigmas.min() * self.penalty_factor.min()) if self.takes_shortcuts else 0.0
+        is_ridge_known = self.takes_shortcuts and options.penalty is None
+        least = float(sigmas.min() * self.penalty_factor.min()) if is_ridge_known else 0.0
         is_firm = least * self.data.y.shape[-1] >= thresholds.FIRM_RIDGE and not options.is_nonsmooth
         return Request(
             solver=options.solver,
@@ -98,6 +108,10 @@ class Executor:
             ),
             is_compiled=self.is_compiled,
             n_sigmas=len(sigmas),
+            is_preconditioned=options.precondition,
+            has_custom_loss=self.data.loss.is_custom,
+            has_custom_penalty=options.penalty is not None,
+            has_one_ridge=options.penalty_factor is None and not options.standardize,
             is_well_posed=least > 0,
             is_one_firm_ridge=is_firm and len(sigmas) == n_folds == 1,
         )
@@ -112,11 +126,13 @@ class Executor:
 
     def with_column_facts(self, request: Request, folds: Folds, sigmas: Array) -> Request:
         """Add what a plan needs to know of X: whether float32 holds it, and which columns need a block."""
-        if self.options.is_auto and stored_matrix(self.shape, request) == Matrix.NONE:
+        may_have_block = self.options.is_auto and not needs_general_model(self.shape, request)
+        if may_have_block and stored_matrix(self.shape, request) == Matrix.NONE:
             # It never shrinks, so that the folds share a program.
             self._block_size = max(self._block_size, self._needed_block(folds, sigmas))
         may_try_float32 = (
             request.may_switch
+            and not request.has_custom_penalty
             and not (self.placement.jax_out or is_jax(self.data.X))
             and bool(self.tol >= thresholds.LEAST_FLOAT32_TOL)
             and self.columns.are_within(*thresholds.FLOAT32_CELLS)
@@ -188,7 +204,7 @@ class Executor:
             is_stalled and max(self.data.X.max(), -float(self.data.X.min())) > np.finfo(dtype).max ** 0.5
         )
         if is_too_large or (solution.status == Status.INVALID_INPUT).any():
-            refuse_cells(self.data, dtype)
+            refuse_cells(self.data, dtype, self.options.penalty)
 
     def _trusted(self, solution: Solution, attempt: Attempt, folds: Folds, sigmas: Array) -> Solution | None:
         """Return a float32 solution unless it is in doubt. A provisional one is confirmed in float64."""
@@ -255,6 +271,10 @@ class Executor:
             attempt,
             Lanes(folds.weight, folds.penalty, sigmas, self.columns.shifted(start, 1), limit),
         )
+        if (history := solution.history) is not None and history.params is not None:
+            solution = solution._replace(
+                history=history._replace(params=self._in_callers_terms(history.params))
+            )
         return solution._replace(theta=self._in_callers_terms(solution.theta))
 
     def launch(self, task: LaneTask, attempt: Attempt, lanes: Lanes) -> Any:
@@ -267,7 +287,9 @@ class Executor:
             lambda part: part.astype(dtype), (lanes.penalty, lanes.sigma, lanes.start)
         )
         bounds = self.bounds and self.bounds.with_free_intercept(dtype)
-        lanes = Lanes(lanes.weight, penalty, sigma, start, lanes.max_iter, self.stop_flag)
+        lanes = Lanes(
+            lanes.weight, penalty, sigma, start, lanes.max_iter, self.stop_flag, self.options.penalty
+        )
         return self.runner(dtype).run(task, attempt, self.data, bounds, lanes, tol)
 
     def runner(self, dtype: np.dtype) -> Any:
@@ -342,9 +364,15 @@ def overwrite_lane(solution: Solution, lane: object, other: Solution) -> Solutio
     return tree_map(put, solution, other)
 
 
-def refuse_cells(data: Rows, dtype: np.dtype) -> NoReturn:
+def refuse_cells(data: Rows, dtype: np.dtype, custom_penalty: Any = None) -> NoReturn:
     """Name the reason why the objective or its derivatives are not finite at the start."""
     refuse_non_finite(data.X)
+    if data.loss.is_custom:
+        logits = np.zeros((*data.loss.logit_shape, len(data.weight)))
+        logits = logits if data.offset is None else np.asarray(data.offset, float)
+        data.loss.refuse_non_finite(logits, np.asarray(data.y, float))  # type: ignore[attr-defined]
+    if custom_penalty is not None:
+        custom_penalty.refuse_non_finite(np.zeros((*data.loss.logit_shape, data.X.shape[1])))
     raise ValueError(
         f"The fit overflows {dtype}: X, sigma, offset or init has values too large for it "
         f"(the largest cell of X is {float(abs(data.X).max()):.3g}). Rescale them."

@@ -22,6 +22,7 @@ from jlr.solvers.hessians.diagonal import Diagonal
 from jlr.solvers.hessians.gram import Gram
 from jlr.solvers.hessians.models import HessianBuilder
 from jlr.solvers.hessians.proximal import ProximalMatrix
+from jlr.solvers.hessians.row_space import InRowSpan
 from jlr.solvers.hessians.truncated_newton import MOST_PRODUCTS, BlockedProducts, Products
 from jlr.solvers.state import Method
 from jlr.solvers.warm_up import WarmUp
@@ -46,6 +47,11 @@ class Request(NamedTuple):
     """Whether the precision may change midway."""
     is_compiled: bool = False
     n_sigmas: int = 1
+    is_preconditioned: bool = True
+    has_custom_loss: bool = False
+    has_custom_penalty: bool = False
+    has_one_ridge: bool = False
+    """Whether all columns have the same penalty."""
     is_well_posed: bool = False
     """Whether every lane penalises every column."""
     is_one_firm_ridge: bool = False
@@ -64,6 +70,7 @@ class Matrix(Enum):
     WHOLE = "the whole Hessian"
     CLASS_BLOCKS = "a block of the Hessian for each class"
     ROW_SPACE = "the Hessian in the space of the rows"
+    ROW_SPAN = "the whole Hessian in the span of the rows"
     COLUMN_BLOCK = "the Hessian of a block of columns"
     NONE = "no Hessian matrix"
 
@@ -162,6 +169,11 @@ def stored_matrix(shape: Shape, request: Request) -> Matrix:
                 f"{t.MOST_DENSE_PARAMETERS:,}, and this model has {shape.n_parameters:,}. Use solver='auto'."
             )
         return Matrix.WHOLE
+    if _is_few_shot(shape, request):
+        return Matrix.ROW_SPAN
+    if needs_general_model(shape, request):
+        most = t.MOST_USUAL_WIDTH if request.has_custom_penalty else t.WIDE_FALLBACK_PARAMETERS
+        return Matrix.WHOLE if shape.n_parameters <= most else Matrix.NONE
     if request.is_well_posed and _has_cheap_passes(shape):
         return Matrix.NONE
     if request.is_nonsmooth:
@@ -176,6 +188,20 @@ def stored_matrix(shape: Shape, request: Request) -> Matrix:
     return Matrix.CLASS_BLOCKS if shape.n_parameters * shape.n_columns <= t.MOST_BLOCK_CELLS else Matrix.NONE
 
 
+def needs_general_model(shape: Shape, request: Request) -> bool:
+    """Only the whole Hessian, and products with it, assume nothing of the penalty or of how logits couple."""
+    return request.has_custom_penalty or (request.has_custom_loss and shape.n_logits > 1)
+
+
+def _is_few_shot(shape: Shape, request: Request) -> bool:
+    """Where there is no second attempt, few rows of many columns get their exact Hessian at once."""
+    is_ridge = request.has_one_ridge and not (request.is_nonsmooth or request.has_custom_penalty)
+    is_dense = shape.n_stored is None and shape.n_shards == shape.n_problems == 1
+    is_few = shape.n_rows < shape.n_columns and shape.n_rows * shape.n_logits <= t.MOST_SPANNED_PARAMETERS
+    is_only_attempt = request.is_compiled and request.solver == "auto" and not request.takes_shortcuts
+    return is_ridge and is_dense and is_few and is_only_attempt
+
+
 def _has_cheap_passes(shape: Shape) -> bool:
     """Tell whether X is so sparse that a matrix costs more than the passes that it saves."""
     if shape.n_stored is None or shape.is_small:
@@ -186,12 +212,14 @@ def _has_cheap_passes(shape: Shape) -> bool:
 
 def _prefers_products(shape: Shape, request: Request) -> bool:
     """Truncated Newton makes more products than nonlinear conjugate gradients, but evaluates less."""
+    if needs_general_model(shape, request):
+        return True
     has_short_rows = shape.n_stored is not None and shape.n_stored <= t.SHORT_ROW_CELLS * shape.n_rows
     return has_short_rows and request.takes_shortcuts and not request.is_compiled
 
 
 def _fullest_matrix(shape: Shape, request: Request) -> Matrix | None:
-    if shape.n_columns <= 2 * shape.all_rows:
+    if shape.n_columns <= 2 * shape.all_rows or needs_general_model(shape, request):
         return Matrix.WHOLE if shape.n_parameters <= t.MOST_DENSE_PARAMETERS else None
     n_cells = shape.n_rows * (shape.n_columns + shape.n_logits * shape.n_rows)
     if (
@@ -209,6 +237,7 @@ def _width(shape: Shape, matrix: Matrix) -> int:
     widths = {
         Matrix.WHOLE: shape.n_parameters,
         Matrix.ROW_SPACE: shape.n_rows,
+        Matrix.ROW_SPAN: shape.n_rows * shape.n_logits,
         Matrix.CLASS_BLOCKS: shape.n_columns,
     }
     return widths.get(matrix, 0)
@@ -253,8 +282,9 @@ def _fallbacks(shape: Shape, request: Request, matrix: Matrix) -> list[Request]:
     with_block = _with_largest_block(shape, request)
     # Products with a sparse X are cheap. A matrix over all columns is not, and has half the block's digits.
     is_matrix_first = shape.n_stored is None or _width(shape, matrix) > 0
-    in_turn = (with_matrix, with_block) if is_matrix_first else (with_block, with_matrix)
+    in_turn = [with_matrix, with_block] if is_matrix_first else [with_block, with_matrix]
     has_matrix = _fullest_matrix(shape, request) is not None
+    in_turn = [with_matrix] if needs_general_model(shape, request) else in_turn
     return [each for each in in_turn if each != request and (each.block_size or has_matrix)]
 
 
@@ -275,8 +305,11 @@ def _iterations_before_fallback(shape: Shape, request: Request, n_lanes: int) ->
 
 def _warm_up(shape: Shape, request: Request) -> WarmUp | None:
     """Return the bare Newton steps that many problems start with."""
-    if request.is_nonsmooth or not (
-        _is_exact(shape, request) and request.takes_shortcuts and request.may_switch
+    if (
+        request.is_nonsmooth
+        or request.has_custom_loss
+        or request.has_custom_penalty
+        or not (_is_exact(shape, request) and request.takes_shortcuts and request.may_switch)
     ):
         return None
     return (
@@ -286,7 +319,9 @@ def _warm_up(shape: Shape, request: Request) -> WarmUp | None:
 
 def _tall_warm_up(shape: Shape, request: Request) -> WarmUp | None:
     """On an accelerator, a fit to a sample costs about two passes over all rows, and saves ten."""
-    is_plain = request.takes_shortcuts and not (request.is_nonsmooth or request.starts_near)
+    is_plain = request.takes_shortcuts and not (
+        request.is_nonsmooth or request.starts_near or request.has_custom_loss or request.has_custom_penalty
+    )
     is_one_dense = shape.n_stored is None and shape.n_shards == shape.n_logits == request.n_sigmas == 1
     n_rows = t.WARM_UP_ROWS * shape.n_columns
     is_tall = shape.n_rows >= 8 * n_rows and stored_matrix(shape, request) == Matrix.WHOLE
@@ -307,6 +342,7 @@ def _method(shape: Shape, request: Request, n_lanes: int) -> Method:
         if request.solver == "auto"
         else max(round_length, direction.shortest_round),
         history_length=_history_length(request),
+        records_iterates=_recorded_parameters(shape, request) > 0,
     )
     if isinstance(direction, directions.Optax):
         return replace(method, search=line_search.unit_step, patience=None)
@@ -324,10 +360,18 @@ def _history_length(request: Request) -> int:
     return 1 << max(10, request.max_iter.bit_length()) if request.history else 0
 
 
+def _recorded_parameters(shape: Shape, request: Request) -> int:
+    """Return the size of each lane's record of its iterates: 0 if all lanes' would take too much memory."""
+    n_cells = _history_length(request) * shape.n_parameters
+    return n_cells if n_cells * request.n_sigmas * shape.n_problems <= t.MOST_RECORDED_CELLS else 0
+
+
 def _direction(request: Request, model: HessianBuilder, round_length: int) -> directions.Direction:
     if request.solver != "auto":
-        is_named = isinstance(request.solver, str)
-        return directions.NAMED[request.solver] if is_named else directions.Optax(request.solver)
+        if not isinstance(request.solver, str):
+            return directions.Optax(request.solver)
+        named = directions.NAMED[request.solver]
+        return named if request.is_preconditioned else replace(named, preconditioned=False)
     if round_length <= 1 or request.is_nonsmooth:
         return directions.Newton()  # the model, or the set of zeros, changes too often to learn from
     if isinstance(model, Diagonal):
@@ -341,6 +385,8 @@ def _hessian_model(
     """Return the model, and how many iterations cost as much as building it."""
     if matrix == Matrix.ROW_SPACE:
         return Blocks(gram=None), 5
+    if matrix == Matrix.ROW_SPAN:
+        return InRowSpan(), 0
     if matrix == Matrix.COLUMN_BLOCK:
         return BlockedProducts(request.block_size), 0
     if matrix == Matrix.NONE:
@@ -426,7 +472,7 @@ def problems_per_run(shape: Shape, request: Request, n_problems: int) -> int:
     if shape.free_bytes is None:
         wanted = t.PROBLEM_ROWS // shape.n_rows if request.is_compiled else _numpy_lanes(shape)
         most = min(most, max(1 if shape.is_stack else t.SHARED_X_LANES, wanted))
-    return _even_share(n_problems, most)
+    return _even_share(n_problems, max(1, most // request.n_sigmas))
 
 
 def _numpy_lanes(shape: Shape) -> int:
@@ -441,6 +487,7 @@ def _is_one_run(shape: Shape, request: Request) -> bool:
 
 def _lanes_that_fit(shape: Shape, request: Request) -> int:
     n_cells = 8 * shape.n_rows * shape.n_logits + 80 * shape.n_parameters + 6 * _history_length(request)
+    n_cells += _recorded_parameters(shape, request)
     n_cells += 4 * shape.n_parameters * _width(shape, stored_matrix(shape, request))
     if _is_exact(shape, request) and not shape.shares_outer_products:
         n_cells += min(shape.n_rows, 4 * BATCH_ROWS) * shape.n_parameters

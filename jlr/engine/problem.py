@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jlr.backend import xp
 from jlr.backend.arrays import (
     Array,
     is_jax,
@@ -33,13 +34,14 @@ from jlr.engine.survey import survey
 from jlr.inputs.checks import Checks, loss_for
 from jlr.inputs.conversion import as_matrix, column_names, on_host_if_sparse, refuse_non_finite
 from jlr.inputs.options import Options
-from jlr.model.objective import Rows, unpack
+from jlr.model.objective import Params, Rows, StackedParams, unpack
 from jlr.model.results import Fit, Status
 from jlr.penalties.elastic_net import ElasticNet, standardizing_variance
 from jlr.runtime.placement import (
     FLOAT32,
     FLOAT64,
     Placement,
+    callers_float,
     explaining_exhaustion,
     fetched,
     is_on_accelerator,
@@ -57,14 +59,14 @@ class Problem:
     """Use `Problem.open`, which keeps the precision scope open while the problem lives."""
 
     def __init__(self, X: Any, y: Any, options: Options, placement: Placement) -> None:
-        self.options, self.placement = options, placement
+        self.options, self.placement, self.given_y = options, placement, y
         self.checks = checks = Checks(placement.dtype, stand_ins=True)
         n_columns, given_X = X.shape[1], X
         found = survey(X, y, options, placement) if placement.is_resident else None
         if found:
             data = found.data
         else:
-            loss = None if options.n_classes is None else loss_for(options.n_classes)
+            loss = options.row_loss or (None if options.n_classes is None else loss_for(options.n_classes))
             X = checks.traced_cells(X) if is_traced(X) else X
             data = checks.rows(X, y, options.sample_weight, options.offset, loss)
         self.penalty_factor = checks.penalty_factor(options.penalty_factor, n_columns)
@@ -98,13 +100,17 @@ class Problem:
             rows = own_rows(X, y, sigmas, options, mesh_for(None, options.device))
             X, y = rows[:2]
         X = as_matrix(X)
+        if options.is_custom:
+            options = with_traced_functions(options, X, y, sigmas)
         placement = Placement.of(X, (y, sigmas, options.arrays), options.dtype, options.device, options.jit)
         if is_split and (mesh := mesh_for(X, options.device)) is not None:
             placement = replace(placement, mesh=mesh)
         X = on_host_if_sparse(X)
         placement = placement.for_size(X.size, options.jit)
         if is_on_accelerator(X) and not placement.traced and placement.mesh is None:
-            placement = replace(placement, is_resident=placement.free_bytes is not None)
+            placement = replace(
+                placement, is_resident=placement.free_bytes is not None and not options.is_custom
+            )
         is_tiny = isinstance(sigmas, float) and X.shape[0] * X.shape[1] ** 2 <= thresholds.UNTHREADED_GRAM
         threads = nullcontext() if is_tiny else single_threaded_blas()
         # Overflow shows in a lane's status, and is then named.
@@ -160,6 +166,9 @@ class Problem:
         penalty, (n_rows, n_columns) = take_lanes(self.all_rows.penalty, 0), data.X.shape
         offset = self._mean_offset(self._fold_weight)
         (intercept,) = null_intercept(data.loss, self.shares[None], offset, self.options)
+        if data.loss.is_custom and centred:
+            rows = data.y, data.weight, 0.0 if data.offset is None else data.offset
+            intercept = data.loss.best_constant(*xp.stop_gradient((intercept, *rows)))  # type: ignore[attr-defined]
         describe = self.placement.as_one_program(_null_sums_and_variance, "centred")
         sums, variance = fetched(describe(data, intercept, centred=centred))
         grid = sums.sigma_grid(variance, penalty, centred, n_rows < n_columns, wanted)
@@ -243,10 +252,30 @@ class Problem:
         history = solution.history
         if history is not None:
             length = self.options.iteration_limit if self.placement.traced else int(solution.n_iter.max())
-            history = take_lanes(history, np.s_[..., :length])
+            history = take_lanes(history, (*[slice(None)] * solution.status.ndim, slice(length)))
+            if history.params is not None:
+                kind = Params if self.data.loss.logit_shape else StackedParams
+                history = history._replace(params=kind(*unpack(history.params)))
         outcome = solution.objective, solution.gap, solution.n_iter, solution.status
         n_classes, names = self.data.loss.n_classes, self.options.feature_names
         return Fit(*unpack(solution.theta), sigmas, *outcome, history, n_classes, names)
+
+
+def with_traced_functions(options: Options, X: Any, y: Any, sigmas: Any) -> Options:
+    """Put the traced forms of a user's loss and penalty in their place."""
+    from jlr.inputs.custom import traced_functions  # it imports JAX
+
+    if options.row_loss is not None:
+        logit_shape = () if options.n_classes is None else (int(options.n_classes),)
+    elif options.n_classes is not None:
+        logit_shape = loss_for(options.n_classes).logit_shape
+    else:
+        logit_shape = Checks(callers_float()).rows(X, y, None, None, None).loss.logit_shape
+    inputs = X, sigmas, options.arrays
+    loss, penalty = traced_functions(
+        options.row_loss, options.penalty, y, (*logit_shape, X.shape[-1]), inputs
+    )
+    return replace(options, row_loss=loss, penalty=penalty)
 
 
 def _null_sums_and_variance(data: Rows, intercept: Array, centred: bool) -> tuple[NullSums, Array]:

@@ -51,6 +51,7 @@ class CompileBudget:
             "an input is a JAX array": placement.jax_out,
             "it runs on a device that was named": placement.mesh is not None or placement.device is not None,
             "the solver is an optax optimiser": not options.is_named,
+            "a loss or a penalty of your own needs autodiff": options.is_custom,
         }
         need = next((reason for reason, applies in needs.items() if applies), None)
         if options.jit is False and need:

@@ -36,8 +36,11 @@ class Margins(NamedTuple):
     def of_rows(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return each margin's gradient in the free parameters, whether it is far, and its place."""
         data, k = self.data, self.data.loss.n_classes
-        logits, labels = np.asarray(data.logits(self.params, rows)), data.y[rows].round().astype(int)
-        margins = np.broadcast_to(data.loss.margins(logits, data.y[rows]), (k, len(rows)))
+        logits, labels = (
+            np.asarray(data.logits(self.params, rows)),
+            data.loss.labels(data.y)[rows].round().astype(int),
+        )
+        margins = np.broadcast_to(data.loss.margins(logits, data.y[..., rows]), (k, len(rows)))
         rival, row = np.nonzero(np.arange(k)[:, None] != labels)
         columns = dense(data.X[rows][:, self.free]) - self.shift
         columns = np.pad(columns, ((0, 0), (0, int(self.fit_intercept))), constant_values=1)
@@ -64,7 +67,7 @@ class Margins(NamedTuple):
 
     def reach(self, rows: np.ndarray) -> np.ndarray:
         """Return the largest cell for each free parameter, or 1 where that is 0."""
-        X = self.data.X if len(rows) > len(self.data.y) / 2 else self.data.X[rows]
+        X = self.data.X if len(rows) > len(self.data.weight) / 2 else self.data.X[rows]
         ends = [dense(end(axis=0)).ravel()[self.free] - self.shift for end in (X.min, X.max)]
         reach = np.append(np.abs(ends).max(axis=0), [1] * self.fit_intercept)
         return np.tile(np.where(reach > 0, reach, 1), self.moving.shape[1])
@@ -138,7 +141,7 @@ def find_separation(params: Params, data: Rows) -> Separation | None:
             stuck &= found.moves @ more <= _GAIN
     if stuck.all():
         return None
-    margins = np.zeros((data.loss.n_classes, len(data.y)), bool)
+    margins = np.zeros((data.loss.n_classes, len(data.weight)), bool)
     margins[tuple(found.places[~stuck].T)] = True
     return Separation(
         margins, found.basis @ direction, found.basis @ null_space(found.moves[stuck]), found.scale

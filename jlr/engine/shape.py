@@ -33,7 +33,9 @@ class Shape(NamedTuple):
         n_stored = 1 << (data.X.data.size // n_shards).bit_length() if is_sparse(data.X) else None
         if n_shards > 1:
             n_rows = max(BLOCK_ROWS + 1, -(-n_rows // n_shards))
-        n_rows = row_bucket(n_rows, n_columns * n_problems)
+        # The caller's own program is compiled for each count anyway.
+        is_exact = placement.traced and n_rows <= BLOCK_ROWS and n_stored is None and n_problems == 1
+        n_rows = n_rows if is_exact else row_bucket(n_rows, n_columns * n_problems)
         return cls(
             n_rows, n_columns, n_logits, n_stored, n_problems, is_stack, n_shards, placement.free_bytes
         )

@@ -56,7 +56,8 @@ def given_start(init: Params, null: Array, data: Rows, options: Options, placeme
 def _is_sound(init: Params, null: Params, data: Rows) -> Array:
     if is_jax(data.y):  # a wider type would make a wider copy of X
         init, null = tree_map(lambda leaf: leaf.astype(data.y.dtype), (init, null))
-    return mean_loss(init, data) <= 10 * mean_loss(null, data)
+    given, of_null = mean_loss(init, data), mean_loss(null, data)
+    return xp.isfinite(given) & ~(given > of_null + 9 * abs(of_null))
 
 
 def solve_in_chunks(
@@ -128,7 +129,7 @@ class NullSums(NamedTuple):
     @classmethod
     def of(cls, data: Rows, intercept: Array, centred: bool) -> "NullSums":
         X, y, weight, offset, loss = data
-        logits = intercept[..., None] + (xp.zeros_like(y) if offset is None else offset)
+        logits = intercept[..., None] + (xp.zeros_like(weight) if offset is None else offset)
         residual = xp.atleast_2d(weight * loss.residual(logits, y))
         if centred:  # with an offset, the null intercept is only a guess
             residual = residual - weight * residual.sum(axis=-1, keepdims=True)

@@ -32,12 +32,15 @@ def survey(X: Array, y: Any, options: Options, placement: Placement) -> Survey |
     try:
         named = {"y": y, "sample_weight": options.sample_weight, "offset": options.offset}
         rows = [None if value is None else as_numbers(name, value) for name, value in named.items()]
+        counts_classes = n_classes is None and np.ndim(rows[0]) == 1
+        if n_classes is None and np.ndim(rows[0]) == 2:
+            n_classes = max(2, np.shape(rows[0])[1])
         if n_classes is None and rows[2] is not None and rows[2].ndim == 2:
             n_classes = max(2, rows[2].shape[1])
         for _ in range(2):  # the first run may find that there are more than two classes
             loss = loss_for(n_classes or 2)
             (data, fold_weight), facts = program(
-                X, *rows, loss=loss, dtype=placement.dtype, counts_classes=options.n_classes is None
+                X, *rows, loss=loss, dtype=placement.dtype, counts_classes=counts_classes
             )
             is_valid, largest, shares, sample = fetched(facts)
             if is_valid:

@@ -35,6 +35,7 @@ ALWAYS_PROXIMAL_PARAMETERS = 64  # with more under L1, it needs twice as many ro
 WHOLE_SOFTMAX_PARAMETERS = 300  # a larger softmax gets one block for each class
 MOST_BLOCK_CELLS = 1 << 26  # of all blocks together, or of the matrices in the rows' space
 WIDE_FALLBACK_PARAMETERS = 512  # of a whole matrix for wide data that cannot use the rows' space
+MOST_SPANNED_PARAMETERS = 512  # rows x logits, of a matrix in the span of the rows
 SAVED_ITERATIONS = 10  # of conjugate gradients for each matrix. A sparse X whose matrix costs more gets none.
 FIRM_RIDGE = 0.05  # as 1 / C. One such ridge keeps conjugate gradients fast without a matrix,
 FIRM_RIDGE_COLUMNS = 150  # which pays from this many columns,
@@ -78,5 +79,10 @@ SHARED_X_LANES = 40  # problems that make the outer products of one X worth comp
 PROBLEM_ROWS = 3 << 14  # over all problems of a run: enough to hide overheads, and few enough for the cache
 NUMPY_LANE_CELLS = 1 << 18  # logits over all lanes of a run on NumPy, whose overheads are far larger
 NUMPY_FIRST_LANES = 12  # of a long grid. They start from the null model, and so need the most iterations.
+
+# Beyond so many sigmas x rows x parameters^2, cv="loo" interpolates between sigmas a step apart in log sigma.
+EXACT_LEAVE_ONE_OUT, LEAVE_ONE_OUT_STEP = 1e9, 0.8
+
+MOST_RECORDED_CELLS = 1 << 27  # of the iterates in a history, over all lanes
 
 BRIEF_NS = 1e9  # a compiled run that may take longer reads a flag by which Ctrl-C can end it

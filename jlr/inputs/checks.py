@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from jlr.backend import xp
-from jlr.backend.arrays import Array, is_jax_array, is_traced, masking
+from jlr.backend.arrays import Array, is_jax_array, is_traced, jnp, masking
 from jlr.designs.matrix import is_jax_sparse
 from jlr.inputs.conversion import as_numbers, describe
 from jlr.losses.binary import Binary
 from jlr.losses.loss import Loss
-from jlr.losses.softmax import Softmax
+from jlr.losses.softmax import Softmax, SoftTargets
 from jlr.model.objective import Params, Rows, StackedParams
 from jlr.model.results import Fit
 from jlr.penalties.l1_box import Bounds
@@ -21,6 +21,7 @@ from jlr.runtime.placement import kept_concrete
 
 _LARGEST = {np.dtype(kind): float(np.finfo(kind).max) for kind in (np.float32, np.float64)}
 _MOST_CLASSES_OF_FEW_ROWS = 1000
+_ROUNDED_SHARES = 0.01  # by how much a row of soft targets may miss 1, as half precision does
 
 
 def loss_for(n_classes: int) -> Loss:
@@ -39,7 +40,7 @@ def loss_of(model: Any) -> Loss:
 
 def _declared_loss(model: Any) -> Loss | None:
     if isinstance(model, Fit):
-        return loss_for(model.n_classes)
+        return Binary() if model.has_one_logit else Softmax(model.n_classes)
     return Binary() if isinstance(model, StackedParams) else None
 
 
@@ -47,6 +48,23 @@ def refuse_other_classes(name: str, model: Any, n_classes: int) -> None:
     """Shapes alone cannot tell k lanes of two classes from one model of k."""
     if (declared := _declared_loss(model)) and declared.n_classes != n_classes:
         raise ValueError(f"{name} is for {declared.n_classes} classes, but y has {n_classes}.")
+
+
+def has_soft_targets(y: Array, n_rows: int) -> bool:
+    return y.ndim == 2 and len(y) == n_rows and y.shape[1] > 1
+
+
+def encoded_targets(y: Array, loss: Loss, n_lane_axes: int) -> tuple[Array, Array]:
+    """Return float targets as the loss takes them, with the rows last, and whether each lane's are valid."""
+    own_axes = tuple(range(n_lane_axes, y.ndim))
+    if loss.is_custom:
+        return xp.moveaxis(y, n_lane_axes, -1), xp.isfinite(y).all(axis=own_axes)
+    if len(own_axes) == 1:
+        return y, (y.min(axis=-1) >= 0) & (y.max(axis=-1) <= loss.n_classes - 1) & loss.are_valid(y)
+    total = y.sum(axis=-1, keepdims=True)
+    is_valid = (y.min(axis=own_axes) >= 0) & (abs(total - 1).max(axis=own_axes) <= _ROUNDED_SHARES)
+    shares = y / xp.where(total > 0, total, 1)
+    return SoftTargets.encoded(shares) if loss.logit_shape else shares[..., 1], is_valid
 
 
 def count_classes(counts: Array, largest: Array) -> int:
@@ -157,7 +175,8 @@ class Checks:
         n_rows = X.shape[0]
         targets, loss = self._targets(y, n_rows, loss)
         if sample_weight is None:  # a compiled program would hold NumPy's array as a constant
-            weight = xp.full_like(targets, 1 / n_rows) if is_traced(targets) else np.full(n_rows, 1 / n_rows)
+            is_staged = is_traced(targets)
+            weight = jnp.full(n_rows, 1 / n_rows, targets.dtype) if is_staged else np.full(n_rows, 1 / n_rows)
         else:
             weight = self.raw_weights(sample_weight, n_rows)
             weight = weight / weight.max()  # so that the sum cannot overflow
@@ -180,8 +199,13 @@ class Checks:
         return None if offset is None else self.numbers("offset", offset, (n_rows, *loss.logit_shape)).T
 
     def _targets(self, y: Any, n_rows: int, loss: Loss | None) -> tuple[Array, Loss]:
+        if loss is not None and loss.is_custom:
+            y = self.numbers("y", y, (n_rows, *loss.target_shape))
+            return encoded_targets(y, loss, 0)[0], loss
         try:
             y = kept_concrete(as_numbers("y", y))
+            if has_soft_targets(y, n_rows):
+                return self._soft_targets(y, loss or loss_for(y.shape[1]))
             if y.shape == (n_rows,):
                 loss = loss or loss_for(2 if is_traced(y) else self._count_classes(y))
                 y = self.numbers("y", y, None, least=0, most=loss.n_classes - 1)
@@ -194,6 +218,18 @@ class Checks:
             f"y must have shape ({n_rows},), one value for each row of X, but its shape is {y.shape}."
         )
 
+    def _soft_targets(self, y: Array, loss: Loss) -> tuple[Array, Loss]:
+        y = self.numbers("y", y, (len(y), loss.n_classes), least=0)
+        targets, is_valid = encoded_targets(y, loss, 0)
+        self.require(
+            is_valid,
+            lambda: (
+                f"A y of shape {y.shape} holds soft targets, so each row must sum to 1, but row "
+                f"{abs(y.sum(axis=1) - 1).argmax()} does not."
+            ),
+        )
+        return targets, SoftTargets(loss.n_classes) if loss.logit_shape else loss
+
     def _count_classes(self, y: Array) -> int:
         if not y.max() > 1:
             return 2
@@ -204,8 +240,8 @@ class Checks:
 
     def class_shares(self, data: Rows) -> Array:
         """Return each class's weight, if there are enough classes, and not absurdly many."""
-        n_classes, n_rows = data.loss.n_classes, len(data.y)
-        if n_classes > max(_MOST_CLASSES_OF_FEW_ROWS, n_rows / 2):
+        n_classes, n_rows = data.loss.n_classes, len(data.weight)
+        if not data.loss.target_shape and n_classes > max(_MOST_CLASSES_OF_FEW_ROWS, n_rows / 2):
             raise ValueError(f"y has {n_classes:,} classes in {n_rows:,} rows. Is it an id or a measurement?")
         shares = data.class_shares()
         self.require(

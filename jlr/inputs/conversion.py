@@ -303,3 +303,17 @@ def values_on_host(value: Any) -> Any:
     """Return an array that is on a device as NumPy's, and anything else as it is."""
     is_on_a_device = is_jax_array(value) or is_on_a_gpu(value)
     return np.asarray(as_numbers("a value", value)) if is_on_a_device else value
+
+
+def as_seed(seed: Any) -> Any:
+    """Return a JAX key as a whole number, and anything else as it is."""
+    if not is_jax_array(seed):
+        return seed
+    if is_traced(seed):
+        raise ValueError("seed chooses rows, which sets shapes, so it cannot be traced. Close over the key.")
+    with at_once_if_known(seed):
+        is_key = jnp.issubdtype(seed.dtype, jax.dtypes.prng_key)
+        words = np.asarray(jax.random.key_data(seed) if is_key else seed)
+    return (
+        int(np.random.SeedSequence(words.ravel().tolist()).generate_state(1)[0]) if words.ndim else int(words)
+    )

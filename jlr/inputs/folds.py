@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import RandomState
 
 from jlr.backend.arrays import Array, is_traced
-from jlr.inputs.conversion import values_on_host
+from jlr.inputs.conversion import as_seed, values_on_host
 from jlr.runtime.placement import on_host
 
 _NEVER_HELD_OUT = -1  # as in scikit-learn's PredefinedSplit
@@ -42,7 +42,7 @@ def make_splits(cv: Any, X: Array, y: Array, groups: Any, seed: int | None, **me
             f"groups must have one entry for each of the {n_rows} rows, but it has {len(groups)}."
         )
     if isinstance(cv, Integral):
-        cv = _stratified(int(cv), y, groups is not None, seed)
+        cv = _stratified(int(cv), y, groups is not None, as_seed(seed))
     if hasattr(cv, "split") and not isinstance(cv, str):
         pairs = cv.split(np.empty((n_rows, 0)) if is_traced(X) else X, _labels(y), groups, **metadata)
     elif isinstance(cv, Iterable) and not isinstance(cv, str):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from jlr.backend.arrays import is_traced, jax, masking, tree_map
+from jlr.backend.arrays import is_traced, jax, masking, tree_leaves, tree_map
 from jlr.inputs.conversion import Names, in_order
 from jlr.solvers.directions import NAMED
 
@@ -44,6 +44,10 @@ class Options:
     dtype: Any = None
     device: Any = None
     jit: Any = "auto"
+    row_loss: Any = None
+    penalty: Any = None
+    """A user's function, as `row_loss` is. `Problem.open` puts their traced forms in their place."""
+    precondition: bool = True
     feature_names: Names = None
     """No keyword: `for_columns` takes them from X."""
 
@@ -62,7 +66,7 @@ class Options:
             raise ValueError(f"line_search must be one of {LINE_SEARCHES}, not {self.line_search!r}.")
         if not self.is_named and self.line_search != "auto":
             raise ValueError("An optax optimiser chooses its own steps, so leave line_search at 'auto'.")
-        for name in ("fit_intercept", "standardize", "history"):
+        for name in ("fit_intercept", "standardize", "history", "precondition"):
             if not isinstance(getattr(self, name), bool | np.bool_):
                 raise ValueError(f"{name} must be True or False, not {getattr(self, name)!r}.")
         if not (isinstance(self.jit, bool) or (isinstance(self.jit, str) and self.jit == "auto")):
@@ -75,6 +79,10 @@ class Options:
             raise ValueError(f"history=True allows a max_iter of at most {LONGEST_HISTORY:,}.")
         if self.n_classes is not None and not (isinstance(self.n_classes, Integral) and self.n_classes >= 2):
             raise ValueError(f"n_classes must be a whole number of at least 2, not {self.n_classes!r}.")
+        if not self.precondition and self.is_named and self.solver in ("auto", "newton"):
+            raise ValueError("precondition=False is for solver='cg', 'bfgs' or 'lbfgs'.")
+        if self.penalty is not None:
+            refuse_beside_own_penalty(self.l1_ratio, self.penalty_factor, self.standardize)
         if self.is_nonsmooth and not (self.is_named and self.solver in PROXIMAL_SOLVERS):
             solver = f"solver={self.solver!r}" if self.is_named else "An optax optimiser"
             raise ValueError(
@@ -99,8 +107,12 @@ class Options:
 
     @property
     def uses_plain_coordinates(self) -> bool:
-        """Gradient descent and optax run as their users know them: on the given columns, from zero."""
-        return not self.is_named or self.solver == "gd"
+        """Textbook methods and optax run as their users know them: on the given columns, from zero."""
+        return not self.is_named or self.solver == "gd" or not self.precondition
+
+    @property
+    def is_custom(self) -> bool:
+        return self.row_loss is not None or self.penalty is not None
 
     @property
     def shifts_columns(self) -> bool:
@@ -150,10 +162,20 @@ class Options:
     @property
     def arrays(self) -> tuple[Any, ...]:
         own = tuple(getattr(self, name) for name in _ARRAYS)
+        if self.is_custom:  # concrete arrays in a closure leave the kind of the results as it is
+            own = (*own, [leaf for leaf in tree_leaves((self.row_loss, self.penalty)) if is_traced(leaf)])
         if self.is_named:
             return own
         refusal = "jlr differentiates the optimum, which does not depend on an optimiser's settings."
         return (*own, masking.without_derivative(refusal, _tracers_in(self.solver)))
+
+
+def refuse_beside_own_penalty(l1_ratio: Any, penalty_factor: Any, standardize: bool) -> None:
+    if is_traced(l1_ratio) or np.count_nonzero(l1_ratio) or penalty_factor is not None or standardize:
+        raise ValueError(
+            "penalty= replaces the elastic net, so l1_ratio, penalty_factor and standardize do not apply. "
+            "Write any scaling into the function."
+        )
 
 
 def _tracers_in(optimiser: Any) -> list[Any]:

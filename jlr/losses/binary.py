@@ -43,6 +43,9 @@ class Binary(Loss):
         odds_against = _likelier_side(logits)[2] if is_jax(logits) else xp.exp(-abs(logits))
         return odds_against / (1 + odds_against) ** 2
 
+    def hessians(self, logits: Array, y: Array) -> Array:
+        return self.curvature(logits, y)[None, None]
+
     def are_valid(self, y: Array) -> Array:
         return True  # fractions too
 

@@ -1,24 +1,30 @@
 """What the rest of jlr knows of a model: one row's loss, as a function of its logits."""
 
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
+from jlr.backend import xp
 from jlr.backend.arrays import Array, jax, jnp
 
 
 class Loss(ABC):
-    """A convex loss. Its derivatives default to autodiff of `value`.
+    """A loss, which is convex unless it is a user's. Its derivatives default to autodiff of `value`.
 
     NumPy has no autodiff, so a loss that is to run without compiling also derives them by hand.
     `jlr.check_gradient` holds those to autodiff.
 
     Parameters, logits and offsets have the axes `logit_shape` just before the columns' or the rows' own.
-    `y` has the rows' axes alone. Below, h is the vector of probabilities that a row's logits give.
+    `y` has the axes `target_shape` there. Below, h is the vector of probabilities that a row's logits give.
     """
 
     n_classes: int
     logit_shape: tuple[int, ...]
     """() for one logit a row, else (n_logits,)."""
     n_logits: int
+    target_shape: tuple[int, ...] = ()
+    is_custom: ClassVar[bool] = False
+    ignores_shift: Array = True
+    """Whether `centre` has anything to remove from several logits."""
 
     @abstractmethod
     def value(self, logits: Array, y: Array) -> Array:
@@ -37,12 +43,27 @@ class Loss(ABC):
 
     def curvature(self, logits: Array, y: Array) -> Array:
         """Return the diagonal of each row's Hessian."""
-        units = jnp.eye(self.n_logits, dtype=logits.dtype).reshape(-1, *self.logit_shape, *[1] * y.ndim)
-        return sum(unit * self.hessian_times(logits, y, unit * jnp.ones_like(logits)) for unit in units)
+        if not self.logit_shape:
+            return self.hessian_times(logits, y, jnp.ones_like(logits))
+        return jax.lax.map(
+            lambda logit: self._hessian_row(logits, y, logit)[logit], jnp.arange(self.n_logits)
+        )
+
+    def hessians(self, logits: Array, y: Array) -> Array:
+        """Return each row's Hessian, with two leading axes for the logits even if there is only one."""
+        if not self.logit_shape:
+            return self.hessian_times(logits, y, jnp.ones_like(logits))[None, None]
+        return jax.vmap(lambda logit: self._hessian_row(logits, y, logit))(jnp.arange(self.n_logits))
+
+    def _hessian_row(self, logits: Array, y: Array, logit: Array) -> Array:
+        return self.hessian_times(logits, y, jnp.zeros_like(logits).at[logit].set(1))
 
     def log_odds_move(self, logits: Array, y: Array, move: Array) -> Array:
         """Return `hessian_times` over `curvature`: how a small move changes log(h / (1 - h))."""
-        return self.hessian_times(logits, y, move) / self.curvature(logits, y) if self.logit_shape else move
+        if not self.logit_shape:
+            return move
+        curvature = self.curvature(logits, y)
+        return jnp.where(curvature > 0, self.hessian_times(logits, y, move) / curvature, 0)
 
     def gradient_by_hand(self, logits: Array, y: Array) -> Array:
         """Return h - y, for JAX's arrays too, where `gradient` prefers autodiff for those."""
@@ -64,12 +85,20 @@ class Loss(ABC):
     def probability(self, logits: Array) -> Array:
         """Return h, shaped like the logits, which have one axis of rows."""
 
-    @abstractmethod
     def class_probabilities(self, logits: Array) -> Array:
         """Return one model's probabilities (k, n), for two classes too."""
+        return self.probability(logits)
 
-    @abstractmethod
-    def log_class_probabilities(self, logits: Array) -> Array: ...
+    def log_class_probabilities(self, logits: Array) -> Array:
+        return xp.log(self.class_probabilities(logits))
+
+    def labels(self, y: Array) -> Array:
+        """Return each row's class, or a number that rounds to it."""
+        return y
+
+    def filled(self, y: Array, has_weight: Array) -> Array:
+        """Return y with a harmless value in the rows without weight, where padding has put 0."""
+        return y
 
     @abstractmethod
     def targets(self, y: Array) -> Array:

@@ -50,6 +50,10 @@ class Softmax(Loss):
         floor = odds.is_rival * np.finfo(h.dtype).eps + np.finfo(h.dtype).tiny
         return (move - _class_sum(h * move, y.ndim)) / (against + floor)
 
+    def hessians(self, logits: Array, y: Array) -> Array:
+        h, is_same = self.probability(logits), np.eye(self.n_classes, dtype=bool)[..., None]
+        return xp.where(is_same, self.curvature(logits, y), -h * h[:, None])
+
     def centre(self, values: Array, axis: int, where: Array = True) -> Array:
         """A shift common to all classes changes no probability, and a sum of zero is the best for a ridge."""
         return values - where * values.mean(axis=axis, keepdims=True)
@@ -60,9 +64,6 @@ class Softmax(Loss):
     def probability(self, logits: Array) -> Array:
         odds = xp.exp(logits - logits.max(axis=-2, keepdims=True))
         return odds / odds.sum(axis=-2, keepdims=True)
-
-    def class_probabilities(self, logits: Array) -> Array:
-        return self.probability(logits)
 
     def log_class_probabilities(self, logits: Array) -> Array:
         below_top = logits - logits.max(axis=-2, keepdims=True)
@@ -86,6 +87,58 @@ class Softmax(Loss):
         if y.ndim == 1:
             return xp.matmul(weight, self.targets(y).T)
         return xp.vecdot(self.targets(y), weight).T
+
+
+@pytree
+@dataclass(frozen=True)
+class SoftTargets(Softmax):
+    """y holds each class's share of the row, and then the number of the class with the largest.
+
+    The loss is softmax's for that class, plus a term that is linear in the logits.
+    """
+
+    @staticmethod
+    def encoded(shares: Array) -> Array:
+        """From shares of shape (..., n, k)."""
+        return xp.append(shares, shares.argmax(axis=-1).astype(shares.dtype)).swapaxes(-1, -2)
+
+    @property
+    def target_shape(self) -> tuple[int, ...]:  # type: ignore[override]
+        return (self.n_classes + 1,)
+
+    @property
+    def _hard(self) -> Softmax:
+        return Softmax(self.n_classes)
+
+    def value(self, logits: Array, y: Array) -> Array:
+        n_row_axes = y.ndim - 1
+        linear = _class_sum(y[:-1] * _from_label(logits, self._hard.targets(y[-1])), n_row_axes)
+        return self._hard.value(logits, y[-1]) - linear[..., 0, *[slice(None)] * n_row_axes]
+
+    def gradient(self, logits: Array, y: Array) -> Array:
+        return self._hard.gradient(logits, y[-1]) + (self._hard.targets(y[-1]) - y[:-1])
+
+    def value_and_gradient(self, logits: Array, y: Array) -> tuple[Array, Array]:
+        return self.value(logits, y), self.gradient(logits, y)
+
+    def curvature(self, logits: Array, y: Array) -> Array:
+        return self._hard.curvature(logits, y[-1])
+
+    def log_odds_move(self, logits: Array, y: Array, move: Array) -> Array:
+        return self._hard.log_odds_move(logits, y[-1], move)
+
+    def targets(self, y: Array) -> Array:
+        return y[:-1]
+
+    def labels(self, y: Array) -> Array:
+        return y[-1]
+
+    def margins(self, logits: Array, y: Array) -> Array:
+        margins = self._hard.margins(logits, y[-1])
+        return xp.where((y[:-1] > 0) & (margins < np.inf), 0, margins)
+
+    def shares(self, y: Array, weight: Array) -> Array:
+        return xp.vecdot(y[..., :-1, :], weight[..., None, :])
 
 
 class _Odds:

@@ -70,7 +70,7 @@ class Rows(NamedTuple):
 
     def take(self, rows: slice | Array) -> "Rows":
         offset = None if self.offset is None else self.offset[..., rows]
-        return Rows(self.X[rows], self.y[rows], self.weight[rows], offset, self.loss)
+        return Rows(self.X[rows], self.y[..., rows], self.weight[rows], offset, self.loss)
 
     def class_shares(self) -> Array:
         return self.loss.shares(self.y, self.weight)
@@ -80,12 +80,15 @@ def mean_loss(params: Params, data: Rows) -> Array:
     """Return the weighted mean log loss of each model in `params`."""
 
     def block_loss(rows: slice) -> Array:
-        return xp.matmul(data.loss.value(data.logits(params, rows), data.y[rows]), data.weight[rows])
+        return xp.matmul(data.loss.value(data.logits(params, rows), data.y[..., rows]), data.weight[rows])
 
     return sum_over_blocks(block_loss, *data, *params, width=4 * params.intercept.size)
 
 
-def objective(params: Params, data: Rows, penalty: ElasticNet) -> Array:
+def objective(params: Params, data: Rows, penalty: Any) -> Array:
+    """`penalty` is an `ElasticNet`, or for a single model a user's own."""
+    if not isinstance(penalty, ElasticNet):
+        return mean_loss(params, data) + penalty.value(params.coef)
     of_each_model = tuple(range(-1 - len(data.loss.logit_shape), 0))
     return mean_loss(params, data) + penalty.terms(params.coef).sum(axis=of_each_model)
 

@@ -24,6 +24,8 @@ class Status(IntEnum):
     """No finite optimum exists. The coefficients are finite and classify the separated rows."""
     INVALID_INPUT = 4
     """Traced input broke a rule that raises `ValueError` outside a trace. The results are NaN."""
+    DIVERGED = 5
+    """An optax optimiser overflowed, or ended above its start."""
 
 
 class History(NamedTuple):
@@ -32,6 +34,10 @@ class History(NamedTuple):
     objective: Array
     gradient_norm: Array
     step: Array
+    params: Any = None
+    """The iterates, as `Params` with an axis of iterations before each model's own."""
+    n_evaluations: Array = None
+    """How often the objective has been evaluated so far, counting the start and each line search's trials."""
 
 
 @pytree
@@ -49,7 +55,8 @@ class Fit:
     n_iter, status : integer arrays of shape (...)
         Compare `status` with `jlr.Status`.
     history : History or None
-        `objective`, `gradient_norm` and `step`, each of shape (..., iterations), if asked for.
+        `objective`, `gradient_norm`, `step` and `n_evaluations`, each of shape (..., iterations), and the
+        iterates `params`, if asked for.
     n_classes : int
     feature_names : tuple of str, or None
         The columns' names, if X was a frame. Later frames are matched to them.
@@ -67,8 +74,13 @@ class Fit:
     feature_names: tuple[str, ...] | None = field(default=None, metadata={"static": True})
 
     @property
+    def has_one_logit(self) -> bool:
+        """A user's loss may have a logit for each of two classes."""
+        return self.n_classes == 2 and np.ndim(self.intercept) <= np.ndim(self.status)
+
+    @property
     def params(self) -> Params:
-        is_stacked = self.n_classes == 2 and np.ndim(self.coef) > 1
+        is_stacked = self.has_one_logit and np.ndim(self.coef) > 1
         return (StackedParams if is_stacked else Params)(self.coef, self.intercept)
 
     @property

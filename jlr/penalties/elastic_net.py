@@ -29,6 +29,9 @@ class ElasticNet(NamedTuple):
         """Return the gradient, with the subgradient 0 for a coefficient at zero."""
         return self.l1 * xp.sign(coef) + self.l2 * coef
 
+    def value(self, coef: Array) -> Array:
+        return self.terms(coef).sum()
+
     def terms(self, coef: Array) -> Array:
         # JAX's abs has derivative 1 at 0; sign(c) c has 0.
         return self.l1 * xp.sign(coef) * coef + ridge_terms(coef, self.l2)

@@ -11,6 +11,7 @@ from jlr.backend.lanes import FOLD, SIGMA
 from jlr.designs.design import Design
 from jlr.losses.loss import Loss
 from jlr.penalties.l1_box import Bounds, L1Box
+from jlr.solvers.hessians.row_space import InRowSpan
 from jlr.solvers.loop import Solution, solve
 from jlr.solvers.point import Objective
 from jlr.solvers.state import Method
@@ -35,7 +36,7 @@ class Staged(NamedTuple):
 
         of_x, of_offset = axis(self.design.shift, 1), axis(self.offset, 2 + len(self.loss.logit_shape))
         design = self.design._replace(cells=of_x, shift=of_x, ones=None)  # type: ignore[attr-defined]
-        return Staged(self.loss, design, axis(self.y, 2), of_offset, None)
+        return Staged(None, design, axis(self.y, 2 + len(self.loss.target_shape)), of_offset, None)  # type: ignore[arg-type]
 
 
 class Lanes(NamedTuple):
@@ -53,6 +54,8 @@ class Lanes(NamedTuple):
     """(f, s)"""
     stop_flag: Array | None = None
     """See `Stopping`."""
+    custom_penalty: Any = None
+    """A user's own. It takes the place, and the strength, of the ridge."""
 
 
 LaneTask: TypeAlias = Callable[[Objective, Lanes, Array, Method], Any]
@@ -67,7 +70,7 @@ def minimise(objective: Objective, lane: Lanes, tol: Array, method: Method) -> S
         return solution
     from jlr.solvers.implicit import with_derivative  # it imports JAX
 
-    return with_derivative(objective, solution)
+    return with_derivative(objective, solution, isinstance(method.preconditioner, InRowSpan))
 
 
 def in_lanes(task: LaneTask, staged: Staged, lanes: Lanes, tol: Array, method: Method) -> Any:
@@ -75,12 +78,18 @@ def in_lanes(task: LaneTask, staged: Staged, lanes: Lanes, tol: Array, method: M
     n_folds, n_sigmas = lanes.max_iter.shape
     names = tuple(name for name, size in ((FOLD, n_folds), (SIGMA, n_sigmas)) if size > 1)
     method = replace(method, axes=Axes(names))
+    if staged.loss.is_custom:
+        staged = staged._replace(y=staged.loss.filled(staged.y, (lanes.weight > 0).any(axis=0)))
 
     def in_lane(staged: Staged, lane: Lanes) -> Any:
         loss, design, y, offset, bounds = staged
         l1, ridge = (xp.append(weight, 0) for weight in lane.penalty.times(lane.sigma))
         l1_box = None if bounds is None else L1Box(l1, *bounds)
-        return task(Objective(loss, design, y, lane.weight, offset, ridge, l1_box), lane, tol, method)
+        objective = Objective(loss, design, y, lane.weight, offset, ridge, l1_box)
+        if lane.custom_penalty is not None:
+            own = lane.custom_penalty.times(ridge[0])
+            objective = objective._replace(ridge=xp.zeros_like(ridge), custom_penalty=own)
+        return task(objective, lane, tol, method)
 
     over_sigmas = xp.vmap(in_lane, (None, Lanes(None, None, 0, 0, 0)), SIGMA, n_sigmas)
     return xp.vmap(over_sigmas, (staged.fold_axes(), Lanes(0, 0, None, 0, 0)), FOLD, n_folds)(staged, lanes)

@@ -10,19 +10,26 @@ import numpy as np
 
 from jlr.backend import xp
 from jlr.backend.arrays import Array
+from jlr.backend.axes import Axes
 from jlr.solvers.hessians.models import HessianContext, HessianModel, RowModel
 from jlr.solvers.point import Line, Objective, Point
+from jlr.solvers.second_order import hidden_decrease
 from jlr.solvers.stopping import DEFAULT_TOL
 
 _FAR_MOVE = 0.5  # of a row's log odds, in one Newton step
 
 
-def certified_decrease(line: Line, rows: RowModel, is_fresh: bool) -> Array:
+def certified_decrease(line: Line, rows: RowModel, is_fresh: bool, axes: Axes) -> Array:
     """Bound what is left to gain, given the line along the model's Newton direction.
 
     The bound grows where the model is stale. It is infinite while rows that are losing their curvature hold
     up much of the model, as an outlier does that dominates the Hessian and hides the other rows.
     """
+    bound = _bound_for_log_loss(line, rows, is_fresh)
+    return xp.maximum(bound, hidden_decrease(line, rows, axes)) if line.objective.is_custom else bound
+
+
+def _bound_for_log_loss(line: Line, rows: RowModel, is_fresh: bool) -> Array:
     if rows.remeasure is not None:
         in_doubt = _is_any_row_moving(line, 0.2) | _is_curvature_overrated(line, rows, rows.remeasure)
     elif is_fresh:  # the duality gap is then Newton's decrement, which the caller has
@@ -47,7 +54,7 @@ def _is_curvature_overrated(line: Line, rows: RowModel, remeasure: Callable[[Poi
 
     def of_an_intercept() -> Array:
         def by_logit(row_weight: Array) -> Array:
-            row_weight = row_weight.reshape(-1, *objective.y.shape)[: objective.loss.n_logits]
+            row_weight = row_weight.reshape(-1, *objective.weight.shape)[: objective.loss.n_logits]
             return design.ones * xp.map_first_axis(objective.total, row_weight)
 
         assumed = (
@@ -118,7 +125,7 @@ def jitter_hides_curvature(
         curvature = objective.curvature_along(point, move)
         ridge_slope = (objective.ridge * point.theta * direction).sum()
         ridge_gain = ridge_slope**2 / (4 * objective.ridge_penalty(direction))
-        matters = ridge_gain > DEFAULT_TOL[ridge_gain.dtype] * point.value / 10
+        matters = ridge_gain > DEFAULT_TOL[ridge_gain.dtype] * point.size / 10
         return hidden & ((curvature > context.resolution**2) | matters)
 
     return xp.cond(context.axes.any(hidden), is_real, lambda: hidden)

@@ -1,10 +1,11 @@
 """Search directions.
 
 The preconditioned ones never see the preconditioner P, only Newton's direction -P^-1 g under it. That is
-enough, since P^-1 times a change of gradient is a change of that direction.
+enough, since P^-1 times a change of gradient is a change of that direction. Given -g in its place, they are
+the textbook methods.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 from jlr.backend import xp
@@ -29,7 +30,7 @@ class Iterate(NamedTuple):
 class Direction:
     """A rule for the next direction, with a memory that the loop carries for it."""
 
-    preconditioned: ClassVar[bool] = True
+    preconditioned: bool = field(default=True, kw_only=True)
     """If so, the memory is cleared with each new preconditioner, and the columns' scales do not matter."""
     is_scaled: ClassVar[bool] = False
     """Whether a step of 1 is as good a first try as measuring the curvature along the line."""
@@ -47,7 +48,7 @@ class Direction:
 class UnitGradient(Direction):
     """The textbook direction: minus the gradient, at unit length."""
 
-    preconditioned = False
+    preconditioned: bool = field(default=False, kw_only=True)
     shortest_round = 0
 
     def propose(self, memory: Any, here: Iterate, objective: Objective) -> tuple[Array, Any]:
@@ -124,7 +125,7 @@ class Optax(Direction):
     """The update of an optax optimiser, which sees the parameters as a `Params`."""
 
     optimiser: Any
-    preconditioned = False
+    preconditioned: bool = field(default=False, kw_only=True)
     shortest_round = 50
 
     def initial_memory(self, theta: Array) -> Any:

@@ -5,6 +5,7 @@ moves those parameters by -H^-1 dg. Parameters at zero or at a bound stay there.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +19,7 @@ from jlr.solvers.hessians.cholesky import Factor
 from jlr.solvers.hessians.diagonal import Centring
 from jlr.solvers.hessians.gram import Gram
 from jlr.solvers.hessians.models import HessianContext
+from jlr.solvers.hessians.row_space import InRowSpan
 from jlr.solvers.loop import Solution
 from jlr.solvers.point import Objective
 
@@ -31,47 +33,51 @@ class _Attempt(NamedTuple):
     next_damping: Array
 
 
-def with_derivative(objective: Objective, solution: Solution) -> Solution:
+def with_derivative(objective: Objective, solution: Solution, in_row_span: bool) -> Solution:
     """Return the same solution, which must not depend on the objective itself, with its derivative."""
     theta, value = _attached(
-        objective, solution.theta, solution.objective, solution.status == Status.CONVERGED
+        in_row_span, objective, solution.theta, solution.objective, solution.status == Status.CONVERGED
     )
     return solution._replace(theta=theta, objective=value)
 
 
-@jax.custom_jvp
-def _attached(objective: Objective, theta: Array, value: Array, converged: Array) -> Any:
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _attached(in_row_span: bool, objective: Objective, theta: Array, value: Array, converged: Array) -> Any:
     return theta, value
 
 
 @_attached.defjvp
-def _attached_jvp(primals: Any, tangents: Any) -> Any:
+def _attached_jvp(in_row_span: bool, primals: Any, tangents: Any) -> Any:
     objective, theta, _, converged = primals
     theta = jnp.where(jnp.isfinite(theta), theta, 0)  # a lane that overflowed; see backend/masking.py
 
     def at_optimum(objective: Objective) -> tuple[Array, Array]:
-        best = _on_kinks(objective, theta, _optimum(objective, theta, converged))
+        best = _on_kinks(objective, theta, _optimum(in_row_span, objective, theta, converged))
         return best, _value(objective, best)
 
     # The values are the polished ones too, since the caller's own derivatives are taken there.
     return jax.jvp(at_optimum, (objective,), tangents[:1])
 
 
-@jax.custom_jvp
-def _optimum(objective: Objective, near: Array, converged: Array) -> Array:
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _optimum(in_row_span: bool, objective: Objective, near: Array, converged: Array) -> Array:
     def polish(_: Array, theta: Array) -> Array:
-        step = _inverse_hessian(objective, near, theta, converged)(_gradient(objective, near, theta))
+        step = _inverse_hessian(objective, near, theta, converged, in_row_span)(
+            _gradient(objective, near, theta)
+        )
         return theta - jnp.nan_to_num(step)
 
     return jax.lax.fori_loop(0, _POLISHING_STEPS, polish, near)
 
 
 @_optimum.defjvp
-def _optimum_jvp(primals: Any, tangents: Any) -> Any:
+def _optimum_jvp(in_row_span: bool, primals: Any, tangents: Any) -> Any:
     objective, near, converged = primals
-    best = _optimum(*primals)  # through this rule again, so that higher derivatives are right too
+    best = _optimum(
+        in_row_span, *primals
+    )  # through this rule again, so that higher derivatives are right too
     _, change = jax.jvp(lambda objective: _gradient(objective, near, best), (objective,), tangents[:1])
-    return best, -_inverse_hessian(objective, near, best, converged)(change)
+    return best, -_inverse_hessian(objective, near, best, converged, in_row_span)(change)
 
 
 def _on_kinks(objective: Objective, near: Array, theta: Array) -> Array:
@@ -94,10 +100,12 @@ def _gradient(objective: Objective, near: Array, theta: Array) -> Array:
 
 
 def _inverse_hessian(
-    objective: Objective, near: Array, theta: Array, converged: Array
+    objective: Objective, near: Array, theta: Array, converged: Array, in_row_span: bool
 ) -> Callable[[Array], Array]:
     """Return a linear map that autodiff can transpose. It gives NaN for a lane that did not converge."""
-    scale, precondition, most_steps = _preconditioner(*jax.lax.stop_gradient((objective, near, theta)))
+    scale, precondition, most_steps = _preconditioner(
+        *jax.lax.stop_gradient((objective, near, theta)), in_row_span
+    )
     _, hessian = jax.linearize(lambda theta: _gradient(objective, near, theta), theta)
     eps = float(jnp.finfo(theta.dtype).eps)
 
@@ -139,17 +147,24 @@ def _inverse_hessian(
 
 
 def _preconditioner(
-    objective: Objective, near: Array, theta: Array
+    objective: Objective, near: Array, theta: Array, in_row_span: bool
 ) -> tuple[Array, Callable[[Array], Array] | None, int]:
     """Return the scale of the free parameters, a rough inverse Hessian at that scale, and a step limit."""
     point = objective.at(theta)
     centring = Centring.of(objective.design, objective.weight * objective.curvature(point))
-    diagonal = centring.diagonal + objective.ridge
+    diagonal = centring.diagonal + objective.penalty_diagonal(theta)
     free = (diagonal > 0) if objective.l1_box is None else (diagonal > 0) & ~objective.l1_box.holds(near)
     scale = jnp.where(free, jax.lax.rsqrt(diagonal), 0)
+    context = HessianContext.first(jnp.zeros_like(point.value), Axes())
+    most_steps = (
+        300 if objective.is_custom else 30
+    )  # its model has the sizes of its curvatures, not their signs
+    if in_row_span:
+        model = InRowSpan().build(objective, point, InRowSpan().prepare(objective, Axes()), context)
+        size = jnp.where(free, 1 / scale, 0)
+        return scale, lambda vector: size * model.solve(size * vector), most_steps
     if theta.size > _LARGEST_FACTORED:
         return scale, None, 5000
-    context = HessianContext.first(jnp.zeros_like(point.value), Axes())
     matrix = Gram().whole(objective, point, None, context).matrix() * scale.ravel() * scale.reshape(-1, 1)
     factor = Factor.of(matrix, context)
-    return scale, lambda vector: factor.solve(vector.ravel()).reshape(vector.shape), 30
+    return scale, lambda vector: factor.solve(vector.ravel()).reshape(vector.shape), most_steps

@@ -26,6 +26,7 @@ class _Move(NamedTuple):
     point: Point
     step: Array
     is_taken: Array
+    n_evaluations: Array
 
 
 def iterate(
@@ -74,14 +75,14 @@ def _move_along(line: Line, estimate: GapEstimate, steps: Array, state: State, m
     if is_nonsmooth:  # only the whole step lands on the zeros, so the last is not searched
         settled = settled | ~state.running
     hints = LineSearchHints.of(settled, first_step, line.first_kink(), estimate.escaping, state.n_iter)
-    step, value = method.search(line, hints)
+    step, value, n_evaluations = method.search(line, hints)
     is_taken = steps & xp.isfinite(value)
     if method.descends:  # a step taken on trust can run into an outlier that the model never saw
         rise = xp.where(
             state.running, _RISE_ON_THE_WAY, _RISE_ONTO_KINKS if is_nonsmooth else _RISE_AT_THE_END
         )
-        is_taken = is_taken & (value <= origin.value * (1 + rise.astype(value.dtype) * origin.eps))
-    return _Move(line.point(step, value, is_taken), step, is_taken)
+        is_taken = is_taken & (value <= origin.value + rise.astype(value.dtype) * origin.eps * origin.size)
+    return _Move(line.point(step, value, is_taken), step, is_taken, n_evaluations)
 
 
 def _preconditioned_line(
@@ -93,7 +94,7 @@ def _preconditioned_line(
     here = Iterate(point.theta, point.value, gradient, newton)
     direction, memory = method.direction.propose(state.memory, here, objective)
     # The last step is Newton's, so that the certificate needs no pass over X of its own.
-    direction = xp.where(state.is_final_check | (decrease <= stopping.goal * point.value), newton, direction)
+    direction = xp.where(state.is_final_check | (decrease <= stopping.goal * point.size), newton, direction)
     line = Line.through(objective, point, gradient, direction)
     estimate = _estimate_gap(decrease, lambda: line, model, state, stopping, method)
     return line, estimate, state._replace(memory=memory)
@@ -133,13 +134,13 @@ def _estimate_gap(
     method: Method,
 ) -> GapEstimate:
     """Turn the decrease that the model promises into a gap, and certify it if it is small."""
-    value = state.point.value
+    value = state.point.size
     small = xp.where(state.is_final_check, PROMISED_GAP[value.dtype], state.point.eps).astype(value.dtype)
     near = decrease <= xp.maximum(stopping.goal, small) * value
     is_fresh = method.round_length == 0 and method.stops_on_gap
     certified = xp.cond(
         method.axes.any(state.running & near),
-        lambda: certified_decrease(newton_line(), model.rows, is_fresh),
+        lambda: certified_decrease(newton_line(), model.rows, is_fresh, method.axes),
         lambda: decrease,
     )
     estimate = xp.where(xp.isfinite(value + decrease), relative_gap(decrease, value), np.nan)
@@ -148,11 +149,14 @@ def _estimate_gap(
 
 
 def _record(objective: Objective, state: State, move: _Move) -> History | None:
-    if state.history is None:
+    if (history := state.history) is None:
         return None
     gradient = objective.gradient(move.point)
     # The gradient for the caller's columns, which are not shifted.
     gradient = gradient + xp.append(objective.design.shift * gradient[..., -1:], 0)
-    entry = History(move.point.value, xp.norm(gradient), move.step)
-    slot = xp.where(move.is_taken, state.n_iter, len(state.history.step) - 1)  # the last slot is spare
-    return tree_map(lambda column, value: xp.set_at(column, slot, value), state.history, entry)
+    before = xp.where(state.n_iter > 0, xp.take(history.n_evaluations, state.n_iter - 1, axis=0), 1)
+    iterate = None if history.params is None else move.point.theta
+    count = (before + move.n_evaluations).astype(gradient.dtype)
+    entry = History(move.point.value, xp.norm(gradient), move.step, iterate, count)
+    slot = xp.where(move.is_taken, state.n_iter, len(history.step) - 1)  # the last slot is spare
+    return tree_map(lambda column, value: xp.record(column, slot, value), history, entry)

@@ -1,4 +1,4 @@
-"""Line searches. Each takes a `Line` and returns a step and the objective there."""
+"""Line searches. Each takes a `Line` and returns a step, the objective there, and how often it evaluated that."""
 
 import math
 from collections.abc import Callable
@@ -43,7 +43,7 @@ class LineSearchHints(NamedTuple):
         return cls(settled, first_step, xp.maximum(first_kink, 1), flatness)
 
 
-Search: TypeAlias = Callable[[Line, LineSearchHints], tuple[Array, Array]]
+Search: TypeAlias = Callable[[Line, LineSearchHints], tuple[Array, Array, Array]]
 
 TEXTBOOK_LONGEST_STEP = 10.0
 TEXTBOOK_SHORTEST_STEP = 1e-5
@@ -55,20 +55,20 @@ _MAX_TRIALS = 60
 _LONGEST_TRUSTED_STEP = 2.0
 
 
-def unit_step(line: Line, hints: LineSearchHints) -> tuple[Array, Array]:
+def unit_step(line: Line, hints: LineSearchHints) -> tuple[Array, Array, Array]:
     """Take the direction as it comes."""
     step = xp.ones_like(line.initial_slope)
-    return step, line.value(step)
+    return step, line.value(step), np.int32(1)
 
 
-def textbook_golden(line: Line, hints: LineSearchHints) -> tuple[Array, Array]:
+def textbook_golden(line: Line, hints: LineSearchHints) -> tuple[Array, Array, Array]:
     """Golden section on [0, 10], down to 1e-5."""
     zero = xp.zeros_like(line.initial_slope)
-    step = golden_minimum(line.rise(), zero, zero + TEXTBOOK_LONGEST_STEP, TEXTBOOK_SHORTEST_STEP)
-    return step, line.value(step)
+    step, count = golden_minimum(line.rise(), zero, zero + TEXTBOOK_LONGEST_STEP, TEXTBOOK_SHORTEST_STEP)
+    return step, line.value(step), count + 1
 
 
-def bracketed_golden(line: Line, hints: LineSearchHints) -> tuple[Array, Array]:
+def bracketed_golden(line: Line, hints: LineSearchHints) -> tuple[Array, Array, Array]:
     """Golden section on an interval that starts around Newton's step and grows to hold the minimum."""
     settled, first, longest, flatness = hints
     flat = flatness * line.initial_slope / 10
@@ -82,10 +82,11 @@ def bracketed_golden(line: Line, hints: LineSearchHints) -> tuple[Array, Array]:
     )
     lower, upper = xp.where(settled, first, lower), xp.where(settled, first, xp.minimum(upper, longest))
     rise = line.rise()
-    step = golden_minimum(rise, lower, upper, line.origin.eps**2 * first, _GOLDEN_RTOL)
+    n_doublings = xp.where(lower > 0, xp.rint(xp.log2(upper / (1.5 * first))), 0)
+    step, count = golden_minimum(rise, lower, upper, line.origin.eps**2 * first, _GOLDEN_RTOL)
     if line.objective.l1_box is not None:  # golden section never tries the end, where the zeros are
         step = xp.where((longest == 1) & (rise(upper) <= 0.9 * rise(step)), upper, step)
-    return step, line.value(step)
+    return step, line.value(step), xp.maximum(n_doublings, 0) + count + 2
 
 
 class _Wolfe(NamedTuple):
@@ -101,13 +102,13 @@ class _Wolfe(NamedTuple):
     done: Array
 
 
-def wolfe(line: Line, hints: LineSearchHints) -> tuple[Array, Array]:
+def wolfe(line: Line, hints: LineSearchHints) -> tuple[Array, Array, Array]:
     """Find a step that meets the strong Wolfe conditions: Newton's step first, then safeguarded secants.
 
     See Nocedal and Wright, Numerical Optimization (2006), section 3.5.
     """
     origin, initial_slope = line.origin, line.initial_slope
-    rounding = 16 * origin.eps * origin.value
+    rounding = 16 * origin.eps * origin.size
 
     def try_step(state: _Wolfe) -> _Wolfe:
         step = state.trial
@@ -135,7 +136,7 @@ def wolfe(line: Line, hints: LineSearchHints) -> tuple[Array, Array]:
     zero = xp.zeros_like(initial_slope)
     start = _Wolfe(hints.first_step, zero, origin.value, initial_slope, zero + np.inf, zero, zero, zero > 0)
     end = xp.while_loop(lambda state: ~state.done, try_step, start)
-    return end.lower, end.lower_value
+    return end.lower, end.lower_value, end.n_trials
 
 
 def _secant(a: Array, slope_a: Array, b: Array, slope_b: Array) -> Array:
@@ -162,23 +163,23 @@ def _interpolate(state: _Wolfe) -> Array:
 
 def golden_minimum(
     f: Callable[[Array], Array], lower: Array, upper: Array, atol: Array, rtol: float = 0.0
-) -> Array:
+) -> tuple[Array, Array]:
     """Shrink [lower, upper] until it is narrower than atol + rtol * |x|, and return the best point tried.
 
-    This is golden-section search (Kiefer 1953). With NumPy's bounds, f need not be traceable.
+    The count of evaluations comes with it. This is golden-section search (Kiefer 1953). With NumPy's bounds, f need not be traceable.
     """
     precision = np.finfo(lower.dtype)
     rtol = max(rtol, 4 * float(precision.eps))
 
-    # A bracket is (lower, upper, best point, best value). As one array it is one kernel to update, and on
-    # small data launching kernels is most of the cost.
-    slot = np.arange(4, dtype=np.int32)
+    # A bracket is (lower, upper, best point, best value, count). As one array it is one kernel to update,
+    # and on small data launching kernels is most of the cost.
+    slot = np.arange(5, dtype=np.int32)
 
     def is_wide(bracket: Array) -> Array:
         return bracket[1] - bracket[0] > atol + rtol * abs(bracket[2]) + precision.tiny
 
     def shrink(bracket: Array) -> Array:
-        lower, upper, best, best_value = bracket
+        lower, upper, best, best_value, count = bracket
         rightwards = upper - best > best - lower
         probe = best + _SECTION * (xp.where(rightwards, upper, lower) - best)
         value = f(probe).astype(probe.dtype)
@@ -188,8 +189,10 @@ def golden_minimum(
         cut = xp.where(
             slot == (rightwards != better).astype(slot.dtype), xp.where(better, best, probe), bracket
         )
-        return xp.where(better & (slot >= 2), xp.where(slot == 2, probe, value), cut)
+        kept = xp.where(better & (slot >= 2), xp.where(slot == 2, probe, value), cut)
+        return xp.where(slot == 4, count + 1, kept)
 
     first = lower + _SECTION * (upper - lower)
-    bracket = xp.stack([lower, upper, first, f(first).astype(first.dtype)])
-    return xp.while_loop(is_wide, shrink, bracket)[2]
+    bracket = xp.stack([lower, upper, first, f(first).astype(first.dtype), xp.ones_like(first)])
+    bracket = xp.while_loop(is_wide, shrink, bracket)
+    return bracket[2], bracket[4]

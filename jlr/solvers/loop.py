@@ -63,8 +63,13 @@ def solve(objective: Objective, theta: Array, stopping: Stopping, method: Method
         return axes.any(state.running) & stopping.is_wanted(n_round, shards)
 
     state, _ = xp.while_loop(goes_on, run_round, (_start(objective, theta, stopping, method), np.int32(0)))
+    if not method.descends:
+        state = _with_divergence_marked(objective, theta, state)
     point, gap = state.point, xp.where(state.status == Status.SEPARATED.value, np.inf, state.progress.gap)
-    margins = objective.loss.margins(point.logits, objective.y)
+    # Far margins start a search for quasi-separation, which needs a loss with classes.
+    margins = (
+        0 * point.logits if objective.loss.is_custom else objective.loss.margins(point.logits, objective.y)
+    )
     largest_margin = shards.max((xp.where(margins < np.inf, margins, 0) * counted).max())
     return Solution(point.theta, point.value, gap, state.n_iter, state.status, state.history, largest_margin)
 
@@ -81,10 +86,9 @@ def _start(objective: Objective, theta: Array, stopping: Stopping, method: Metho
     else:  # the first round evaluates it
         point = Point(
             theta,
-            xp.zeros((*objective.loss.logit_shape, *objective.y.shape), theta.dtype, like=theta),
+            xp.zeros((*objective.loss.logit_shape, *objective.weight.shape), theta.dtype, like=theta),
             theta.dtype.type(0),
         )
-    blank = xp.full(method.history_length, np.nan, theta.dtype, like=theta)
     return State(
         point=point,
         memory=method.direction.initial_memory(theta),
@@ -93,8 +97,26 @@ def _start(objective: Objective, theta: Array, stopping: Stopping, method: Metho
         status=np.int32(RUNNING),
         pending_status=xp.where(stopping.max_iter > 0, RUNNING, Status.MAX_ITER.value).astype(np.int32),
         minimal_jitter=np.False_,
-        history=History(blank, blank, blank) if method.history_length else None,
+        history=_blank_history(theta, method) if method.history_length else None,
     )
+
+
+def _blank_history(theta: Array, method: Method) -> History:
+    def blank(*shape: int) -> Array:
+        return xp.full((method.history_length, *shape), np.nan, theta.dtype, like=theta)
+
+    return History(
+        blank(), blank(), blank(), blank(*theta.shape) if method.records_iterates else None, blank()
+    )
+
+
+def _with_divergence_marked(objective: Objective, start: Array, state: State) -> State:
+    """An optimiser has diverged if its step overflowed, or if it ended above both its start and zero."""
+    worst = xp.maximum(objective.at(start).value, objective.at(xp.zeros_like(start)).value)
+    is_stalled = state.status == Status.STALLED.value
+    is_above = (is_stalled | (state.status == Status.MAX_ITER.value)) & (state.point.value > worst)
+    diverged = is_above | (is_stalled & ~state.minimal_jitter)
+    return state._replace(status=xp.where(diverged, np.int32(Status.DIVERGED), state.status))
 
 
 def _iterate_with_model(

@@ -24,17 +24,22 @@ class Point(NamedTuple):
     def eps(self) -> float:
         return float(np.finfo(self.theta.dtype).eps)
 
+    @property
+    def size(self) -> Array:
+        """What gaps and rounding errors are relative to. A user's objective may be negative."""
+        return abs(self.value)
+
     def unless_negligible(self, weight: Array, derivatives: Array) -> Array:
         """Set a row's derivatives to zero once they are far below the objective's rounding error.
 
         An outlier 1e40 times the size of its column has no loss left long before it stops dominating
         the Hessian, and until it stops, the other rows cannot move that coefficient.
         """
-        return xp.zero_where(weight * abs(derivatives) < 16 * self.eps**2 * self.value, derivatives)
+        return xp.zero_where(weight * abs(derivatives) < 16 * self.eps**2 * self.size, derivatives)
 
 
 class Objective(NamedTuple):
-    """F(theta) = sum_i weight_i * loss(logits_i, y_i) + sum_j ridge_j * theta_j^2 / 2 + l1_box(theta).
+    """F(theta) = sum_i weight_i * loss(logits_i, y_i) + sum_j ridge_j * theta_j^2 / 2 + the other penalties.
 
     Attributes
     ----------
@@ -44,6 +49,8 @@ class Objective(NamedTuple):
         Sigma times each parameter's L2 weight; 0 for the intercept.
     l1_box : L1Box or None
         The L1 term and the bounds. Gradients and curvatures leave them out.
+    custom_penalty : CustomPenalty or None
+        A user's own, times sigma. The ridge is then 0.
     """
 
     loss: Loss
@@ -53,12 +60,17 @@ class Objective(NamedTuple):
     offset: Array | None
     ridge: Array
     l1_box: L1Box | None
+    custom_penalty: Any = None
+
+    @property
+    def is_custom(self) -> bool:
+        return self.loss.is_custom or self.custom_penalty is not None
 
     def at(self, theta: Array, has_coef: Array | bool = True) -> Point:
         """Evaluate theta. Where its coefficients are known to be zero, that needs no pass over X."""
 
         def constant(theta: Array) -> Array:
-            return xp.zeros_like(self.y) + self.design.ones * theta[..., -1, None, None]
+            return xp.zeros_like(self.weight) + self.design.ones * theta[..., -1, None, None]
 
         logits = xp.cond(has_coef, self.design.matvec, constant, theta)
         logits = logits if self.offset is None else logits + self.offset
@@ -71,7 +83,24 @@ class Objective(NamedTuple):
         return xp.sum_rows(loss_of_rows, self.y, self.weight, logits) + self.penalty(theta)
 
     def penalty(self, theta: Array) -> Array:
-        return self.ridge_penalty(theta) + (0 if self.l1_box is None else self.l1_box.value(theta))
+        value = self.ridge_penalty(theta) + (0 if self.l1_box is None else self.l1_box.value(theta))
+        return value if self.custom_penalty is None else value + self.custom_penalty.value(theta[..., :-1])
+
+    def penalty_gradient(self, theta: Array) -> Array:
+        """Of the smooth penalty, as the next two are."""
+        if self.custom_penalty is None:
+            return self.ridge * theta
+        return xp.append(self.custom_penalty.gradient(theta[..., :-1]), 0)
+
+    def penalty_times(self, theta: Array, step: Array) -> Array:
+        if self.custom_penalty is None:
+            return self.ridge * step
+        return xp.append(self.custom_penalty.hessian_times(theta[..., :-1], step[..., :-1]), 0)
+
+    def penalty_diagonal(self, theta: Array) -> Array:
+        if self.custom_penalty is None:
+            return self.ridge
+        return xp.append(self.custom_penalty.rough_diagonal(theta[..., :-1]), 0)
 
     def total(self, row_values: Array) -> Array:
         return self.design.shards.sum(xp.row_sum(row_values))
@@ -126,12 +155,15 @@ class Objective(NamedTuple):
             return weight * point.unless_negligible(weight, self.loss.gradient(logits, y))
 
         by_row = xp.map_rows(of_rows, self.y, self.weight, point.logits)
-        return self.design.rmatvec(by_row) + self.ridge * point.theta
+        return self.design.rmatvec(by_row) + self.penalty_gradient(point.theta)
 
     @property
     def centred_columns(self) -> Array:
-        """Tell which columns `centre_classes` may shift: those with no L1 term and no bound."""
-        return np.ones(self.ridge.shape, bool) if self.l1_box is None else self.l1_box.is_smooth.all(axis=0)
+        """Tell which columns `centre_classes` may shift: those with at most a ridge on them."""
+        columns = np.ones(self.ridge.shape, bool)
+        columns[:-1] = self.custom_penalty is None
+        columns = columns & self.loss.ignores_shift
+        return columns if self.l1_box is None else columns & self.l1_box.is_smooth.all(axis=0)
 
     def centre_classes(self, theta: Array) -> Array:
         return self.loss.centre(theta, 0, self.centred_columns) if theta.ndim > 1 else theta
@@ -139,6 +171,8 @@ class Objective(NamedTuple):
     def is_separated_by(self, theta: Array) -> Array:
         """Tell whether the part of theta that is free to grow classifies every row, so no optimum exists."""
         is_free = self.ridge == 0
+        if self.custom_penalty is not None:
+            is_free = is_free & (self.custom_penalty.strength == 0)
         if self.l1_box is not None:
             is_free = (
                 is_free
@@ -196,7 +230,10 @@ class Line(NamedTuple):
                 weight, self.origin.unless_negligible(weight, gradient) * move
             )
 
-        (loss, loss_slope), penalty_gradient = self._sum_rows(step, of_rows), objective.ridge * theta
+        (loss, loss_slope), penalty_gradient = (
+            self._sum_rows(step, of_rows),
+            objective.penalty_gradient(theta),
+        )
         if objective.l1_box is not None:
             penalty_gradient = penalty_gradient + objective.l1_box.slopes(theta, -self.direction)
         slope = loss_slope + (penalty_gradient * self.direction).sum() + self.slope_correction
@@ -212,7 +249,8 @@ class Line(NamedTuple):
     def newton_step(self) -> Array:
         """Return the minimiser of the quadratic model at the origin, or 1 where the line is straight."""
         curvature = self.objective.curvature_along(self.origin, self.logit_direction)
-        step = -self.initial_slope / (curvature + 2 * self.objective.ridge_penalty(self.direction))
+        of_penalty = (self.direction * self.objective.penalty_times(self.origin.theta, self.direction)).sum()
+        step = -self.initial_slope / (curvature + of_penalty)
         return xp.where(xp.isfinite(step) & (step > 0), step, 1)
 
     def rise(self) -> Callable[[Array], Array]:
@@ -232,6 +270,8 @@ class Line(NamedTuple):
             rise = self._sum_rows(step, of_rows, baseline)
             if objective.l1_box is not None:
                 rise = rise + objective.l1_box.seen_from(theta).rise(step * self.direction)
+            if (custom := objective.custom_penalty) is not None:
+                rise = rise + (custom.value(self.theta(step)[..., :-1]) - custom.value(theta[..., :-1]))
             return rise + step * (penalty_slope + step * penalty_curvature)
 
         return rise_at

@@ -31,6 +31,7 @@ class Method:
     shortest_step: float | None = None
     """If set, the method ends on a step this short, and not on its gap or on separation."""
     history_length: int = 0
+    records_iterates: bool = False
     early_rounds: tuple[int, ...] = ()
     """The lengths of the first rounds, in which the curvature changes fastest."""
     warm_up: WarmUp | None = None

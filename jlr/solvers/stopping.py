@@ -86,7 +86,7 @@ class Progress(NamedTuple):
     def update(self, running: Array, found: GapEstimate, old: Point, new: Point, step: Array) -> "Progress":
         # Below the objective's rounding error, progress shows only in the gradient, or in an outlier's
         # logit as it escapes or comes to block the way. Outliers are given ten times as long.
-        falls = new.value < old.value * (1 - 4 * old.eps)
+        falls = new.value < old.value - 4 * old.eps * old.size
         estimate, escapes = found.by_model, found.escaping & (step > 0)
         blocked = (step > 0) & (step < 0.02)
         busy = falls | (estimate < 0.9 * self.best)

@@ -60,7 +60,7 @@ class WarmUp(NamedTuple):
 
 def _sampled(objective: Objective, n_rows: int) -> Objective:
     """Take one row from each of `n_rows` equal stretches, at places that follow no period of the data."""
-    stride, counter = objective.y.size // n_rows, xp.arange(n_rows, dtype=np.uint32, like=objective.y)
+    stride, counter = objective.weight.size // n_rows, xp.arange(n_rows, dtype=np.uint32, like=objective.y)
     rows = counter * stride + (counter * np.uint32(2654435769) >> 16) % stride
     y, weight, offset = tree_map(
         lambda values: values.reshape(*values.shape[:-2], 1, -1)[..., rows],

@@ -33,6 +33,8 @@ def obstacle_to_streaming(y: Any, sigmas: Any, options: Options) -> str | None:
     obstacles = {
         "a solver or line search other than 'auto'": not options.is_auto or options.line_search != "auto",
         "history": options.history,
+        "a loss or a penalty of your own": options.is_custom,
+        "soft targets": np.ndim(y) > 1,
         "dtype='float32'": options.dtype is not None and np.dtype(options.dtype) != FLOAT64,
         "a JAX transformation": is_traced(y, sigmas, options.arrays),
     }

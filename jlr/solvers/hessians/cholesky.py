@@ -105,4 +105,8 @@ class Cholesky(FromGram):
         self, objective: Objective, point: Point, sizes: Sizes | None, context: HessianContext
     ) -> CholeskyModel:
         hessian = self.gram.whole(objective, point, sizes, context)
-        return CholeskyModel(objective, Factor.of(hessian.matrix(), context), hessian.rows)
+        factor = Factor.of(hessian.matrix(), context)
+        rows = hessian.rows._replace(
+            precondition=lambda vector: factor.solve(vector.ravel()).reshape(vector.shape)
+        )
+        return CholeskyModel(objective, factor, rows)

@@ -68,7 +68,9 @@ class Groups(NamedTuple):
     def curvature(self, objective: Objective, point: Point) -> Array:
         """Return each row's h (1 - h), where h is the probability of a group."""
         h = objective.probabilities(point).reshape(len(point.logits), -1)
-        return (xp.matmul(self.members, h) * xp.matmul(1 - self.members, h)).reshape(-1, *objective.y.shape)
+        return (xp.matmul(self.members, h) * xp.matmul(1 - self.members, h)).reshape(
+            -1, *objective.weight.shape
+        )
 
 
 class RowFactor(NamedTuple):

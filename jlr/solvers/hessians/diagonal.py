@@ -120,7 +120,7 @@ def rounding_hides_gain(
     noise = point.eps**2 * diagonal
     is_held = 16 * objective.ridge * context.goal >= noise
     if objective.l1_box is not None:
-        is_held = is_held | (objective.l1_box.l1**2 >= noise * point.value)
+        is_held = is_held | (objective.l1_box.l1**2 >= noise * point.size)
     return ~is_held[..., :-1].all()
 
 

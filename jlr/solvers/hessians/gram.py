@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jlr.backend import xp
-from jlr.backend.arrays import Array, tree_map
+from jlr.backend.arrays import Array, jax, tree_map
 from jlr.backend.axes import SIGMAS, Axes, RowShards
-from jlr.backend.linalg import gram_of
+from jlr.backend.linalg import gram_of, made_positive
 from jlr.designs.design import BatchTerm, Sizes
 from jlr.solvers.hessians.models import HessianContext, RowModel
 from jlr.solvers.point import Objective, Point
@@ -79,9 +79,15 @@ class Gram:
     def whole(
         self, objective: Objective, point: Point, sizes: Sizes | None, context: HessianContext
     ) -> Hessian:
-        if objective.loss.n_logits > 1:
-            return self._of_all_classes(objective, point, sizes, context)
-        return self.of_one_logit(objective, objective.curvature(point), sizes, context)
+        has_classes = objective.loss.n_logits > 1
+        if has_classes:
+            hessian = self._of_all_classes(objective, point, sizes, context)
+        else:
+            hessian = self.of_one_logit(objective, objective.curvature(point), sizes, context)
+        if objective.custom_penalty is not None:
+            matrix = made_positive(objective.custom_penalty.hessian(point.theta[..., :-1]), context.axes.any)
+            hessian = hessian._replace(gram=hessian.gram + matrix / hessian.rows.multiplier)
+        return hessian.with_shift_fixed(objective.centred_columns) if has_classes else hessian
 
     def of_one_logit(
         self, objective: Objective, curvature: Array, sizes: Sizes | None, context: HessianContext
@@ -102,27 +108,19 @@ class Gram:
     def _of_all_classes(
         self, objective: Objective, point: Point, sizes: Sizes | None, context: HessianContext
     ) -> Hessian:
-        """Block (a, b) is X' diag(h_a [a = b] - h_a h_b) X."""
         (k,), multiplier = objective.loss.logit_shape, xp.ones_like(context.goal)
         if self.shared:
             point, multiplier = _flattest_lane(objective, point, context)
         curvature = objective.curvature(point)
-        h = objective.probabilities(point).reshape(k, -1)
-        same_class = xp.eye(k, dtype=bool)[:, None, :, None]
-
-        def batch(rows: Array | None, weight: Array) -> Array:
-            X = objective.design.take_rows(rows) * xp.sqrt(weight)[:, None]
-            by_class = (h if rows is None else h[:, rows]).T[:, :, None] * X[:, None]
-            blocks = gram_of(by_class.reshape(len(X), -1)).reshape(k, X.shape[1], k, -1) * ~same_class
-            # A row of blocks adds up to 0, which gives the diagonal ones without cancellation.
-            return (blocks.sum(axis=2, keepdims=True) * same_class - blocks).reshape(k * X.shape[1], -1)
-
+        batch = (_term_of_any_loss if objective.loss.is_custom else _term_of_softmax)(objective, point)
         # Each class counts alike, or the sample would miss the rare ones.
         totals = xp.map_first_axis(objective.mean, curvature)[:, None, None]
         importance = xp.where(totals > 0, curvature / totals, 0).sum(axis=0)
         gram, copies = self._add_up(batch, objective, importance, sizes, context)
+        if objective.loss.is_custom:
+            gram = made_positive(gram, context.axes.any)
         hessian = Hessian(gram, xp.tile(objective.ridge, k), RowModel(curvature, multiplier, copies))
-        return _with_leverage(hessian, sizes).with_shift_fixed(objective.centred_columns)
+        return _with_leverage(hessian, sizes)
 
     def _add_up(
         self,
@@ -151,6 +149,36 @@ class FromGram:
 
     def prepare(self, objective: Objective, axes: Axes) -> Sizes | None:
         return self.gram.prepare(objective)
+
+
+def _term_of_softmax(objective: Objective, point: Point) -> BatchTerm:
+    """Block (a, b) is X' diag(h_a [a = b] - h_a h_b) X."""
+    k = objective.loss.n_logits
+    h, same_class = objective.probabilities(point).reshape(k, -1), xp.eye(k, dtype=bool)[:, None, :, None]
+
+    def term(rows: Array | None, weight: Array) -> Array:
+        X = objective.design.take_rows(rows) * xp.sqrt(weight)[:, None]
+        by_class = (h if rows is None else h[:, rows]).T[:, :, None] * X[:, None]
+        blocks = gram_of(by_class.reshape(len(X), -1)).reshape(k, X.shape[1], k, -1) * ~same_class
+        # A row of blocks adds up to 0, which gives the diagonal ones without cancellation.
+        return (blocks.sum(axis=2, keepdims=True) * same_class - blocks).reshape(k * X.shape[1], -1)
+
+    return term
+
+
+def _term_of_any_loss(objective: Objective, point: Point) -> BatchTerm:
+    """Block (a, b) is X' diag(each row's second derivative in the logits a and b) X."""
+
+    def term(rows: Array | None, weight: Array) -> Array:
+        X, chosen = objective.design.take_rows(rows), slice(None) if rows is None else rows
+        logits, y = (part.reshape(*part.shape[:-2], -1)[..., chosen] for part in (point.logits, objective.y))
+
+        def of_logit(by_row: Array) -> Array:
+            return xp.matmul(X.T, ((weight * by_row).T[:, :, None] * X[:, None]).reshape(len(X), -1))
+
+        return jax.lax.map(of_logit, objective.loss.hessians(logits, y)).reshape(len(logits) * X.shape[1], -1)
+
+    return term
 
 
 def _flattest_lane(objective: Objective, point: Point, context: HessianContext) -> tuple[Point, Array]:

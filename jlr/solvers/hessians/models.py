@@ -74,6 +74,8 @@ class RowModel(NamedTuple):
     """Whether, in all lanes, the gap of such a rough model assumes no curvature but the intercepts'."""
     diagonal: Array | None = None
     """The Hessian's diagonal when P was built. Given in place of `curvature`, which is far larger."""
+    precondition: Callable[[Array], Array] | None = None
+    """Solves with P, where that is factored."""
 
 
 class HessianModel(Protocol):
@@ -100,4 +102,4 @@ class HessianBuilder(Protocol):
 
 def where_curved(curved: Array, direction: Array, point: Point, gradient: Array) -> Array:
     """Give coordinates without curvature the step that would bring a straight objective to zero."""
-    return xp.where(curved, direction, xp.where(gradient == 0, 0, -point.value / gradient))
+    return xp.where(curved, direction, xp.where(gradient == 0, 0, -point.size / gradient))

@@ -50,7 +50,7 @@ class Quadratic(NamedTuple):
         l1_box = (objective.l1_box or L1Box.none(point.theta)).seen_from(point.theta)
         l1_box = tree_map(lambda part: xp.broadcast_to(part, gradient.shape).ravel(), l1_box)
         # Coordinates without curvature get the step that would bring a straight objective to zero.
-        straight = (abs(gradient.ravel()) + l1_box.l1) ** 2 / point.value
+        straight = (abs(gradient.ravel()) + l1_box.l1) ** 2 / point.size
         added = xp.where(diagonal > 0, damping * diagonal, straight)
         is_smooth = objective.l1_box is None
         return cls(
@@ -294,7 +294,7 @@ class ProximalMatrixModel(NamedTuple):
         )
         # As many products as cost about the same as the few factorisations that would replace them.
         limit = 10 + int(gradient.size * (1.5 if context.axes.names else 1 / 8))
-        answer = projected_cg(problem, None, context.goal * point.value, limit, context)
+        answer = projected_cg(problem, None, context.goal * point.size, limit, context)
         answer = xp.cond(  # or XLA would make each lane's matrix, needed or not
             context.axes.any(context.running & ~answer.solved),
             lambda: active_set(

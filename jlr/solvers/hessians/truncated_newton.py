@@ -127,7 +127,10 @@ class ProductsModel(NamedTuple):
             step = centring.plain_step(flat.reshape(gradient.shape))
             return centring.centred_gradient(self.times(step, objective.design.matvec(step))).ravel()
 
-        diagonal, damping = centring.diagonal + objective.ridge, context.rounding_curvature
+        diagonal, damping = (
+            centring.diagonal + objective.penalty_diagonal(point.theta),
+            context.rounding_curvature,
+        )
         problem, added = Quadratic.around(
             objective, point, centring.centred_gradient(gradient), times, diagonal.ravel(), damping
         )
@@ -136,13 +139,14 @@ class ProductsModel(NamedTuple):
         flattest = xp.append(_FLATTEST_OF_INDICATORS * self.is_indicator.astype(diagonal.dtype), of_intercept)
         flattest = xp.where(context.goal >= STARTING_TOL, 0.1, flattest)
         least = added.reshape(gradient.shape) + objective.ridge + flattest * diagonal
-        bound = SubgradientBound.of(problem.l1_box, least.ravel(), point.value, context.goal)
-        answer = projected_cg(problem, bound, context.goal * point.value, MOST_PRODUCTS, context)
+        bound = SubgradientBound.of(problem.l1_box, least.ravel(), point.size, context.goal)
+        answer = projected_cg(problem, bound, context.goal * point.size, MOST_PRODUCTS, context)
         return objective.centre_classes(centring.plain_step(answer.step.reshape(gradient.shape))), answer.gain
 
     def times(self, step: Array, logit_step: Array) -> Array:
         """Return the Hessian times a step, given how that moves the logits."""
-        return self.objective.design.rmatvec(self.by_row(logit_step)) + self.objective.ridge * step
+        of_penalty = self.objective.penalty_times(self.origin.theta, step)
+        return self.objective.design.rmatvec(self.by_row(logit_step)) + of_penalty
 
     def by_row(self, logit_step: Array) -> Array:
         objective = self.objective
@@ -198,9 +202,9 @@ class BlockedProductsModel(NamedTuple):
         members = block.take(xp.arange(gradient.size, like=gradient).reshape(shape)).ravel()
         elimination = Elimination(members, self._step_of_block(point, gradient, factor), factor, follow)
         bound = SubgradientBound.of(
-            problem.l1_box, (added + objective.ridge).ravel(), point.value, context.goal
+            problem.l1_box, (added + objective.ridge).ravel(), point.size, context.goal
         )
-        enough = context.goal * point.value
+        enough = context.goal * point.size
         answer = projected_cg(problem, bound, enough, MOST_PRODUCTS, context, elimination)
         return objective.centre_classes(answer.step.reshape(shape)), answer.gain
 

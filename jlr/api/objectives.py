@@ -266,6 +266,7 @@ def leave_one_out(
     """Return each row's logit under the fit without that row, by one Newton step and with no refit.
 
     Under L1 or bounds, the step keeps the coefficients that are at zero or at a bound where they are.
+    With `standardize`, the columns keep the variances of all rows.
 
     Parameters
     ----------

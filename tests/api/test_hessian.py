@@ -40,7 +40,7 @@ def test_the_hessian_is_autodiffs(labels, keywords):
 @pytest.mark.parametrize(
     ("columns", "labels", "keywords"),
     [
-        (RAW, y, {"standardize": True, "sample_weight": WEIGHT}),
+        (RAW, y, {"penalty_factor": RAW.var(axis=0), "sample_weight": WEIGHT}),
         (sparse.csr_array(X), CLASSES, {}),
         (X, y, {"l1_ratio": 1.0}),
         (X, y, {"fit_intercept": False, "bounds": (0, None)}),

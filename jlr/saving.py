@@ -21,7 +21,7 @@ from jlr.runtime.process import caller_level
 
 FORMAT_VERSION = 2
 _ESTIMATORS = ("LogisticRegression", "LogisticRegressionCV", "KernelLogisticRegression")
-_MODELS = (*_ESTIMATORS, "Fit", "CrossValidation", "TableModel")
+_MODELS = (*_ESTIMATORS, "Fit", "CrossValidation", "Summary", "TableModel")
 _RECORDS = {
     "Category": "jlr.tabular.encoding",
     "CrossValidation": "jlr",
@@ -36,12 +36,14 @@ _RECORDS = {
 }
 """With the estimators, the only classes that a file can hold. It stores names and fields, never modules."""
 
+_OF_SUMMARIES = "jlr.inference.storage"  # it imports pandas
+
 _VERSION_1_KINDS = {"n_iter": "i", "status": "i", "indices": "i", "indptr": "i", "is_far": "b"}
 _OF_ANY_KIND = ("classes", "landmarks", "parameters")  # they keep the type of what the user passed
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
-    """Write a fitted estimator, a `Fit`, a `CrossValidation` or the command line's model to a file.
+    """Write a fitted estimator, a `Fit`, a `CrossValidation`, a `Summary` or the command's model to a file.
 
     The file is safetensors, with JSON in its header. A failure leaves any old file as it was.
     Parameters that are code, such as a splitter or a scorer, cannot be stored: they warn, and load as
@@ -150,6 +152,8 @@ class Writer:
             return value
         if kind in _ESTIMATORS:
             return self._estimator(value)
+        if kind == "Summary":
+            return {"type": kind, "fields": self._fields(import_module(_OF_SUMMARIES).as_data(value), place)}
         if kind in _RECORDS:
             names = getattr(value, "_fields", None) or [field.name for field in dataclasses.fields(value)]
             fields = {name: getattr(value, name) for name in names}
@@ -232,6 +236,8 @@ class Reader:
                 else:
                     array = np.array(self.value(stored["items"]), stored["dtype"])
                 return array[()] if stored["is_scalar"] else array
+            case "Summary":
+                return import_module(_OF_SUMMARIES).from_data(self._fields(stored["fields"]))
             case "csr_matrix" | "csr_array":
                 parts = self._fields(stored["fields"])
                 matrix = getattr(import_module("scipy.sparse"), kind)(

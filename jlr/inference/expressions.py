@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from formulaic.transforms import TRANSFORMS
 from formulaic.utils.code import sanitize_variable_names
 from formulaic.utils.stateful_transforms import stateful_eval
 
+from jlr.inference.transforms import FUNCTIONS
 from jlr.text import printable
 
 # A result cannot tell whether a gap was dealt with or overlooked: `age > 50` is False where age is missing,
@@ -24,7 +24,7 @@ _GAP_WORDS = frozenset(
 _TEXT_WORDS = frozenset({"str", "string", "format"})
 
 
-class _Module(NamedTuple):
+class Module(NamedTuple):
     """Stands for a module, which cannot be pickled."""
 
     name: str
@@ -62,24 +62,22 @@ class Expression(NamedTuple):
         helpers = _helpers(names.others, scope, len(frame))
         fills = names.columns_of(_handling_gaps(code, helpers))
         spells = names.columns_of(_needing_integers(code, helpers))
-        inner = code if "C" in helpers else _inside(code, "C")
+        inner = code if _called(code) in helpers else _inside(code, "C", "factor")
         is_column = isinstance(inner, ast.Name) and [inner.id] == list(names.columns.values())
         source = ast.unparse(_DtypeIndependent().visit(code))
         return cls(text, source, names.columns, fills, spells, helpers, is_column)
 
     def run(self, columns: Mapping[str, pd.Series], state: dict[str, Any]) -> Any:
         """Transforms such as `center` put what they learn into an empty state, and then read it there."""
-        names = {**TRANSFORMS, "_as_integers": _as_integers, "_with_level": _with_level}
+        names = {**FUNCTIONS, "_as_integers": _as_integers, "_with_level": _with_level}
         for name, value in self.helpers.items():
-            names[name] = import_module(value.name) if isinstance(value, _Module) else value
+            names[name] = import_module(value.name) if isinstance(value, Module) else value
         names.update({identifier: columns[name] for name, identifier in self.columns.items()})
         try:
             with np.errstate(all="ignore"):
                 return stateful_eval(self.source, names, None, state, None)
         except Exception as error:  # the code is the caller's, so it can raise anything
-            is_from_r = isinstance(error, NameError) and error.name == "factor"
-            hint = " R's factor(x) is C(x) here." if is_from_r else ""
-            message = f"{self.text} cannot be evaluated. {type(error).__name__}: {error}{hint}"
+            message = f"{self.text} cannot be evaluated. {type(error).__name__}: {error}"
             raise ValueError(printable(message)) from error
 
 
@@ -122,7 +120,7 @@ class _Names(ast.NodeTransformer):
 def _helpers(names: set[str], scope: Mapping[str, Any], n_rows: int) -> dict[str, Any]:
     helpers = {}
     for name in names:
-        if name not in scope or (name in TRANSFORMS and not callable(scope[name])):  # C = 1.0, say
+        if name not in scope or (name in FUNCTIONS and not callable(scope[name])):  # C = 1.0, say
             continue
         value = scope[name]
         has_rows = isinstance(value, pd.Series | pd.DataFrame | np.ndarray | list)
@@ -130,7 +128,7 @@ def _helpers(names: set[str], scope: Mapping[str, Any], n_rows: int) -> dict[str
             raise ValueError(
                 f"The formula takes rows from {name!r}, which may not match data's. Make it a column."
             )
-        helpers[name] = _Module(value.__name__) if isinstance(value, ModuleType) else value
+        helpers[name] = Module(value.__name__) if isinstance(value, ModuleType) else value
     return helpers
 
 
@@ -139,7 +137,7 @@ def _handling_gaps(code: ast.AST, helpers: dict[str, Any]) -> set[str]:
     calls = [node for node in ast.walk(code) if isinstance(node, ast.Call)]
     asked_about = {name for call in calls if _is_about_gaps(call, helpers) for name in _identifiers(call)}
     # np.where(smokes, packs, 0) needs packs only for smokers, and there a gap shows in the result.
-    outermost = _inside(code, "I", "C")
+    outermost = _inside(code, "I", "C", "factor")
     branches = outermost.args[1:] if isinstance(outermost, ast.Call) and _called(outermost) == "where" else []
     computed_with = {name.id for name in _names_in(code) if name not in branches}
     return asked_about | (_identifiers(code) - computed_with)

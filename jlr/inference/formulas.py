@@ -4,6 +4,7 @@ import sys
 from collections import ChainMap
 from collections.abc import Mapping
 from functools import reduce
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +12,17 @@ import pandas as pd
 
 from jlr.files.reading import in_pandas
 from jlr.inference.analysis import analyse
-from jlr.inference.column_types import as_frame, as_level, with_levels
+from jlr.inference.column_types import as_frame, as_level, holds_numbers, with_levels
+from jlr.inference.conditional import informative_rows, within_strata
 from jlr.inference.estimation import refuse_too_many
-from jlr.inference.model_frame import InferenceOptions, Labels, ModelFrame, cluster_numbers, has_shares
+from jlr.inference.model_frame import (
+    InferenceOptions,
+    Labels,
+    ModelFrame,
+    NewRows,
+    cluster_numbers,
+    has_shares,
+)
 from jlr.inference.summary import Summary
 from jlr.inference.terms import Coding, Factor, Terms, model_matrix, parse
 from jlr.inputs.checks import Checks, are_counts, loss_for
@@ -40,6 +49,11 @@ def logit(
     level: float = 0.95,
     missing: str = "drop",
     jit: bool | str = "auto",
+    reference: Mapping[str, Any] | None = None,
+    strata: Any = None,
+    ordinal: bool = False,
+    sigma: float | str = 0.0,
+    l1_ratio: float = 0.0,
 ) -> Summary:
     """Fit by maximum likelihood, to rounding error, and return the table that R's `glm` would give.
 
@@ -66,6 +80,16 @@ def logit(
         What to do with rows that miss a value that the model uses.
     jit : "auto", True or False
         As for `jlr.fit`.
+    reference : dict, optional
+        The reference level of some columns. A column of numbers that is named here is categorical.
+    strata : column name or array, optional
+        Fit the exact conditional likelihood within these matched sets.
+    ordinal : bool
+        Fit proportional odds, to an outcome of numbers or an ordered categorical.
+    sigma : float or "cv"
+        A penalty on the standardised terms, or "cv" to choose it in five folds. There are then no errors.
+    l1_ratio : float
+        From 0 (ridge) to 1 (lasso).
 
     Returns
     -------
@@ -80,83 +104,219 @@ def logit(
     """
     if isinstance(data, str):
         raise TypeError("logit takes the formula first, and then the data as a data frame or a dict.")
-    options = InferenceOptions(weight_type, firth, cov, ci, level, is_clustered=cluster is not None, jit=jit)
-    caller = sys._getframe(1)
-    names = ChainMap(caller.f_locals, caller.f_globals)  # a formula may call the caller's functions
-    frame, predictor = _model_frame(
-        formula, data, names, options, positive, missing, weights=weights, offset=offset, cluster=cluster
+    options = InferenceOptions(
+        weight_type, firth, cov, ci, level, cluster is not None, jit, l1_ratio=l1_ratio
     )
-    return analyse(frame, options, predictor, is_weighted=weights is not None)
+    is_penalised = sigma == "cv" if isinstance(sigma, str) else float(Checks(FLOAT64).sigma(sigma)) > 0
+    if not is_penalised and (isinstance(sigma, str) or l1_ratio):
+        raise ValueError("sigma must be a number or 'cv', and l1_ratio needs it to be more than 0.")
+    _refuse_together(strata=strata is not None, ordinal=ordinal, firth=firth, sigma=is_penalised)
+    _refuse_together(strata=strata is not None, weights=weights is not None)
+    _refuse_together(sigma=is_penalised, **{"cov or ci": cov is not None or ci is not None})
+    per_row = {"weights": weights, "offset": offset, "cluster": cluster, "strata": strata}
+    reading = Reading(callers_names(), positive, missing, reference or {}, ordinal)
+    found = model_frame(formula, data, reading, options, per_row)
+    is_weighted = weights is not None or found.has_trials
+    return analyse(
+        found.frame, options, found.predictor, is_weighted, sigma if is_penalised else None, found.source
+    )
+
+
+def callers_names() -> Mapping[str, Any]:
+    """Return the names where the public function was called, since a formula may call the functions there."""
+    caller = sys._getframe(2)
+    return ChainMap(caller.f_locals, caller.f_globals)
+
+
+def _refuse_together(**given: bool) -> None:
+    if len(names := [name for name, is_given in given.items() if is_given]) > 1:
+        raise ValueError(f"{names[0]} and {names[1]} cannot be used together.")
+
+
+class Reading(NamedTuple):
+    """How a formula is applied to its data. See `logit`."""
+
+    scope: Mapping[str, Any]
+    positive: Any = None
+    missing: str = "drop"
+    reference: Mapping[str, Any] | None = None
+    ordinal: bool = False
 
 
 class FormulaPredictor(NamedTuple):
     terms: Terms
+    offsets: list[Factor]
+    """The formula's own."""
     offset: str | bool
-    """The offset's column, or whether the model had an offset."""
+    """The column that `offset=` named, or whether it was given."""
+    strata: str | bool
 
-    def terms_for(self, data: Any, offset: Any) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, pd.Index]:
+    def terms_for(self, data: Any, offset: Any) -> NewRows:
         frame = as_frame(data)
         if offset is None and self.offset is True:
             raise ValueError("The model has an offset, so predict needs offset= too.")
-        extras = _extras(frame, offset=self.offset or None if offset is None else offset)
-        is_complete = _without_gaps(_gaps(frame, self.terms.factors, extras), len(frame))
-        offset = as_numbers("offset", extras["offset"][is_complete]) if extras else None
+        if self.strata is True:
+            raise ValueError("To predict within strata, the fit's strata= must name a column.")
+        extras = _extras(
+            frame, offset=self.offset or None if offset is None else offset, strata=self.strata or None
+        )
+        is_complete = _without_gaps(_gaps(frame, [*self.terms.factors, *self.offsets], extras), len(frame))
         if not is_complete.any():
-            return np.empty((0, len(self.terms.names))), offset, is_complete, frame.index
-        return self.terms.matrix(frame[is_complete]), offset, is_complete, frame.index
+            return NewRows(np.empty((0, len(self.terms.names))), None, None, is_complete, frame.index)
+        rows, extras = frame[is_complete], {name: values[is_complete] for name, values in extras.items()}
+        offset = _total_offset(self.offsets, rows, extras)
+        return NewRows(self.terms.matrix(rows), offset, extras.get("strata"), is_complete, frame.index)
 
 
-def _model_frame(
-    formula: str,
-    data: Any,
-    scope: Mapping[str, Any],
-    options: InferenceOptions,
-    positive: Any,
-    missing: str,
-    **per_row: Any,
-) -> tuple[ModelFrame, FormulaPredictor]:
-    """Evaluate the formula. `per_row` has the weights, offset and cluster: column names, arrays or None."""
-    frame, checks = as_frame(data), Checks(FLOAT64)
-    extras = _extras(frame, **per_row)
-    named = [value for value in per_row.values() if isinstance(value, str)]
-    parsed = parse(formula, list(frame.columns), named)
-    (outcome,), terms = Terms.of(parsed.lhs, frame, scope).factors, Terms.of(parsed.rhs, frame, scope)
-    factors = [outcome, *terms.factors]
-    frame = frame[list(dict.fromkeys(name for factor in factors for name in factor.expression.columns))]
-    is_complete = _complete_rows(_gaps(frame, factors, extras), frame.index, missing)
+def _total_offset(
+    factors: list[Factor], frame: pd.DataFrame, extras: dict[str, np.ndarray]
+) -> np.ndarray | None:
+    parts = [factor.encoded(frame) for factor in factors]
+    parts += [as_numbers("offset", extras["offset"])] if "offset" in extras else []
+    return reduce(np.add, parts) if parts else None
+
+
+class Evaluated(NamedTuple):
+    frame: ModelFrame
+    predictor: FormulaPredictor
+    source: pd.DataFrame
+    """The rows of the data that are in the frame."""
+    is_used: np.ndarray
+    has_trials: bool
+
+
+def model_frame(
+    formula: str, data: Any, reading: Reading, options: InferenceOptions, per_row: dict[str, Any]
+) -> Evaluated:
+    """Evaluate the formula. `per_row` may have weights, offset, cluster and strata: column names or arrays."""
+    whole, checks = as_frame(data), Checks(FLOAT64)
+    extras = _extras(whole, **per_row)
+    parsed = parse(
+        formula, list(whole.columns), [value for value in per_row.values() if isinstance(value, str)]
+    )
+    outcome, terms, offsets = _sides(parsed, whole, reading)
+    factors = [outcome, *terms.factors, *offsets]
+    frame = whole[list(dict.fromkeys(name for factor in factors for name in factor.expression.columns))]
+    is_complete = _complete_rows(_gaps(frame, factors, extras), frame.index, reading.missing)
 
     weight = checks.numbers(
         "weights", np.where(is_complete, extras.get("weights", 1.0), 0), (len(frame),), least=0
     )
+    if has_trials := outcome.name.startswith("cbind("):
+        counts = np.zeros((len(frame), 2))
+        counts[is_complete] = checks.numbers(
+            outcome.name, outcome.cells(frame[is_complete]).to_numpy(), None, least=0
+        )
+        weight = weight * counts.sum(axis=1)
     rows = weight > 0
     if not rows.any():
         raise ValueError("weights is zero in every complete row.")
+    if has_trials:
+        y, labels, empty_classes = (
+            counts[rows, 0] / counts[rows].sum(axis=1),
+            Labels(outcome.name, [0, 1]),
+            [],
+        )
+    else:
+        y, classes, empty_classes = _outcome(
+            outcome, frame if rows.all() else frame[rows], frame[~rows], reading
+        )
+        labels = Labels(outcome.name, classes)
+    y, labels = _against_the_rest(y, labels, reading.positive)
+    strata, n_dropped_strata = None, 0
+    if "strata" in extras:
+        strata, is_informative, n_dropped_strata = _strata(extras["strata"][rows], y)
+        rows[rows], y = is_informative, y[is_informative]
     frame, left_out, weight = frame if rows.all() else frame[rows], frame[~rows], weight[rows]
-    y, classes, empty_classes = _outcome(outcome, frame, left_out, positive is None)
-    y, labels = _against_the_rest(y, Labels(outcome.name, classes), positive)
+    extras = {name: values[rows] for name, values in extras.items()}
+
     repeats_rows = "weights" in extras and options.repeats_rows(y, weight) and are_counts(weight)
     terms, X = terms.learn(frame, weight if repeats_rows else None)
-    loss = loss_for(len(labels.classes))
+    offsets, loss = [factor.learn(frame)[0] for factor in offsets], loss_for(len(labels.classes))
     if not terms.names:
         raise ValueError("The formula has no terms.")
-    refuse_too_many(len(terms.names) * (loss.n_classes - 1))
-
+    if reading.ordinal and terms.names[0] != "Intercept":
+        raise ValueError(
+            "The cut points are an ordinal model's intercepts, so leave - 1 or 0 + out of the formula."
+        )
+    refuse_too_many(len(terms.names) * (1 if reading.ordinal else loss.n_classes - 1))
     empty = {outcome.name: empty_classes}
     for factor in terms.factors:
         if factor.coding:
             empty[factor.name] = factor.empty_levels(factor.coding.levels, left_out)
-    offset = checks.offset(extras["offset"][rows], len(y), loss) if "offset" in extras else None
+    offset = checks.offset(
+        _total_offset(offsets, frame, extras), len(y), loss_for(2) if reading.ordinal else loss
+    )
     sample = ModelFrame(
         Rows(X, y, weight, offset, loss),
         terms.names,
         has_intercept=terms.names[0] == "Intercept",
         labels=labels,
-        cluster=cluster_numbers(extras["cluster"][rows], len(y)) if "cluster" in extras else None,
+        cluster=cluster_numbers(extras["cluster"], len(y)) if "cluster" in extras else None,
         n_dropped=int((~is_complete).sum()),
         empty_levels={name: levels for name, levels in empty.items() if levels},
+        groups=terms.groups,
+        n_dropped_strata=n_dropped_strata,
+        is_ordinal=reading.ordinal,
     )
-    offset_source = per_row["offset"] if isinstance(per_row["offset"], str) else offset is not None
-    return sample, FormulaPredictor(terms, offset_source)
+    sources = [
+        given if isinstance(given, str) else given is not None
+        for given in map(per_row.get, ("offset", "strata"))
+    ]
+    source = whole.copy(deep=False) if rows.all() else whole[rows]
+    sample = sample if strata is None else _conditioned(sample, strata)
+    return Evaluated(sample, FormulaPredictor(terms, offsets, *sources), source, rows, has_trials)
+
+
+def _sides(parsed: Any, frame: pd.DataFrame, reading: Reading) -> tuple[Factor, Terms, list[Factor]]:
+    """Return the outcome, the terms and the offsets, with the chosen reference levels."""
+    are_offsets = [any(factor.expr.startswith("offset(") for factor in term.factors) for term in parsed.rhs]
+    offsets = list(compress(parsed.rhs, are_offsets))
+    if any(len(term.factors) > 1 for term in offsets):
+        raise ValueError("offset() cannot be part of an interaction.")
+    sides = parsed.lhs, [term for term in parsed.rhs if term not in offsets], offsets
+    outcome, terms, of_offsets = (Terms.of(side, frame, reading.scope) for side in sides)
+    factors = [*outcome.factors, *terms.factors]
+    for name, level in (reading.reference or {}).items():
+        named = [
+            place
+            for place, (expression, *_) in enumerate(factors)
+            if name == expression.text or (expression.is_column and name in expression.columns)
+        ]
+        if not named:
+            raise ValueError(
+                printable(f"reference names {name!r}, which is no categorical term of the formula.")
+            )
+        for place in named:
+            factors[place] = factors[place]._replace(reference=level)
+    return factors[0], terms._replace(factors=factors[1:]), of_offsets.factors
+
+
+def _strata(given: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+    """Return the numbered strata that have both outcomes, which rows are theirs, and how many others there are."""
+    if not np.isin(y, (0, 1)).all():
+        raise ValueError("strata needs an outcome of two classes, with a row for each case and each control.")
+    strata = pd.factorize(given)[0]
+    if not (is_informative := informative_rows(strata, y)).any():
+        raise ValueError("No stratum has both outcomes, so there is nothing to compare.")
+    kept = pd.factorize(strata[is_informative])[0]
+    return kept, is_informative, int(strata.max() - kept.max())
+
+
+def _conditioned(frame: ModelFrame, strata: np.ndarray) -> ModelFrame:
+    """Each stratum has an intercept of its own, which conditioning removes."""
+    if not frame.has_intercept:
+        raise ValueError("strata removes the intercept by itself, so leave - 1 or 0 + out of the formula.")
+    X = within_strata(frame.data.X[:, 1:], strata)
+    if not X.any():
+        raise ValueError("No term varies within a stratum, so there is nothing to estimate.")
+    if frame.cluster is not None and within_strata(frame.cluster, strata).any():
+        raise ValueError("Each stratum must lie within one cluster.")
+    groups = [
+        group._replace(columns=[column - 1 for column in group.columns]) for group in frame.groups or []
+    ]
+    data = frame.data._replace(X=X)
+    return frame._replace(data=data, terms=frame.terms[1:], has_intercept=False, groups=groups, strata=strata)
 
 
 def _extras(frame: pd.DataFrame, **given: Any) -> dict[str, np.ndarray]:
@@ -203,15 +363,21 @@ def _complete_rows(gaps: list[tuple[str, np.ndarray]], index: pd.Index, missing:
 
 
 def _outcome(
-    factor: Factor, frame: pd.DataFrame, left_out: pd.DataFrame, may_be_shares: bool
+    factor: Factor, frame: pd.DataFrame, left_out: pd.DataFrame, reading: Reading
 ) -> tuple[np.ndarray, list[Any], list[Any]]:
     """Return the class numbers or shares, the classes, and the classes that are left without rows."""
     factor, values = factor.learn(frame)
     factor.refuse_nulls(frame, values)
     target, column = printable(factor.name), values.cells.infer_objects()
     if column.ndim > 1:
-        raise ValueError(f"{target} gives several columns. For counts, use their share, with weights=.")
+        raise ValueError(f"{target} gives several columns. For counts, write cbind(successes, failures).")
+    may_be_shares = reading.positive is None and not reading.ordinal
     if factor.coding:
+        if reading.ordinal and len(factor.coding.levels) > 2 and not _has_an_order(factor, column):
+            raise ValueError(
+                f"ordinal=True needs the order of {target}'s levels. Make it an ordered categorical, or write "
+                f"C({target}, levels=['low', 'mid', 'high'])."
+            )
         classes = _reference_first(factor.coding, target)
     else:
         if column.dtype.kind == "O" or (column.dtype.kind == "b" and not factor.expression.is_column):
@@ -219,11 +385,19 @@ def _outcome(
         if column.dtype.kind != "b" and may_be_shares and column.between(0, 1).all():
             y = column.to_numpy(float)
             return y, [0, 1], [] if has_shares(y) else factor.empty_levels([0, 1], left_out)
-        if column.dtype.kind == "f" and (column % 1 != 0).any():
+        if column.dtype.kind == "f" and (column % 1 != 0).any() and not reading.ordinal:
             raise ValueError(f"{target} must hold labels, or shares between 0 and 1 (without positive=).")
         classes = np.unique(column).tolist()
     y = with_levels(column, classes, target).codes.astype(float)
     return y, classes, factor.empty_levels(classes, left_out)
+
+
+def _has_an_order(factor: Factor, column: pd.Series) -> bool:
+    """Text sorts, and so do the levels of a categorical by default, but "high" < "low" is no order."""
+    assert factor.coding is not None
+    levels = factor.coding.levels
+    is_declared = getattr(column.dtype, "ordered", False) or "levels" in factor.name
+    return is_declared or holds_numbers(pd.Series(levels)) or levels != sorted(levels, key=str)
 
 
 def _reference_first(coding: Coding, target: str) -> list[Any]:

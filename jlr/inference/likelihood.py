@@ -1,6 +1,7 @@
 """The log-likelihood with its score and information, with or without Firth's penalty, and its maximum."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +29,10 @@ class Evaluation(NamedTuple):
     """Roughly minus the Hessian of `value`."""
 
 
-class Likelihood(NamedTuple):
+@dataclass(frozen=True)
+class Likelihood:
+    """Of a binary or a multinomial model. Other models replace `at` and `scores`."""
+
     data: Rows
     """Any intercept is a column of X, and the weights are as given."""
     firth: bool = False
@@ -39,10 +43,11 @@ class Likelihood(NamedTuple):
         coef = np.pad(theta.reshape(-1, self.data.X.shape[1]), ((1, 0), (0, 0)))
         return Params(coef, np.zeros(len(coef)))
 
-    def residual(self, theta: np.ndarray, rows: slice) -> np.ndarray:
-        """Return y - h for each class but the first."""
+    def scores(self, theta: np.ndarray, rows: slice) -> np.ndarray:
+        """Return the gradient of each row's log-likelihood, without its weight."""
         residual = self.data.loss.residual(self.data.logits(self.params(theta), rows), self.data.y[rows])
-        return residual[1:] if residual.ndim > 1 else residual[None]
+        residual = residual[1:] if residual.ndim > 1 else residual[None]
+        return (residual.T[:, :, None] * self.data.X[rows, None]).reshape(-1, len(theta))
 
     def at(self, theta: np.ndarray) -> Evaluation:
         X, y, weight, _, loss = data = self.data

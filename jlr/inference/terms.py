@@ -3,6 +3,7 @@
 A row's value must follow from that row and from what the fit learnt, or it could not be predicted alone.
 """
 
+import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -33,9 +34,11 @@ from jlr.inference.column_types import (
 )
 from jlr.inference.estimation import refuse_too_many
 from jlr.inference.expressions import Expression
+from jlr.inference.model_frame import TermColumns
 from jlr.text import printable
 
 _MOST_REPEATED_ROWS = 2_000_000
+_RANDOM_EFFECT = re.compile(r"~([^(){}]|\([^()]*\))*?(?<![\w.])\([^()`]*\|[^()`]*\)")
 
 
 class Values(NamedTuple):
@@ -63,7 +66,7 @@ class Coding(NamedTuple):
     spans_intercept: bool
 
     @classmethod
-    def of(cls, values: Values, name: str) -> "Coding":
+    def of(cls, values: Values, name: str, reference: Any = None) -> "Coding":
         """Levels sort, unless a categorical or `C(x, levels=...)` declares their order."""
         column = values.cells
         options: dict[str, Any] = {}
@@ -74,10 +77,21 @@ class Coding(NamedTuple):
         levels = distinct_levels(column)
         declared = column.cat.categories.tolist() if isinstance(column.dtype, pd.CategoricalDtype) else []
         contrasts = options["contrasts"].contrasts if options else None
+        if reference is not None:
+            if as_level(reference, levels) not in levels:
+                raise ValueError(
+                    printable(f"The reference {reference!r} is no level of {name}: {levels[:10]}.")
+                )
+            contrasts = TreatmentContrasts(base=reference)
         if isinstance(contrasts, TreatmentContrasts):
             contrasts = replace(contrasts, base=as_level(contrasts.base, levels))
         spans_intercept = values.metadata.spans_intercept or not values.is_marked_categorical
         return cls(levels, unknown_levels(pd.Series(declared), levels), contrasts, spans_intercept)
+
+    @property
+    def reference(self) -> Any:
+        base = getattr(self.contrasts, "base", None)
+        return base if base in self.levels else self.levels[0]
 
     def marked(self, column: pd.Series, name: str) -> FactorValues:
         """Mark the column as categorical for formulaic. A lone level keeps a column, shown as aliased."""
@@ -92,6 +106,8 @@ class Factor(NamedTuple):
     state: dict[str, Any] | None = None
     """What transforms such as `center` learnt from the fit."""
     coding: Coding | None = None
+    reference: Any = None
+    """A level that the caller has chosen for it, which makes it categorical."""
 
     @classmethod
     def of(cls, expression: Expression, frame: pd.DataFrame) -> "Factor":
@@ -125,13 +141,15 @@ class Factor(NamedTuple):
             fitted._values(frame[list(self.expression.columns)].iloc[_repeated_rows(counts)])
             values = fitted._values(frame)
         cells = values.cells
-        if cells.ndim == 1 and (values.is_marked_categorical or not holds_numbers(cells)):
+        if cells.ndim == 1 and (
+            values.is_marked_categorical or self.reference is not None or not holds_numbers(cells)
+        ):
             if cells.dtype.kind in "mM" and not values.is_marked_categorical:
                 raise ValueError(f"{self.name!r} holds dates or durations. Turn it into numbers first.")
             was_integer = Kind.INTEGER in self.types.values() and Kind.REAL not in self.types.values()
             if was_integer and cells.dtype.kind == "f" and (cells % 1 == 0).all():  # a level reads 2, not 2.0
                 values = values._replace(cells=cells.astype(np.int64))
-            fitted = fitted._replace(coding=Coding.of(values, self.name))
+            fitted = fitted._replace(coding=Coding.of(values, self.name, self.reference))
         return fitted, values
 
     def encoded(self, frame: pd.DataFrame, values: Values | None = None) -> Any:
@@ -145,6 +163,9 @@ class Factor(NamedTuple):
         if values.cells.ndim == 1:
             return as_floats(values.cells, self.name).to_numpy()
         return FactorValues({key: cells.to_numpy() for key, cells in values.cells.items()}, values.metadata)
+
+    def cells(self, frame: pd.DataFrame) -> Any:
+        return self._values(frame).cells
 
     def refuse_nulls(self, frame: pd.DataFrame, values: Values) -> None:
         if not self.expression.is_column and (is_null := values.is_null()).any():
@@ -239,6 +260,11 @@ def parse(formula: str, columns: list[str], reserved: list[str]) -> Any:
     """`.` stands for the columns that are neither reserved nor in the outcome."""
     if not isinstance(formula, str) or "~" not in formula:
         raise ValueError(f"The formula must be text like 'outcome ~ age + C(group)', not {formula!r:.60}.")
+    if _RANDOM_EFFECT.search(formula):
+        raise ValueError(
+            "(1 | g) is a random effect, and jlr fits none. Use cluster='g' for errors that allow for the "
+            "groups, strata='g' to condition on them, or a mixed model such as lme4's glmer."
+        )
     free = [name for name in columns if name not in reserved]
     try:
         parsed = formulaic.Formula.from_spec(formula, context={"__formulaic_variables_available__": free})
@@ -251,7 +277,7 @@ def parse(formula: str, columns: list[str], reserved: list[str]) -> Any:
         or [[_is_literal(factor) for factor in term.factors] for term in parsed.lhs] != [[False]]
     ):
         raise ValueError(
-            "The formula needs one outcome left of ~. For counts, use their share, with weights=."
+            "The formula needs one outcome left of ~. For counts, write cbind(successes, failures)."
         )
     if any(factor.expr == "Intercept" for term in (*parsed.lhs, *parsed.rhs) for factor in term.factors):
         raise ValueError("A column named Intercept would hide the model's own. Rename it, or leave it out.")
@@ -297,6 +323,7 @@ class Terms(NamedTuple):
     factors: list[Factor]
     names: list[str]
     """Of the columns, once learnt."""
+    groups: list[TermColumns] | None = None
 
     @classmethod
     def of(cls, formula: Any, frame: pd.DataFrame, scope: Mapping[str, Any]) -> "Terms":
@@ -317,18 +344,38 @@ class Terms(NamedTuple):
                 refuse_too_many(len(factor.coding.levels) - 1)
             factors.append(factor)
             encoded[factor.name] = factor.encoded(frame, values)
-        X, names = model_matrix(self.formula, encoded, frame.index)
-        return Terms(self.formula, factors, names), X
+        X, spec = model_matrix(self.formula, encoded, frame.index)
+        groups = [
+            TermColumns(":".join(own), frozenset(own), list(columns), [])
+            for term, columns in spec.term_indices.items()
+            if (own := [factor.expr for factor in term.factors if not _is_literal(factor)])
+        ]
+        return Terms(self.formula, factors, list(spec.column_names), groups), X
+
+    @property
+    def variables(self) -> list[str]:
+        """The columns of the data that the terms read."""
+        return list(dict.fromkeys(name for factor in self.factors for name in factor.expression.columns))
+
+    def is_computed_with(self, variable: str) -> bool:
+        return any(variable in factor.types for factor in self.factors)
+
+    def levels_of(self, variable: str, frame: pd.DataFrame) -> list[Any] | None:
+        """Return a categorical variable's levels, the reference first, or None for a number."""
+        for factor in self.factors:
+            if factor.coding and factor.expression.is_column and variable in factor.expression.columns:
+                return sorted(factor.coding.levels, key=lambda level: level != factor.coding.reference)  # type: ignore[union-attr]
+        return None if holds_numbers(frame[variable]) else distinct_levels(frame[variable].dropna())
 
     def matrix(self, frame: pd.DataFrame) -> np.ndarray:
         encoded = {factor.name: factor.encoded(frame) for factor in self.factors}
-        X, names = model_matrix(self.formula, encoded, frame.index)
-        if names != self.names:
+        X, spec = model_matrix(self.formula, encoded, frame.index)
+        if list(spec.column_names) != self.names:
             raise ValueError("The formula makes other columns of these rows than it did in the fit.")
         return X
 
 
-def model_matrix(formula: Any, encoded: dict[str, Any], index: pd.Index) -> tuple[np.ndarray, list[str]]:
+def model_matrix(formula: Any, encoded: dict[str, Any], index: pd.Index) -> tuple[np.ndarray, ModelSpec]:
     rows = pd.DataFrame(index=pd.RangeIndex(len(index)))
     try:
         with np.errstate(all="ignore"):
@@ -341,7 +388,7 @@ def model_matrix(formula: Any, encoded: dict[str, Any], index: pd.Index) -> tupl
     if not np.isfinite(cells.sum()) and not np.isfinite(cells).all():
         row, column = np.argwhere(~np.isfinite(cells))[0]
         raise ValueError(printable(f"{names[column]} is {cells[row, column]} in row {index[row]}."))
-    return cells, names
+    return cells, matrix.model_spec
 
 
 def _is_literal(factor: Any) -> bool:

@@ -19,14 +19,14 @@ from jlr.solvers.stopping import DEFAULT_TOL
 _FAR_MOVE = 0.5  # of a row's log odds, in one Newton step
 
 
-def certified_decrease(line: Line, rows: RowModel, is_fresh: bool, axes: Axes) -> Array:
+def certified_decrease(line: Line, rows: RowModel, is_fresh: bool, axes: Axes | None = None) -> Array:
     """Bound what is left to gain, given the line along the model's Newton direction.
 
     The bound grows where the model is stale. It is infinite while rows that are losing their curvature hold
     up much of the model, as an outlier does that dominates the Hessian and hides the other rows.
     """
     bound = _bound_for_log_loss(line, rows, is_fresh)
-    return xp.maximum(bound, hidden_decrease(line, rows, axes)) if line.objective.is_custom else bound
+    return xp.maximum(bound, hidden_decrease(line, rows, axes or Axes())) if line.objective.is_custom else bound
 
 
 def _bound_for_log_loss(line: Line, rows: RowModel, is_fresh: bool) -> Array:

@@ -179,7 +179,8 @@ def _with_inference(data: Dataset, recipe: Recipe, splits: list[Split], options:
         chosen = Rows(columns, data.y[rows].astype(float), data.weight[rows], None, loss)
         frame = ModelFrame(chosen, terms, True, labels, cluster=None, n_dropped=data.n_dropped)
         summary = analyse(frame, wanted, None, is_weighted=data.weights_name is not None)
-        coef = summary.finite_coef.coef
+        coef = summary.estimates.to_logits @ summary.estimates.theta
+        coef = coef[0] if len(coef) == 1 else np.pad(coef, ((1, 0), (0, 0)))
         return summary, Params(coef[..., 1:], coef[..., 0])
 
     wanted = InferenceOptions(weight_type=data.weight_type, firth=recipe.firth)

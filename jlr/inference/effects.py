@@ -1,0 +1,183 @@
+"""Effects on the scale of probabilities: marginal effects, standardised risks, and comparisons of risks.
+
+Each sets a variable in all of the fit's rows, makes their terms anew, and averages their probabilities.
+"""
+
+from collections.abc import Iterator, Mapping
+from itertools import product
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jlr.inference.column_types import as_floats, as_level, distinct_levels, holds_numbers
+from jlr.inference.delta import Estimates, two_sided
+from jlr.text import listed
+
+if TYPE_CHECKING:
+    from jlr.inference.terms import Terms
+
+_STEP = 1e-5  # of a variable's standard deviation, for its slope
+_MOST_LISTED_VALUES = 20
+_IN_STEPS = "It enters in steps, so it has no slope. Use risks or compare."
+
+
+class Quantity(NamedTuple):
+    values: np.ndarray
+    """For each class, the estimate and then its gradient."""
+    reason: str = ""
+
+    def minus(self, other: "Quantity") -> "Quantity":
+        return Quantity(self.values - other.values, self.reason or other.reason)
+
+    def log(self, of_odds: bool = False) -> "Quantity":
+        risk, gradient = self.values[:, :1], self.values[:, 1:]
+        against = 1 - risk if of_odds else 1
+        return self._replace(values=np.hstack([np.log(risk / against), gradient / (risk * against)]))
+
+
+class Effects:
+    """`rows` are the data's variables, and `offset` has the rows first."""
+
+    def __init__(
+        self,
+        estimates: Estimates,
+        terms: "Terms",
+        rows: pd.DataFrame,
+        weight: np.ndarray,
+        offset: np.ndarray | None,
+    ) -> None:
+        self.estimates, self.terms, self.rows, self.weight, self.offset = (
+            estimates,
+            terms,
+            rows,
+            weight,
+            offset,
+        )
+        self.observed = terms.matrix(rows)
+
+    def margins(
+        self, at: Mapping[str, Any], groups: pd.DataFrame
+    ) -> Iterator[tuple[tuple[Any, ...], Quantity]]:
+        """Yield the keys (variable, values of the groups, values that `at` lists), and their effects."""
+        members = {(): np.arange(len(self.rows))}
+        if len(groups.columns):
+            found = groups.groupby(list(groups.columns), observed=True, dropna=False).indices
+            members = {key if isinstance(key, tuple) else (key,): rows for key, rows in found.items()}
+        grids = [values if np.ndim(values) else [values] for values in at.values()]
+        for name, point in product(self.terms.variables, product(*grids)):
+            rows = self._with(self.rows, dict(zip(at, point, strict=True)))
+            shown = [value for value, given in zip(point, at.values(), strict=True) if np.ndim(given)]
+            for label, upper, lower, factor, reason in self._changes(name, rows):
+                for key, chosen in members.items():
+                    effect = self._mean(upper, chosen, factor).minus(self._mean(lower, chosen, factor))
+                    yield (label, *key, *shown), effect._replace(reason=reason or effect.reason)
+
+    def _changes(
+        self, name: str, rows: pd.DataFrame
+    ) -> Iterator[tuple[str, np.ndarray, np.ndarray, Any, str]]:
+        """Yield a label, the terms after and before a change, each row's factor on it, and any obstacle."""
+        levels = self.terms.levels_of(name, self.rows)
+        if levels is not None:
+            reference = self._matrix(rows, name, levels[0])
+            for level in levels[1:]:
+                yield f"{name}[T.{level}]", self._matrix(rows, name, level), reference, 1.0, ""
+            return
+        values = distinct_levels(self.rows[name].dropna())
+        if len(values) == 2:
+            yield name, self._matrix(rows, name, values[1]), self._matrix(rows, name, values[0]), 1.0, ""
+            return
+        x, seen = (as_floats(frame[name], name).to_numpy() for frame in (rows, self.rows))
+        step = np.full(len(x), _STEP * (np.nanstd(seen) or 1))
+        step = np.minimum(step, 10 * _STEP * abs(x)) if np.nanmin(seen) > 0 else step  # for log(x)
+        # A spline may be undefined outside the range of the fit.
+        low, high = np.fmin(np.nanmin(seen), x), np.fmax(np.nanmax(seen), x)
+        ends = [
+            np.clip(x + multiple * step, low, high) if len(values) > 1 else x + multiple * step
+            for multiple in (1, -1)
+        ]
+        upper, lower = (self._matrix(rows, name, end) for end in ends)
+        # Over so short a step, a smooth term hardly moves.
+        jumps = (abs(upper - lower).max(axis=0) > 0.5 * np.ptp(np.vstack([upper, lower]), axis=0)) & (
+            np.isin(upper - lower, (-1, 0, 1)).all(axis=0)
+        )
+        in_steps = jumps.any() or (np.array_equal(upper, lower) and self.terms.is_computed_with(name))
+        yield name, upper, lower, np.nan_to_num(1 / (ends[0] - ends[1])), _IN_STEPS * bool(in_steps)
+
+    def values_of(self, name: str) -> list[Any]:
+        """Return a variable's levels or, if they are few, its values."""
+        self._refuse_unknown(name)
+        values = self.terms.levels_of(name, self.rows) or distinct_levels(self.rows[name].dropna())
+        if len(values) > _MOST_LISTED_VALUES and holds_numbers(self.rows[name]):
+            raise ValueError(f"{name!r} has {len(values):,} values. Choose some with values=[...].")
+        return values
+
+    def risk(self, name: str, value: Any) -> Quantity:
+        return self._mean(self._matrix(self.rows, name, value), slice(None), 1.0)
+
+    def _matrix(self, rows: pd.DataFrame, name: str, value: Any) -> np.ndarray:
+        return self.terms.matrix(self._with(rows, {name: value}))
+
+    def _with(self, rows: pd.DataFrame, settings: Mapping[str, Any]) -> pd.DataFrame:
+        rows = rows.copy(deep=False)
+        for name, value in settings.items():
+            self._refuse_unknown(name)
+            levels = None if np.ndim(value) else self.terms.levels_of(name, self.rows)
+            rows[name] = value if levels is None else as_level(value, levels)
+        return rows
+
+    def _refuse_unknown(self, name: str) -> None:
+        if name not in self.terms.variables:
+            raise ValueError(
+                f"The model has no variable {name!r}. It has {listed(self.terms.variables, 30)}."
+            )
+
+    def _mean(self, X: np.ndarray, rows: Any, factor: Any) -> Quantity:
+        weight = (self.weight * factor)[rows] / self.weight[rows].sum()
+        values = self.estimates.weighted_sum(
+            X[rows], None if self.offset is None else self.offset[rows], weight
+        )
+        return Quantity(values, max(self.estimates.reasons(X[rows], self.observed[rows])))
+
+
+@np.errstate(all="ignore")
+def comparisons(risk: Quantity, baseline: Quantity) -> dict[tuple[str], Quantity]:
+    """Ratios are on the log scale."""
+    return {
+        ("risk_difference",): risk.minus(baseline),
+        ("risk_ratio",): risk.log().minus(baseline.log()),
+        ("odds_ratio",): risk.log(of_odds=True).minus(baseline.log(of_odds=True)),
+    }
+
+
+@np.errstate(all="ignore")
+def as_table(
+    quantities: Mapping[Any, Quantity],
+    names: list[str],
+    estimates: Estimates,
+    classes: list[Any],
+    quantile: float,
+) -> pd.DataFrame:
+    """Return `estimate`, `se`, `z`, `p` and the limits, by class if each has a row, and by key."""
+    if not quantities:
+        raise ValueError("The model has no variables.")
+    values = np.stack([each.values * (np.nan if each.reason else 1) for each in quantities.values()], axis=1)
+    estimate, se = values[..., 0].ravel(), estimates.standard_errors(values[..., 1:]).ravel()
+    keys, reasons = list(quantities), [each.reason for each in quantities.values()] * len(values)
+    if len(values) > 1:
+        keys, names = [(label, *key) for label in classes for key in keys], ["class", *names]
+    index = pd.MultiIndex.from_tuples(keys, names=names)
+    table = wald_table(estimate, se, quantile, index if len(names) > 1 else index.get_level_values(0))
+    return with_reasons(table, reasons)
+
+
+def wald_table(estimate: np.ndarray, se: np.ndarray, quantile: float, index: Any) -> pd.DataFrame:
+    limits = {"ci_low": estimate - quantile * se, "ci_high": estimate + quantile * se}
+    with np.errstate(all="ignore"):
+        z = estimate / se
+    return pd.DataFrame({"estimate": estimate, "se": se, "z": z, "p": two_sided(z), **limits}, index)
+
+
+def with_reasons(table: pd.DataFrame, reasons: Any) -> pd.DataFrame:
+    """Add a column that says why rows are NaN, if any are."""
+    return table.assign(reason=reasons) if any(reasons) else table

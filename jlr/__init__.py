@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from jlr.estimators.kernel import KernelLogisticRegression
     from jlr.estimators.linear import LogisticRegression
     from jlr.inference.formulas import logit
+    from jlr.inference.scans import scan
     from jlr.inference.summary import Summary
     from jlr.saving import load, save
 
@@ -60,6 +61,7 @@ __all__ = [
     "plots",
     "predict_proba",
     "save",
+    "scan",
 ]
 
 _LOADED_ON_USE = {
@@ -71,6 +73,7 @@ _LOADED_ON_USE = {
     "load": "saving",
     "logit": "inference.formulas",
     "save": "saving",
+    "scan": "inference.scans",
 }
 
 

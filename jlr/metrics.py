@@ -16,6 +16,7 @@ probabilities are square, (n, n), they are read as n rows of n classes.
 
 from collections.abc import Callable
 from functools import wraps
+from statistics import NormalDist
 from typing import Any, TypeVar
 
 import numpy as np
@@ -39,6 +40,8 @@ __all__ = [
     "precision",
     "recall",
     "roc_auc",
+    "roc_auc_interval",
+    "specificity",
 ]
 
 _AVERAGES = ("auto", "binary", "macro", "weighted", "micro", None)
@@ -117,8 +120,9 @@ def _per_class_metric(formula: Callable[[Array], Array], meaning: str) -> Callab
     ) -> Array:
         _refuse_unknown(average)
         confusion = _confusion(y, prediction, sample_weight, n_classes)
-        if average == "micro":  # with one label a row, all three pool to the accuracy
+        if average == "micro":  # with one label a row, each error is one false alarm and one miss
             value = scores.accuracy(confusion)
+            value = 1 - (1 - value) / (len(confusion) - 1) if formula is scores.specificity else value
         else:
             value = _averaged(formula(confusion), confusion.sum(axis=-1), average)
         return _result(value, y, prediction, sample_weight)
@@ -130,6 +134,9 @@ def _per_class_metric(formula: Callable[[Array], Array], meaning: str) -> Callab
 
 precision = _per_class_metric(scores.precision, "the share of a class's predictions that are right")
 recall = _per_class_metric(scores.recall, "the share of a class's rows that are found")
+specificity = _per_class_metric(
+    scores.specificity, "the share of the other classes' rows that are not taken for a class"
+)
 f1 = _per_class_metric(scores.f1, "the harmonic mean of precision and recall")
 
 
@@ -196,6 +203,33 @@ def _ranking_metric(formula: Callable[[Array, Array, Array], Array]) -> Callable
 
 roc_auc = _ranking_metric(scores.roc_auc)
 average_precision = _ranking_metric(scores.average_precision)
+
+
+@_over_lanes(has_columns=True)
+def roc_auc_interval(
+    y: ArrayLike,
+    prediction: ArrayLike,
+    *,
+    level: float = 0.95,
+    sample_weight: ArrayLike | None = None,
+    labels: ArrayLike | None = None,
+) -> Array:
+    """Return the limits (low, high) of the AUC of two classes, by DeLong's method.
+
+    Whole-number weights are counts, and others are sampling weights.
+    """
+    truth, score, weight = aligned(y, prediction, sample_weight, labels)
+    if truth.ndim > 1 and len(truth) > 2:
+        raise ValueError(f"roc_auc_interval needs two classes, but there are {len(truth)}.")
+    truth, score = (truth, score) if truth.ndim == 1 else (truth[1], score[1])
+    with np.errstate(all="ignore"):
+        error = xp.sqrt(scores.roc_auc_variance(truth, score, weight, (weight % 1 == 0).all()))
+    if not is_traced(error) and np.isnan(error):
+        raise ValueError("roc_auc_interval needs at least two rows of each class.")
+    reach = NormalDist().inv_cdf((1 + level) / 2) * np.array([-1, 1])
+    return _result(
+        xp.clip(scores.roc_auc(truth, score, weight) + reach * error, 0, 1), y, prediction, sample_weight
+    )
 
 
 def _result(value: Array, *inputs: Any) -> Array:

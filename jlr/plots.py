@@ -14,13 +14,14 @@ from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import ListedColormap
-from matplotlib.ticker import LogLocator, NullFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from numpy.typing import ArrayLike
 from rich.cells import cell_len, set_cell_size
 
 import jlr
 from jlr import metrics
 from jlr.designs.matrix import dense
+from jlr.inputs.checks import are_counts
 from jlr.inputs.conversion import as_matrix
 from jlr.inputs.labels import aligned, classes_of, classes_of_columns
 from jlr.model import scores
@@ -39,6 +40,7 @@ __all__ = [
     "decision_boundary",
     "odds_ratios",
     "precision_recall",
+    "risk",
     "roc",
 ]
 
@@ -46,6 +48,7 @@ _NAMED_LINES = 8
 _DRAWN_LINES = 300
 _FOREST_ROWS = 30
 _GRID = 200
+_FEW_LEVELS = 5
 
 _UNIT_SQUARE: dict[str, Any] = {"xlim": (-0.01, 1.01), "ylim": (-0.01, 1.01)}
 _NUMBERED_CLASSES = 12
@@ -134,6 +137,7 @@ def odds_ratios(summary: "Summary", *, ax: Axes | None = None) -> Axes:
     if not hasattr(summary, "table"):
         raise ValueError("odds_ratios needs a Summary, from jlr.logit or model.summary.")
     table = summary.table[summary.table.index.get_level_values("term") != "Intercept"]
+    table = table[table["odds_ratio"].notna() | table["coef"].isna()]  # without an ordinal model's cuts
     table = table[table["p"].rank(method="first", na_option="bottom") <= _FOREST_ROWS]
     ax = _axes(ax, "odds ratio", xscale="log", ylim=(len(table) - 0.5, -0.5 - table.empty))
     rows = np.arange(len(table))
@@ -147,14 +151,49 @@ def odds_ratios(summary: "Summary", *, ax: Axes | None = None) -> Axes:
     for row in np.flatnonzero(ratio.isna()).tolist():
         reason = "aliased" if np.isnan(table["coef"].iloc[row]) else "separated"
         ax.text(0.02, row, reason, color=_GREY, va="center", size="small", transform=ax.get_yaxis_transform())
-    names = [": ".join(map(str, key)) if isinstance(key, tuple) else key for key in table.index]
-    ax.set_yticks(rows, list(map(_text, names)), fontfamily=_fonts(), size=min(10, 210 / max(1, len(rows))))
-    decades = np.ptp(np.log10(ax.get_xlim()))
-    ax.xaxis.set_major_locator(
-        LogLocator(subs=(1,) if decades > 2.5 else (1, 2, 5) if decades > 0.7 else "all")
+    size = np.clip(
+        55 * ax.get_position().height * ax.figure.bbox.height / ax.figure.dpi / max(1, len(rows)), 6, 10
     )
+    names = [": ".join(map(str, key)) if isinstance(key, tuple) else key for key in table.index]
+    ax.set_yticks(rows, [_text(name, 40) for name in names], fontfamily=_fonts(), size=size)
+    decades = np.ptp(np.log10(ax.get_xlim()))
+    by_decade = LogLocator(subs=(1,) if decades > 1.8 else (1, 2, 5), numticks=6)
+    ax.xaxis.set_major_locator(by_decade if decades > 0.7 else MaxNLocator(5))
     ax.xaxis.set_major_formatter("{x:g}")
     ax.xaxis.set_minor_formatter(NullFormatter())
+    return ax
+
+
+def risk(
+    summary: "Summary", variable: str, values: Sequence[Any] | None = None, *, ax: Axes | None = None
+) -> Axes:
+    """Plot `summary.risks` against one variable, with its intervals: for a number, as a band over its range."""
+    if not hasattr(summary, "risks"):
+        raise ValueError("risk needs a Summary, from jlr.logit.")
+    table = summary.risks(variable, summary.grid_of(variable) if values is None else values)
+    has_classes = table.index.nlevels > 1
+    outcome = summary.labels.target if has_classes else f"{summary.labels.target} = {summary.positive}"
+    ax, entries = _axes(ax, variable, f"probability of {outcome}"), []
+    for label, own in table.groupby(level="class", sort=False) if has_classes else [(None, table)]:
+        x = own.index.get_level_values(-1)
+        if len(x) > _FEW_LEVELS and x.inferred_type in ("floating", "integer", "mixed-integer-float"):
+            (drawn,) = ax.plot(x.astype(float), own["risk"])
+            ax.fill_between(
+                x.astype(float),
+                own["ci_low"],
+                own["ci_high"],
+                color=drawn.get_color(),
+                alpha=0.2,
+                linewidth=0,
+            )
+        else:
+            (drawn,) = ax.plot(range(len(x)), own["risk"], "o")
+            ax.vlines(range(len(x)), own["ci_low"], own["ci_high"], color=drawn.get_color())
+            ax.set_xticks(range(len(x)), list(map(_text, x)), fontfamily=_fonts())
+            ax.set_xlim(-0.5, len(x) - 0.5)
+        entries += [(drawn, _text(label))] * has_classes
+    ax.set_ylim(bottom=0)
+    _legend(ax, entries)
     return ax
 
 
@@ -279,18 +318,31 @@ def calibration(
 ) -> Axes:
     """Plot how often a class occurs against its predicted probability, in bins of equal weight.
 
-    By default there are 10 bins, or fewer where each would have under 20 rows.
+    By default there are 10 bins, or fewer where each would have under 20 rows. Each has a 95% interval
+    (Wilson 1927), and the axes cover the range that the bins do.
     """
-    ax, entries = _axes(ax, "predicted probability", "observed share", **_UNIT_SQUARE), []
+    ax, entries = _axes(ax, "predicted probability", "observed share"), []
     for name, (truth, predicted, weight) in _each_class(y, probability, sample_weight, labels):
         count = n_bins or min(10, max(2, len(truth) // 20))
         edges = np.quantile(predicted, np.arange(1, count) / count, weights=weight, method="inverted_cdf")
         bins = np.unique(np.searchsorted(edges, predicted), return_inverse=True)[1]
-        means = (
-            np.bincount(bins, weight * values) / np.bincount(bins, weight) for values in (predicted, truth)
+        totals = np.bincount(bins, weight)
+        mean, share = (np.bincount(bins, weight * values) / totals for values in (predicted, truth))
+        (line,) = ax.plot(mean, share, "o-", markersize=4)
+        n_rows = totals if are_counts(weight) else totals**2 / np.bincount(bins, weight**2)
+        prior = 1.96**2 / n_rows
+        reach = np.sqrt(prior * np.maximum(share * (1 - share), 0) + prior**2 / 4)
+        ax.vlines(
+            mean,
+            *((share + prior / 2 + end) / (1 + prior) for end in (-reach, reach)),
+            color=line.get_color(),
+            linewidth=1,
         )
-        entries.append((ax.plot(*means, "o-", markersize=4)[0], name))
+        entries.append((line, name))
+    low, high = (ax.dataLim.min.min(), ax.dataLim.max.max()) if entries else (0, 1)
+    limits = low - 0.04 * (high - low), high + 0.04 * (high - low)
     ax.plot([0, 1], [0, 1], ":", color=_GREY)
+    ax.set(xlim=limits, ylim=limits)
     _legend(ax, entries, loc="upper left")
     return ax
 

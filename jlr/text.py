@@ -63,7 +63,8 @@ def as_text(page: Page) -> str:
         return "  ".join([row[0] + gaps[0], *map(str.__add__, gaps[1:], row[1:])]).rstrip()
 
     notes = [textwrap.fill(printable(note), _NOTE_WIDTH, break_on_hyphens=False) for note in page.notes]
-    return "\n".join([*map(printable, page.heading), "", *map(line, rows), "", *notes]).strip("\n")
+    table = ["", *map(line, rows), ""] if rows else []
+    return "\n".join([*map(printable, page.heading), *table, *notes]).strip("\n")
 
 
 def as_html(page: Page) -> str:

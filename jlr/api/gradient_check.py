@@ -103,7 +103,8 @@ def check_gradient(
             xp.maximum(exact / _EXACT, rough / _BY_DIFFERENCES),
         )
         ok = (max_error <= _EXACT) & (rough.max() <= _BY_DIFFERENCES)
-        check = GradientCheck(ok, max_error, rough.max(), autodiff, by_hand, differences, worst.argmax())
+        place = ((worst == worst.max()).ravel() * np.arange(worst.size, dtype=np.int32)).max()
+        check = GradientCheck(ok, max_error, rough.max(), autodiff, by_hand, differences, place)
         check = tree_map(placement.output, check)
         if placement.jax_out:
             narrowed = {"f": result_dtype, "i": np.int32, "b": bool}

@@ -23,11 +23,14 @@ app = typer.Typer(
 
 _columns = partial(Option, rich_help_panel="Columns")
 _names = partial(_columns, metavar="A,B")
+_formula = partial(Option, rich_help_panel="A table for a paper")
 _model = partial(Option, rich_help_panel="Model")
 _reading = partial(Option, rich_help_panel="Reading the file (found out unless given)")
 
 Data = Annotated[Path, Argument(help="CSV, TSV, Excel, Parquet, libsvm or npz.", show_default=False)]
 Model = Annotated[Path, Argument(help="A file from jlr fit --out.", show_default=False)]
+Report = Annotated[Path | None, Option(help="Write an HTML page of tables and plots.")]
+Threshold = Annotated[float | None, Option(help="The least probability that is positive; by default 0.5.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Encoding = Annotated[str | None, _reading(help="Such as cp1251 or shift_jis.")]
 Sep = Annotated[str | None, _reading(help="One character, 'tab' or 'space'.")]
@@ -49,7 +52,7 @@ def _prepare_the_process() -> None:
 def fit(
     data: Data,
     out: Annotated[Path | None, Option(help="Save the model here.")] = None,
-    report: Annotated[Path | None, Option(help="Write an HTML page of tables and plots.")] = None,
+    report: Report = None,
     json: Json = False,
     target: Annotated[str | None, _columns(help="A name, or a position from 1. By default the last.")] = None,
     positive: Annotated[str | None, _columns(help="The label to predict, against all others.")] = None,
@@ -59,6 +62,15 @@ def fit(
     weights: Annotated[str | None, _columns(help="Counts of rows, or sampling weights.")] = None,
     weight_type: Annotated[
         str | None, _columns(help="frequency or sampling. By default, whole numbers are counts.")
+    ] = None,
+    formula: Annotated[
+        str | None, _formula(help='Such as "y ~ ns(age, 4) * sex". It gives p-values.')
+    ] = None,
+    cluster: Annotated[str | None, _formula(help="Errors that allow for these groups of rows.")] = None,
+    strata: Annotated[str | None, _formula(help="Conditional logit within these matched sets.")] = None,
+    ordinal: Annotated[bool, _formula("--ordinal", help="Proportional odds, for ordered classes.")] = False,
+    reference: Annotated[
+        list[str] | None, _formula(metavar="COL=LEVEL", help="A reference level. Repeatable.")
     ] = None,
     sigma: Annotated[
         float | None, _model(help="The penalty; by default cross-validated. 0 gives p-values.")
@@ -70,7 +82,7 @@ def fit(
     degree: Annotated[
         int | None, _model(min=1, max=20, help="Of the kernel, or else of products of the numeric columns.")
     ] = None,
-    standardize: Annotated[bool, _model(help="Penalise each term on a scale of unit variance.")] = True,
+    standardize: Annotated[bool, _model(help="Penalise numbers on a scale of unit variance.")] = True,
     solver: Annotated[str, _model(help="auto, gd, cg, bfgs, lbfgs or newton.")] = "auto",
     line_search: Annotated[str, _model(help="auto, golden or wolfe.")] = "auto",
     device: Annotated[str | None, _model(help="cpu or gpu.")] = None,
@@ -104,7 +116,14 @@ def fit(
             line_search=line_search,
             device=device,
         )
-        commands.fit(data, hints, choices, recipe, out, report, json)
+        if formula or cluster or strata or ordinal or reference:
+            from jlr.cli import formula_commands  # pandas is slow to import
+            from jlr.tabular.formula_model import Design
+
+            design = Design(formula, cluster, strata, ordinal, reference or ())
+            formula_commands.fit(data, hints, choices, design, recipe, out, report, json)
+        else:
+            commands.fit(data, hints, choices, recipe, out, report, json)
 
 
 @app.command()
@@ -112,9 +131,7 @@ def predict(
     model: Model,
     data: Data,
     out: Annotated[Path | None, Option(help="A CSV or TSV file; by default standard output.")] = None,
-    threshold: Annotated[
-        float | None, Option(help="The least probability that is positive; by default 0.5.")
-    ] = None,
+    threshold: Threshold = None,
     keep: Annotated[list[str] | None, Option(help="Copy these columns to the output.", metavar="A,B")] = None,
     encoding: Encoding = None,
     sep: Sep = None,
@@ -137,6 +154,8 @@ def evaluate(
     model: Model,
     data: Data,
     target: Annotated[str | None, Option(help="The column of labels, if its name has changed.")] = None,
+    threshold: Threshold = None,
+    report: Report = None,
     json: Json = False,
     encoding: Encoding = None,
     sep: Sep = None,
@@ -151,7 +170,35 @@ def evaluate(
         from jlr.files.table import Hints
 
         hints = Hints(encoding, sep, header, decimal, sheet, missing or ())
-        commands.evaluate(model, data, hints, target, json)
+        commands.evaluate(model, data, hints, target, threshold, report, json)
+
+
+@app.command()
+def scan(
+    data: Data,
+    target: Annotated[str | None, _columns(help="A name, or a position from 1. By default the last.")] = None,
+    positive: Annotated[str | None, _columns(help="The label to predict, against all others.")] = None,
+    covariates: Annotated[list[str] | None, _names(help="Adjust every model for these.")] = None,
+    features: Annotated[list[str] | None, _names(help="Scan only these.")] = None,
+    drop: Annotated[list[str] | None, _names(help="Leave these out.")] = None,
+    categorical: Annotated[list[str] | None, _names(help="Read these as categories.")] = None,
+    out: Annotated[Path | None, Option(help="A CSV or TSV file; by default standard output.")] = None,
+    encoding: Encoding = None,
+    sep: Sep = None,
+    header: Header = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    missing: Missing = None,
+) -> None:
+    """Fit one model for each column, with odds ratios and p-values."""
+    with reporting_errors():
+        from jlr.cli import formula_commands
+        from jlr.files.table import Hints
+        from jlr.tabular.roles import Choices
+
+        hints = Hints(encoding, sep, header, decimal, sheet, missing or ())
+        choices = Choices(target, positive, None, features or (), drop or (), categorical or ())
+        formula_commands.scan(data, hints, choices, covariates or [], out)
 
 
 @app.command()

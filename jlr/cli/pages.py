@@ -6,14 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from jlr import metrics
 from jlr.designs.matrix import column_variance
+from jlr.model.results import Status
 from jlr.tabular.dataset import WEIGHT_TYPES, Target
 from jlr.tabular.table_model import Predictions
 from jlr.tabular.training import Trained
-from jlr.text import Page, number
+from jlr.text import Page, first_few, number
 
 _SHOWN_CLASSES = 12
 _METRICS = {"log_loss": "log loss", "roc_auc": "ROC AUC", "f1": "F1", "brier": "Brier score"}
+
+_GRADES = (0.9, "very well"), (0.8, "well"), (0.7, "fairly well"), (0, "only weakly")
+_SIGMA = (
+    "Sigma is the strength of a penalty that shrinks the coefficients, which guards against fitting noise."
+)
 
 _STATISTICS = ("separated", "aliased", "loglik", "deviance", "null_deviance", "aic", "bic", "pseudo_r2")
 
@@ -24,12 +31,37 @@ def target_line(target: Target) -> str:
     return f"Target: {target.name}. Positive class: {target.labels[1]}, against {target.labels[0]}"
 
 
+def verdict(predictions: Predictions, target: Target, origin: str) -> Page:
+    """Say in plain words whether the model is of use, beside always guessing the commonest class."""
+    (y, probabilities, weight, _), baseline = predictions, predictions.baseline()
+    own, guessing = predictions.scores(), baseline.scores()
+    auc, commonest = own["roc_auc"], target.labels[int(baseline.weight.argmax())]
+    right = f"It is right for {own['accuracy']:.0%} of rows. Always guessing {commonest!r} is right for {guessing['accuracy']:.0%}."
+    if np.isnan(auc):
+        return Page(["Verdict: none, since these rows lack a class."], [], [right])
+    low, interval = auc, ""
+    if target.positive is not None and np.bincount(y, minlength=2).min() > 1:
+        low, high = metrics.roc_auc_interval(y, probabilities[:, 1], sample_weight=weight)
+        interval = f" (95% interval {low:.2f} to {high:.2f})"
+    if low <= 0.5 or auc < 0.55:
+        judgement = (
+            "is no better than guessing" if auc < 0.6 else "cannot be told from guessing on so few rows"
+        )
+    else:
+        judgement = "tells the classes apart " + next(words for least, words in _GRADES if auc >= least)
+    meaning = f"Its ROC AUC is {auc:.2f}{interval}, where guessing gives 0.50 and a perfect model 1.00."
+    return Page([f"Verdict: the model {judgement}."], [], [f"{right} {meaning} This was measured {origin}."])
+
+
 def fit_pages(trained: Trained, most_terms: int) -> list[Page]:
     scored = {"training rows": trained.train}
     if trained.cv is not None:
         scored[f"cross-validation ({trained.n_folds} folds)"] = trained.cv
     summary, target = trained.learnt.summary, trained.model.target
-    pages = [_overview(trained)]
+    origin = (
+        "on rows that were held out" if trained.cv else "on the rows that it was fitted to, which flatters it"
+    )
+    pages = [verdict(trained.cv or trained.train, target, origin), _overview(trained)]
     if trained.model.kernel is None:
         pages.append(summary.page() if summary else _coefficients(trained, most_terms))
     return pages + score_pages(scored, target)
@@ -52,13 +84,24 @@ def _overview(trained: Trained) -> Page:
     ]
     if not trained.recipe.infers:
         lines.append(_penalty_line(trained))
-    return Page([*lines, f"Status: {trained.learnt.status.name}"], [], [])
+    status, notes = trained.learnt.status, [] if trained.recipe.infers else [_SIGMA]
+    meaning = " (the fit was found; the verdict says whether it is of use)" * (status == Status.CONVERGED)
+    if references := [
+        f"{each.name} = {each.levels[0]}" for each in encoding.categories if each.has_reference
+    ]:
+        notes.append(
+            f"Reference levels, which a term such as name[T.level] is compared with: {first_few(references, 10)}."
+        )
+    return Page([*lines, f"Status: {status.name}{meaning}"], [], notes)
 
 
 def _penalty_line(trained: Trained) -> str:
     recipe, learnt = trained.recipe, trained.learnt
     penalty = {0.0: "Ridge", 1.0: "Lasso"}.get(recipe.l1_ratio, f"Elastic net (l1_ratio {recipe.l1_ratio:g})")
     on = "standardised terms" if recipe.standardize else "raw terms"
+    on += ", with indicators as 0 and 1" * bool(
+        recipe.standardize and trained.data.encoding.categories and not learnt.kernel
+    )
     if learnt.kernel is not None:
         on = f"the {recipe.kernel} kernel of {on}, with {learnt.landmarks.shape[0]:,} landmarks"
     chosen = "" if learnt.search is None else ", chosen by cross-validation"
@@ -95,21 +138,22 @@ def _coefficients(trained: Trained, most_terms: int) -> Page:
 
 def score_pages(scored: dict[str, Predictions], target: Target) -> list[Page]:
     """Return the metrics of each set of predictions, and the confusion matrix of the last."""
-    scores = [predictions.scores() for predictions in scored.values()]
-    rows = [["", *scored]]
+    origin, last = list(scored.items())[-1]
+    scores = [predictions.scores() for predictions in (*scored.values(), last.baseline())]
+    rows = [["", *scored, "always guessing"]]
     for name in scores[0]:
         cells = ["undefined" if np.isnan(own[name]) else f"{own[name]:.4f}" for own in scores]
         rows.append([_METRICS.get(name, name), *cells])
     notes = (
         ["ROC AUC, precision, recall and F1 are means over the classes."] if target.positive is None else []
     )
+    notes.append("Lower is better for the log loss and the Brier score, and higher for the others.")
     pages = [Page(["Metrics"], rows, notes)]
     if len(target.labels) <= _SHOWN_CLASSES:
-        origin, predictions = list(scored.items())[-1]
         rows = [["", *(f"predicted {label}" for label in target.labels)]]
         rows += [
             [label, *(f"{count:,.10g}" for count in counts)]
-            for label, counts in zip(target.labels, predictions.confusion(), strict=True)
+            for label, counts in zip(target.labels, last.confusion(), strict=True)
         ]
         pages.append(Page([f"Confusion matrix: {origin}"], rows, []))
     return pages
@@ -137,7 +181,7 @@ def target_json(target: Target) -> dict[str, Any]:
 def fit_json(trained: Trained, notes: list[str]) -> dict[str, Any]:
     model, learnt, data = trained.model, trained.learnt, trained.data
     coef = dict(zip(model.encoding.terms, model.params.coef.T, strict=True)) if model.kernel is None else {}
-    result = {
+    result: dict[str, Any] = {
         "n_rows": len(data.y),
         "n_dropped": data.n_dropped,
         "weight_type": data.weights_name and data.weight_type,
@@ -152,7 +196,10 @@ def fit_json(trained: Trained, notes: list[str]) -> dict[str, Any]:
         "metrics": {"train": trained.train.scores(), "cv": trained.cv and trained.cv.scores()},
         "notes": notes,
     }
-    if summary := learnt.summary:
-        result["table"] = summary.table.reset_index().to_dict("records")
-        result |= {name: getattr(summary, name) for name in _STATISTICS}
-    return result
+    result["metrics"]["baseline"] = trained.train.baseline().scores()
+    return result | (summary_json(learnt.summary) if learnt.summary else {})
+
+
+def summary_json(summary: Any) -> dict[str, Any]:
+    table = summary.table.reset_index().to_dict("records")
+    return {"table": table} | {name: getattr(summary, name) for name in _STATISTICS}

@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from html import escape
 from typing import Any
@@ -15,10 +15,11 @@ import jlr
 from jlr import plots
 from jlr.cli.pages import fit_pages, term_deviations
 from jlr.designs.matrix import dense
+from jlr.tabular.dataset import Target
 from jlr.tabular.encoding import Cells
-from jlr.tabular.table_model import likeliest
+from jlr.tabular.table_model import Predictions, likeliest
 from jlr.tabular.training import Trained
-from jlr.text import as_html
+from jlr.text import Page, as_html
 
 _SHOWN_TERMS = 100
 _PLOTTED_CLASSES = 20
@@ -30,6 +31,7 @@ h1 { font-size: 1.6rem; overflow-wrap: anywhere }
 h2 { font-size: 1.15rem; margin-top: 2.2rem; border-bottom: 1px solid #d5dbe1 }
 section { overflow-x: auto; margin-bottom: 1rem }
 section p:first-child::first-line { font-weight: 600 }
+.verdict { background: #f3f5f7; border-left: 4px solid #1f77b4; padding: .1rem 1rem; font-size: 1.1rem }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 td, th { padding: .15rem .7rem; white-space: nowrap }
 thead { border-bottom: 1px solid #1d2733 }
@@ -43,9 +45,42 @@ figcaption, li { color: #55616e; font-size: .9rem }
 
 
 def as_page(trained: Trained, name: str, notes: list[str]) -> str:
-    sections = [f"<section>{as_html(page)}</section>" for page in fit_pages(trained, _SHOWN_TERMS)]
-    n_model = 1 + (trained.model.kernel is None)
-    title = escape(f"{trained.model.target.name} in {name}")
+    verdict, overview, *others = fit_pages(trained, _SHOWN_TERMS)
+    n_model, target = int(trained.model.kernel is None), trained.model.target
+    origin = (
+        "From rows that were held out." if trained.cv else "From the rows that were fitted, so optimistic."
+    )
+    quality = _row(map(_section, others[n_model:])) + _quality_figures(
+        trained.cv or trained.train, target, origin
+    )
+    model = _row(_model_figures(trained)) + "".join(map(_section, others[:n_model]))
+    return _document(
+        target, name, [verdict, overview], {"How well it predicts": quality, "The model": model}, notes
+    )
+
+
+def formula_page(
+    summary: Any, shown: list[Page], fitted: Predictions | None, target: Target, name: str, notes: list[str]
+) -> str:
+    """`shown` starts with a verdict if the rows have predictions."""
+    n_opening = int(fitted is not None)
+    parts = {"The model": _row([_forest(summary)]) + "".join(map(_section, shown[n_opening:]))}
+    if fitted is not None:
+        parts["How well it predicts"] = _quality_figures(
+            fitted, target, "From the rows that were fitted, so optimistic."
+        )
+    return _document(target, name, shown[:n_opening], parts, notes)
+
+
+def evaluation_page(
+    shown: list[Page], predictions: Predictions, target: Target, name: str, notes: list[str]
+) -> str:
+    quality = _row(map(_section, shown[2:])) + _quality_figures(predictions, target, "")
+    return _document(target, name, shown[:2], {"How well it predicts": quality}, notes)
+
+
+def _document(target: Target, name: str, opening: list[Page], parts: dict[str, str], notes: list[str]) -> str:
+    title = escape(f"{target.name} in {name}")
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -54,44 +89,65 @@ def as_page(trained: Trained, name: str, notes: list[str]) -> str:
 <title>{title}</title>
 <style>{_STYLE}</style>
 <h1>Predicting {title}</h1>
-{sections[0]}
-<h2>How well it predicts</h2>
-<div class="row">{"".join(sections[n_model:])}</div>
-<div class="row">{"".join(_quality_figures(trained))}</div>
-<h2>The model</h2>
-<div class="row">{"".join(_model_figures(trained))}</div>
-{"".join(sections[1:n_model])}
+{"".join(map(_section, opening))}
+{"".join(f"<h2>{heading}</h2>{body}" for heading, body in parts.items())}
 <h2>How the file was read</h2>
-<ul>{"".join(f"<li>{escape(note)}</li>" for note in notes)}<li>Fitted by jlr {jlr.__version__}.</li></ul>
+<ul>{"".join(f"<li>{escape(note)}</li>" for note in notes)}<li>Made by jlr {jlr.__version__}.</li></ul>
 </html>
 """
 
 
-def _quality_figures(trained: Trained) -> list[str]:
-    y, probabilities, weight = trained.cv or trained.train
-    origin = "From cross-validation." if trained.cv else "From the training rows, so optimistic."
-    shared: dict[str, Any] = {"sample_weight": weight, "labels": trained.model.target.labels}
+def _section(page: Page) -> str:
+    kind = ' class="verdict"' * page.heading[0].startswith("Verdict")
+    return f"<section{kind}>{as_html(page)}</section>"
+
+
+def _row(parts: Iterable[str]) -> str:
+    return f'<div class="row">{"".join(parts)}</div>'
+
+
+def _quality_figures(predictions: Predictions, target: Target, origin: str) -> str:
+    y, probabilities, weight, threshold = predictions
+    shared: dict[str, Any] = {"sample_weight": weight, "labels": target.labels}
     if probabilities.shape[1] > _PLOTTED_CLASSES:
-        return []
+        return ""
     curves = {
-        plots.roc: "ROC curve: sensitivity against 1 - specificity. The diagonal is chance.",
-        plots.precision_recall: "Placement against recall, as the threshold falls.",
-        plots.calibration: "Calibration: observed against predicted probability. The diagonal is ideal.",
+        plots.roc: "ROC curve: the share of cases that are found (sensitivity), against the share of other rows "
+        "that raise a false alarm. The dotted line is guessing, and nearer the top left is better.",
+        plots.precision_recall: "Precision against recall: how many of the flagged rows are real cases, as more "
+        "and more of the cases are found. Higher is better.",
+        plots.calibration: "Calibration: of the rows that were given some probability, how many were cases, with "
+        "95% intervals. On the dotted line, the probabilities can be taken at face value.",
     }
     figures = [
         _figure(f"{caption} {origin}", plot, y, probabilities, **shared) for plot, caption in curves.items()
     ]
-    caption = f"Confusion matrix: correct predictions lie on the diagonal. {origin}"
-    return [*figures, _figure(caption, plots.confusion_matrix, y, likeliest(probabilities), **shared)]
+    caption = (
+        f"Confusion matrix: right predictions lie on the diagonal, and all others are mistakes. {origin}"
+    )
+    return _row(
+        [*figures, _figure(caption, plots.confusion_matrix, y, likeliest(probabilities, threshold), **shared)]
+    )
+
+
+def _forest(summary: Any) -> str:
+    caption = (
+        "Odds ratios: by how much one unit of a term multiplies the odds, with the others held still. Where a "
+        "line (the 95% interval) crosses 1, the data leave the direction of the effect open."
+    )
+    return _figure(
+        caption, plots.odds_ratios, summary, height=max(3.8, 0.8 + 0.22 * min(len(summary.table), 30))
+    )
 
 
 def _model_figures(trained: Trained) -> Iterator[str]:
     model, search, summary = trained.model, trained.learnt.search, trained.learnt.summary
     if summary is not None:
-        yield _figure("Odds ratios, with 95% intervals.", plots.odds_ratios, summary)
+        yield _forest(summary)
     if search is not None:
         yield _figure(
-            "The cross-validated score of each sigma, with its standard error.",
+            "How sigma was chosen: the score on held-out rows (higher is better) for each strength of the "
+            "penalty, with its standard error.",
             plots.cv_curve,
             search,
             score_name="minus log loss",
@@ -100,7 +156,7 @@ def _model_figures(trained: Trained) -> Iterator[str]:
         standardised = replace(
             search, path=replace(search.path, coef=search.path.coef * term_deviations(trained))
         )
-        caption = "Coefficients of standardised terms, as the penalty shrinks them."
+        caption = "Each term's effect for one standard deviation, as a stronger penalty shrinks it. The dashed line is the model."
         yield _figure(caption, plots.coefficient_path, standardised, model.encoding.terms)
     if len(model.encoding.numeric) == 2 and not model.encoding.categories:
         yield _figure(
@@ -114,8 +170,10 @@ def _model_figures(trained: Trained) -> Iterator[str]:
         )
 
 
-def _figure(caption: str, plot: Callable[..., Axes], *arguments: Any, **keywords: Any) -> str:
-    figure, drawing = Figure((5.4, 3.8), layout="constrained"), io.StringIO()
+def _figure(
+    caption: str, plot: Callable[..., Axes], *arguments: Any, height: float = 3.8, **keywords: Any
+) -> str:
+    figure, drawing = Figure((5.4, height), layout="constrained"), io.StringIO()
     # Text stays text, so the browser finds fonts for the scripts that matplotlib's lack.
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": caption}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support|constrained_layout")

@@ -188,6 +188,7 @@ def stored_matrix(shape: Shape, request: Request) -> Matrix:
     return Matrix.CLASS_BLOCKS if shape.n_parameters * shape.n_columns <= t.MOST_BLOCK_CELLS else Matrix.NONE
 
 
+@lru_cache
 def needs_general_model(shape: Shape, request: Request) -> bool:
     """Only the whole Hessian, and products with it, assume nothing of the penalty or of how logits couple."""
     return request.has_custom_penalty or (request.has_custom_loss and shape.n_logits > 1)

@@ -188,6 +188,9 @@ class Problem:
         """
         if self.options.standardize:
             variance = fetched(self.placement.as_one_program(_fold_variances)(self.data.X, weight))
+            variance = (
+                variance if self.options.unscaled is None else xp.where(self.options.unscaled, 1, variance)
+            )
         else:
             variance = np.ones((len(weight), 1))
         return Folds(weight, ElasticNet.of(strength * self.penalty_factor, self.l1_ratio, variance), shares)

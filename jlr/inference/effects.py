@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jlr.inference.column_types import as_floats, as_level, distinct_levels, holds_numbers
+from jlr.inference.column_types import as_floats, as_level
 from jlr.inference.delta import Estimates, two_sided
 from jlr.text import listed
 
@@ -83,7 +83,7 @@ class Effects:
             for level in levels[1:]:
                 yield f"{name}[T.{level}]", self._matrix(rows, name, level), reference, 1.0, ""
             return
-        values = distinct_levels(self.rows[name].dropna())
+        values = np.unique(self.rows[name].dropna().to_numpy())
         if len(values) == 2:
             yield name, self._matrix(rows, name, values[1]), self._matrix(rows, name, values[0]), 1.0, ""
             return
@@ -104,13 +104,19 @@ class Effects:
         in_steps = jumps.any() or (np.array_equal(upper, lower) and self.terms.is_computed_with(name))
         yield name, upper, lower, np.nan_to_num(1 / (ends[0] - ends[1])), _IN_STEPS * bool(in_steps)
 
-    def values_of(self, name: str) -> list[Any]:
-        """Return a variable's levels or, if they are few, its values."""
+    def values_of(self, name: str, n_spread: int = 0) -> list[Any]:
+        """Return a variable's levels, or its few values, or else `n_spread` values over their range."""
         self._refuse_unknown(name)
-        values = self.terms.levels_of(name, self.rows) or distinct_levels(self.rows[name].dropna())
-        if len(values) > _MOST_LISTED_VALUES and holds_numbers(self.rows[name]):
+        if levels := self.terms.levels_of(name, self.rows):
+            return levels
+        values = self.rows[name].dropna().drop_duplicates().sort_values().tolist()
+        if len(values) > _MOST_LISTED_VALUES and not n_spread:
             raise ValueError(f"{name!r} has {len(values):,} values. Choose some with values=[...].")
-        return values
+        return (
+            values
+            if len(values) <= _MOST_LISTED_VALUES
+            else np.linspace(values[0], values[-1], n_spread).tolist()
+        )
 
     def risk(self, name: str, value: Any) -> Quantity:
         return self._mean(self._matrix(self.rows, name, value), slice(None), 1.0)

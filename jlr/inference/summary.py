@@ -236,6 +236,10 @@ class Summary:
         table[["ci_low", "ci_high"]] = table[["ci_low", "ci_high"]].clip(0, 1)
         return table.drop(columns=["z", "p"]).rename(columns={"estimate": "risk"})
 
+    def grid_of(self, variable: str) -> list[Any]:
+        """Return a variable's levels, or 50 values over its range: those that `plots.risk` draws."""
+        return self._effects("risks").values_of(variable, n_spread=50)
+
     def compare(self, variable: str, value: Any, baseline: Any) -> pd.DataFrame:
         """Return the difference, the ratio and the odds ratio of two of `risks`' risks."""
         own = self._effects("compare")
@@ -405,6 +409,10 @@ class Summary:
         return [f"{factor.name} = {factor.coding.reference}" for factor in named]
 
 
+def shown_p(p: float) -> str:
+    return "" if np.isnan(p) else f"{p:.4f}" if p >= 1e-4 else f"{p:.1e}" if p > 0 else "<1e-300"
+
+
 def _coefficient_rows(table: pd.DataFrame, level: float) -> list[list[str]]:
     tails = [f"{100 * tail:.4g}%" for tail in ((1 - level) / 2, (1 + level) / 2)]
     rows, last_class = [["", "coef", "se", "z", "p", *tails, "odds ratio", *tails]], None
@@ -413,7 +421,6 @@ def _coefficient_rows(table: pd.DataFrame, level: float) -> list[list[str]]:
             if key[0] != last_class:
                 rows.append([f"class {key[0]}"])
             last_class, key = key[0], f"  {key[1]}"
-        shown_p = "" if np.isnan(p) else f"{p:.4f}" if p >= 1e-4 else f"{p:.1e}" if p > 0 else "<1e-300"
         shown_z, shown_coef = "" if np.isnan(z) else f"{z:.2f}", number(coef) or "aliased"
-        rows.append([str(key), shown_coef, number(se), shown_z, shown_p, *map(number, intervals)])
+        rows.append([str(key), shown_coef, number(se), shown_z, shown_p(p), *map(number, intervals)])
     return rows

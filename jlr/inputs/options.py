@@ -48,12 +48,14 @@ class Options:
     penalty: Any = None
     """A user's function, as `row_loss` is. `Problem.open` puts their traced forms in their place."""
     precondition: bool = True
+    unscaled: Any = None
+    """No keyword: marks columns that `standardize` leaves as they are."""
     feature_names: Names = None
     """No keyword: `for_columns` takes them from X."""
 
     @classmethod
     def from_keywords(cls, keywords: dict[str, Any]) -> "Options":
-        if unknown := keywords.keys() - (cls.__dataclass_fields__.keys() - {"feature_names"}):
+        if unknown := keywords.keys() - (cls.__dataclass_fields__.keys() - {"unscaled", "feature_names"}):
             name = min(unknown)
             hint = "Pass the penalties as sigmas." if name == "sigma" else "See help(jlr.fit)."
             raise TypeError(f"There is no option {name!r}. {hint}")

@@ -148,3 +148,16 @@ class CrossValidation:
     sigma_1se: Array
     path: Fit
     best: Fit
+
+    def __repr__(self) -> str:
+        if is_traced(self) or not hasattr(self.scores, "shape") or np.ndim(self.scores) != 2:
+            return f"CrossValidation(sigmas={self.sigmas}, best_sigma={self.best_sigma})"
+        (n_folds, n_sigmas), sigmas = self.scores.shape, np.asarray(self.sigmas)
+        score = np.nanmean(np.asarray(self.scores)[:, np.argmax(sigmas == self.best_sigma)])
+        in_use = f"{np.count_nonzero(self.best.coef):,} of {self.best.coef.size:,}"
+        return (
+            f"CrossValidation of {n_sigmas} sigmas from {sigmas.max():.3g} to {sigmas.min():.3g}, in {n_folds:,} folds\n"
+            f"    best_sigma {self.best_sigma:.4g}: mean score {score:.4f}, {in_use} coefficients in use\n"
+            f"    sigma_1se {self.sigma_1se:.4g}\n"
+            "    See .best, .path and .scores."
+        )

@@ -49,6 +49,11 @@ def recall(confusion: Array) -> Array:
     return ratio(_correct(confusion), confusion.sum(axis=-1), 0)
 
 
+def specificity(confusion: Array) -> Array:
+    others = confusion.sum(axis=(-2, -1))[..., None] - confusion.sum(axis=-1)
+    return ratio(others - (confusion.sum(axis=-2) - _correct(confusion)), others, 0)
+
+
 def f1(confusion: Array) -> Array:
     return ratio(2 * _correct(confusion), confusion.sum(axis=-1) + confusion.sum(axis=-2), 0)
 
@@ -81,6 +86,20 @@ def roc_auc(truth: Array, score: Array, weight: Array) -> Array:
     not_above = negative.sum(axis=-1, keepdims=True) - _total_above(negative, new_score)
     outscored = (_total_below(negative, new_score) + not_above) / 2
     return ratio((positive * outscored).sum(axis=-1), positive.sum(axis=-1) * negative.sum(axis=-1), np.nan)
+
+
+def roc_auc_variance(truth: Array, score: Array, weight: Array, are_counts: Array) -> Array:
+    """Return the variance of DeLong, DeLong and Clarke-Pearson (1988), from how each row ranks among the others."""
+    positive, negative, new_score = _ranked(truth, score, weight)
+    unit = xp.where(are_counts, 1, positive + negative)  # the weight of one independent row
+
+    def of_class(own: Array, others: Array) -> Array:
+        total, n_rows = own.sum(axis=-1), ratio(own, unit, 0).sum(axis=-1)
+        lead = _total_below(others, new_score) - _total_above(others, new_score)
+        share = lead / (2 * others.sum(axis=-1, keepdims=True))
+        return mean(unit * (share - mean(share, own)[..., None]) ** 2, own) / total * n_rows / (n_rows - 1)
+
+    return of_class(positive, negative) + of_class(negative, positive)
 
 
 def average_precision(truth: Array, score: Array, weight: Array) -> Array:

@@ -26,7 +26,9 @@ def certified_decrease(line: Line, rows: RowModel, is_fresh: bool, axes: Axes | 
     up much of the model, as an outlier does that dominates the Hessian and hides the other rows.
     """
     bound = _bound_for_log_loss(line, rows, is_fresh)
-    return xp.maximum(bound, hidden_decrease(line, rows, axes or Axes())) if line.objective.is_custom else bound
+    return (
+        xp.maximum(bound, hidden_decrease(line, rows, axes or Axes())) if line.objective.is_custom else bound
+    )
 
 
 def _bound_for_log_loss(line: Line, rows: RowModel, is_fresh: bool) -> Array:

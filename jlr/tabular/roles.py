@@ -79,7 +79,7 @@ def features(
         if table.sparse_index(name) is not None:
             found.numbers[name] = None
             continue
-        cells = read_levels(table, name) if name in categorical else _typed(table, name, notes)
+        cells = read_levels(table, name) if name in categorical else typed(table, name, notes)
         reason = _reason_to_leave_out(name, cells, y, name == table.names[0], n_file_rows)
         if reason == "empty" or (reason and name not in named | categorical):
             left_out[name] = reason
@@ -101,7 +101,7 @@ def features(
     return found
 
 
-def _typed(table: Table, name: str, notes: list[str]) -> np.ndarray | Levels:
+def typed(table: Table, name: str, notes: list[str]) -> np.ndarray | Levels:
     """Read a column as numbers or as categories. A few words among many numbers raise, as typing errors."""
     values, words = numbers = read_numbers(table, name)
     if words is None and _POSTCODE_NAME.fullmatch(name) and not (np.nan_to_num(values) % 1).any():

@@ -1,7 +1,7 @@
 """`TableModel`, which predicts from tables as they are saved, and the scores of its predictions."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from jlr.files.table import (
 )
 from jlr.inference.model_frame import weight_type_of
 from jlr.inputs.checks import loss_for
+from jlr.model import scores
 from jlr.model.objective import Params, linear_logits
 from jlr.model.scores import SCORERS
 from jlr.tabular.dataset import WEIGHT_TYPES, Target, labelled_rows, weighted_rows
@@ -50,7 +51,7 @@ class InputNotes:
             found.texts[code] if code >= 0 else NO_LEVEL for code in codes[:_EXAMPLES]
         )
 
-    def lines(self, categories: list[Category]) -> list[str]:
+    def lines(self, categories: Sequence[Category] = ()) -> list[str]:
         notes = [] if self.source is None else self.source.account(self.n_rows) + sorted(self.remarks)
         if self.gaps:
             notes.append(f"Missing numbers took the training median ({tally(self.gaps)}).")
@@ -127,6 +128,10 @@ class TableModel:
         """Yield each batch of rows, under the model's column names, and its probabilities."""
         for table in self.tables(data, hints, input_notes):
             yield table, self.probabilities(self.cells(table, input_notes))
+
+    def labelled_predictions(self, data: Any, hints: Hints) -> tuple["Predictions", list[str]]:
+        """Return the predictions for a file's labelled rows, and notes on how it was read."""
+        return _labelled_predictions(self, data, hints)
 
     def tables(self, data: Any, hints: Hints, input_notes: InputNotes) -> Iterator[Table]:
         hints = hints._replace(names=self.encoding.names, missing=[*self.missing, *hints.missing])
@@ -225,6 +230,13 @@ class Predictions(NamedTuple):
     probabilities: np.ndarray
     """(n, k)"""
     weight: np.ndarray
+    threshold: float = 0.5
+
+    def baseline(self) -> "Predictions":
+        """Return those of always guessing the commonest class, with each class's share for its probability."""
+        totals = np.bincount(self.y, self.weight, self.probabilities.shape[1])
+        probabilities = np.tile(totals / totals.sum(), (len(totals), 1))
+        return Predictions(np.arange(len(totals)), probabilities, totals)  # one row for each class
 
     def scores(self) -> dict[str, float]:
         """Of two classes the positive one is scored, and of more their mean. NaN where undefined."""
@@ -234,18 +246,22 @@ class Predictions(NamedTuple):
             self.probabilities.T if truth.ndim > 1 else self.probabilities[:, 1]
         )
         values = {name: float(SCORERS[name](truth, probability, self.weight)) for name in _SCORES}
+        confusion = self.confusion().astype(float)
+        values["accuracy"] = float(scores.accuracy(confusion))
+        if truth.ndim == 1:
+            by_class = scores.precision, scores.recall, scores.specificity, scores.f1
+            values |= {formula.__name__: float(formula(confusion)[1]) for formula in by_class}
         return {
             name.removeprefix("neg_").removesuffix("_score"): abs(value) for name, value in values.items()
         }
 
     def confusion(self) -> np.ndarray:
         weight = None if (self.weight == 1).all() else self.weight
-        predicted, n_classes = likeliest(self.probabilities), self.probabilities.shape[1]
+        predicted, n_classes = likeliest(self.probabilities, self.threshold), self.probabilities.shape[1]
         return metrics.confusion_matrix(self.y, predicted, sample_weight=weight, n_classes=n_classes)
 
 
-def labelled_predictions(model: TableModel, data: Any, hints: Hints) -> tuple[Predictions, list[str]]:
-    """Return the predictions for a file's labelled rows, and notes on how it was read."""
+def _labelled_predictions(model: TableModel, data: Any, hints: Hints) -> tuple[Predictions, list[str]]:
     input_notes, name = InputNotes(), model.target.name
     notes: list[str] = []
     table = Table.joined(list(model.tables(data, hints, input_notes)))

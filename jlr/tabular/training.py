@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jlr.backend.threads import single_threaded_blas
-from jlr.designs.matrix import dense
+from jlr.backend.threads import map_row_blocks, single_threaded_blas
+from jlr.designs.matrix import dense, entries, is_sparse
 from jlr.files.table import Table
 from jlr.inference.model_frame import InferenceOptions, Labels, ModelFrame
 from jlr.inputs.checks import loss_for
@@ -144,7 +144,20 @@ def sigma_count(n_rows: int) -> int:
 
 def _penalised(data: Dataset, recipe: Recipe, splits: list[Split], options: Options) -> Learnt:
     sigmas = [recipe.sigma] if recipe.sigma else sigma_count(data.repeats.sum())
-    return _solved(_matrices(data), data.y, sigmas, splits, replace(options, standardize=recipe.standardize))
+    matrices = _matrices(data)
+    # At unit variance, a rare indicator would be all but free of the penalty.
+    options = replace(options, standardize=recipe.standardize, unscaled=_are_indicators(matrices.whole))
+    return _solved(matrices, data.y, sigmas, splits, options)
+
+
+def _are_indicators(X: Any) -> np.ndarray:
+    """Mark the columns of zeros and ones."""
+    if is_sparse(X):
+        values, _, columns = entries(X)
+        return np.bincount(columns[(values != 0) & (values != 1)], minlength=X.shape[1]) == 0
+    return np.all(
+        map_row_blocks(lambda rows: ((X[rows] == 0) | (X[rows] == 1)).all(axis=0), *X.shape), axis=0
+    )
 
 
 def _with_kernel(data: Dataset, recipe: Recipe, splits: list[Split], options: Options) -> Learnt:

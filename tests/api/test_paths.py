@@ -186,7 +186,7 @@ def test_the_params_of_lanes_are_no_softmax(x64):
     losses = jax.vmap(lambda lane, sigma: jlr.loss(lane, X, y, sigma=sigma))(params, SIGMAS)
     assert_allclose(losses, path.objective)
     jax.eval_shape(jax.vmap(lambda p: jax.tree.map(jax.numpy.subtract, p, jlr.gradient(p, X, y))), params)
-    for function in (jlr.loss, jlr.gradient, jlr.analytic_gradient, jlr.check_gradient):
+    for function in (jlr.hessian, jlr.gradient, jlr.analytic_gradient, jlr.check_gradient):
         with pytest.raises(ValueError, match="it has lanes"):
             function(params, X, y)
     for init in (path, params):

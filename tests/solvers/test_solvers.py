@@ -54,7 +54,7 @@ def test_every_solver_descends_to_the_optimum(solver, line_search):
     for fit in path:
         assert fit.converged
         assert reference.gap(fit, X, y, sigma=fit.sigma) < 1e-6
-        objective, gradient_norm, step = (column[: fit.n_iter] for column in fit.history)
+        objective, gradient_norm, step = (column[: fit.n_iter] for column in fit.history[:3])
         assert np.all(np.diff(objective) < 1e-15)
         assert np.all(step > 0)
         assert np.isnan(fit.history.objective[fit.n_iter :]).all()
@@ -98,7 +98,7 @@ def test_a_diverging_optimiser_ends_finite_and_unconverged():
     with pytest.warns(jlr.ConvergenceWarning):
         fit = jlr.fit(X, y, sigma=1.0, solver=optax.sgd(100.0))
     assert np.isfinite(fit.coef).all()
-    assert fit.status == jlr.Status.STALLED
+    assert fit.status == jlr.Status.DIVERGED
 
 
 def test_gradient_descent_does_not_claim_an_optimum_that_scaling_hides():

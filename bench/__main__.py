@@ -6,7 +6,7 @@ import os
 import warnings
 from pathlib import Path
 
-from bench import children, commands, limits, loops, processes, report, streaming
+from bench import children, commands, limits, loops, models, processes, report, streaming
 from bench.race import race
 from bench.settings import Settings
 from bench.workloads import WORKLOADS
@@ -16,6 +16,7 @@ GROUPS = {
     "workloads": WORKLOADS,
     "processes": processes.ROWS,
     "loops": loops.LOOPS,
+    "models": models.ROWS,
     "measurements": MEASUREMENTS,
 }
 
@@ -53,7 +54,7 @@ def measure(group: str, key: str, settings: Settings) -> dict:
         result = race(WORKLOADS[key], settings)
         print(report.details(result), flush=True)
         return {key: {**result, "ratios": report.ratios(result)}}
-    result = (processes if group == "processes" else loops).measure(key, settings)
+    result = {"processes": processes, "loops": loops, "models": models}[group].measure(key, settings)
     print(*report.ROW_OF[group](result).values(), sep="   ", flush=True)
     return {key: result}
 

@@ -126,7 +126,18 @@ def loop_row(result: dict) -> dict[str, str]:
     }
 
 
-ROW_OF = {"workloads": workload_row, "processes": process_row, "loops": loop_row}
+def model_row(result: dict) -> dict[str, str]:
+    ratio = result["peer_seconds"] / result["seconds"]
+    return {
+        "work": result["title"],
+        "jlr": seconds_text(result["seconds"]),
+        "beside": _named_time(result["peer"], result["peer_seconds"]),
+        "ratio": _ratio_text(ratio),
+        "target": _target_text(ratio, round(result["target"], 2)),
+    }
+
+
+ROW_OF = {"workloads": workload_row, "processes": process_row, "loops": loop_row, "models": model_row}
 
 
 def summary(figures: dict) -> str:

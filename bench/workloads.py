@@ -130,6 +130,27 @@ def real(name: str, prepare: Callable = np.ascontiguousarray) -> Maker:
     return make
 
 
+def clustered(n_rows: int, n_columns: int, n_classes: int, n_clusters: int) -> Maker:
+    """Embeddings whose classes lie in clusters, within which they are easily confused."""
+
+    def make(scale: float) -> Data:
+        rng = np.random.default_rng(0)
+        y = np.arange(max(2 * n_classes, int(n_rows * scale))) % n_classes
+        centres = rng.normal(size=(n_clusters, n_columns))[np.arange(n_classes) % n_clusters]
+        means = 0.5 * centres + 0.2 * rng.normal(size=centres.shape)
+        return means[y] + rng.normal(size=(len(y), n_columns)), y.astype(float)
+
+    return make
+
+
+def in_two_classes(make: Maker) -> Maker:
+    def halved(scale: float) -> Data:
+        X, y = make(scale)
+        return X, 1.0 * (y > y.max() / 2)
+
+    return halved
+
+
 def standardised(X: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray((X - X.mean(axis=0)) / X.std(axis=0))
 
@@ -198,6 +219,16 @@ WORKLOADS = {
     "l1-leukemia": _lasso("L1 path, leukemia", _LEUKEMIA, 2, _ADELIE),
     "imdb": Workload("sparse, imdb", _IMDB, 3, _CG, sigmas=from_c(10), first_target=2),
     "news20": Workload("sparse softmax, news20", real("news20", tf_idf), 3, _CG, sigmas=from_c(10)),
+    "news20-binary": Workload(
+        "sparse, news20 as two classes",
+        in_two_classes(real("news20", tf_idf)),
+        3,
+        _CG + _LIBLINEAR,
+        sigmas=from_c(10),
+    ),
+    "classes": Workload(
+        "softmax, 25,000 x 256, 500 classes", clustered(25_000, 256, 500, 25), 8, _CG + _LBFGS
+    ),
     "kernel": Workload("RBF kernel, ijcnn1", real("ijcnn1"), 3, _CG, "kernel"),
     "many": _unpenalised("5,000 fits of 200 x 10", stacked(5000, 200, 10), 10, _LOGIT, "many"),
     "bootstrap": _unpenalised(

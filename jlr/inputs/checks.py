@@ -241,7 +241,8 @@ class Checks:
     def class_shares(self, data: Rows) -> Array:
         """Return each class's weight, if there are enough classes, and not absurdly many."""
         n_classes, n_rows = data.loss.n_classes, len(data.weight)
-        if not data.loss.target_shape and n_classes > max(_MOST_CLASSES_OF_FEW_ROWS, n_rows / 2):
+        # An id has a class for nearly every row. Real classes may be small, but many have a second row.
+        if not data.loss.target_shape and n_classes > max(_MOST_CLASSES_OF_FEW_ROWS, 0.8 * n_rows):
             raise ValueError(f"y has {n_classes:,} classes in {n_rows:,} rows. Is it an id or a measurement?")
         shares = data.class_shares()
         self.require(

@@ -53,11 +53,11 @@ def predict(frame, options="", **saving):
 
 def pipeline(frame, sigma):
     columns = make_column_transformer(
-        (SimpleImputer(strategy="median"), ["age", "income", "change"]),
+        (make_pipeline(SimpleImputer(strategy="median"), StandardScaler()), ["age", "income", "change"]),
         (OneHotEncoder(handle_unknown="ignore", sparse_output=False), ["city"]),
     )
     model = LogisticRegression(C=1 / (sigma * len(frame)), solver="newton-cholesky", tol=1e-12)
-    return make_pipeline(columns, StandardScaler(), model).fit(frame, frame.churn)
+    return make_pipeline(columns, model).fit(frame, frame.churn)
 
 
 def test_the_model_and_its_folds_equal_a_scikit_learn_pipeline():

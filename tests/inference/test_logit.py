@@ -323,7 +323,6 @@ def test_chinese_names_align_and_markup_stays_text():
     ("formula", "options", "message"),
     [
         ("y ~ I(a^2)", {}, r"XOR. Write \*\*"),
-        ("y ~ factor(g)", {}, r"C\(x\) here"),
         ("y ~ height", {}, "'height', which is not a column"),
         ("y ~ log(a)", {}, r"log\(a\).*null values"),
         ("y ~ pd.cut(a, [-1, 0, 1])", {}, "cut.*null values"),

@@ -332,14 +332,10 @@ def calibration(
         n_rows = totals if are_counts(weight) else totals**2 / np.bincount(bins, weight**2)
         prior = 1.96**2 / n_rows
         reach = np.sqrt(prior * np.maximum(share * (1 - share), 0) + prior**2 / 4)
-        ax.vlines(
-            mean,
-            *((share + prior / 2 + end) / (1 + prior) for end in (-reach, reach)),
-            color=line.get_color(),
-            linewidth=1,
-        )
+        low, high = ((share + prior / 2 + end) / (1 + prior) for end in (-reach, reach))
+        ax.vlines(mean, low, high, color=line.get_color(), linewidth=1)
         entries.append((line, name))
-    low, high = (ax.dataLim.min.min(), ax.dataLim.max.max()) if entries else (0, 1)
+    low, high = (min(ax.dataLim.min), max(ax.dataLim.max)) if entries else (0, 1)
     limits = low - 0.04 * (high - low), high + 0.04 * (high - low)
     ax.plot([0, 1], [0, 1], ":", color=_GREY)
     ax.set(xlim=limits, ylim=limits)

@@ -113,7 +113,7 @@ class CompiledRunner(Runner):
         if self.placement.device is not None:
             lanes = jax.device_put(lanes, self.placement.device)
         elif self.placement.mesh is not None and not self.placement.traced:  # they may be tied to any device
-            lanes = Lanes(lanes.weight, *tree_map(np.asarray, tuple(lanes[1:-1])), lanes.custom_penalty)
+            lanes = Lanes._make([lanes.weight, *tree_map(np.asarray, lanes[1:-1]), lanes.custom_penalty])
         return staged, lanes, tol
 
     def _wait_for(self, program: Program, staged: Staged, lanes: Lanes, tol: Array, stop_flag: Array) -> Any:

@@ -172,7 +172,7 @@ def stored_matrix(shape: Shape, request: Request) -> Matrix:
     if _is_few_shot(shape, request):
         return Matrix.ROW_SPAN
     if needs_general_model(shape, request):
-        most = t.MOST_USUAL_WIDTH if request.has_custom_penalty else t.WIDE_FALLBACK_PARAMETERS
+        most: float = t.MOST_USUAL_WIDTH if request.has_custom_penalty else t.WIDE_FALLBACK_PARAMETERS
         return Matrix.WHOLE if shape.n_parameters <= most else Matrix.NONE
     if request.is_well_posed and _has_cheap_passes(shape):
         return Matrix.NONE

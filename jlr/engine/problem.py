@@ -269,7 +269,7 @@ def with_traced_functions(options: Options, X: Any, y: Any, sigmas: Any) -> Opti
     from jlr.inputs.custom import traced_functions  # it imports JAX
 
     if options.row_loss is not None:
-        logit_shape = () if options.n_classes is None else (int(options.n_classes),)
+        logit_shape: tuple[int, ...] = () if options.n_classes is None else (int(options.n_classes),)
     elif options.n_classes is not None:
         logit_shape = loss_for(options.n_classes).logit_shape
     else:

@@ -31,7 +31,9 @@ def survey(X: Array, y: Any, options: Options, placement: Placement) -> Survey |
     )
     try:
         named = {"y": y, "sample_weight": options.sample_weight, "offset": options.offset}
-        rows = [None if value is None else as_numbers(name, value) for name, value in named.items()]
+        rows: list[Any] = [
+            None if value is None else as_numbers(name, value) for name, value in named.items()
+        ]
         counts_classes = n_classes is None and np.ndim(rows[0]) == 1
         if n_classes is None and np.ndim(rows[0]) == 2:
             n_classes = max(2, np.shape(rows[0])[1])

@@ -98,7 +98,7 @@ class Fitted(NamedTuple):
             return data.logits(Params(coef, np.zeros(len(coef))), slice(None))
         has_intercept = self.frame.has_intercept
         data = data._replace(X=data.X[:, has_intercept:])
-        settings = {
+        settings: dict[str, Any] = {
             "sigma": options.sigma,
             "l1_ratio": options.l1_ratio,
             "standardize": True,

@@ -211,12 +211,9 @@ def model_frame(
     rows = weight > 0
     if not rows.any():
         raise ValueError("weights is zero in every complete row.")
+    empty_classes: list[Any] = []
     if has_trials:
-        y, labels, empty_classes = (
-            counts[rows, 0] / counts[rows].sum(axis=1),
-            Labels(outcome.name, [0, 1]),
-            [],
-        )
+        y, labels = counts[rows, 0] / counts[rows].sum(axis=1), Labels(outcome.name, [0, 1])
     else:
         y, classes, empty_classes = _outcome(
             outcome, frame if rows.all() else frame[rows], frame[~rows], reading

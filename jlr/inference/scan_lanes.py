@@ -4,14 +4,14 @@ A lane is one model. All lanes get their covariates' Hessians from one product w
 so no lane ever has a matrix of its own. The last parameter belongs to the scanned column.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from jlr.designs.design import upper_triangle
 
-_BLOCK_CELLS = 1 << 15  # lanes x rows at a time, which stay in the cache
+_BLOCK_BYTES = 1 << 19  # of an array of lanes x rows, so that it stays in the cache
+_ROUGH_STEPS = 2  # in float32, before any that may be the last
 _KEPT_PRODUCTS = 1 << 25
 _SETTLED = 2e-6  # the most that a last step moves any logit, and so by how much the errors are off
 _LONGEST_MOVE = 4.0
@@ -19,24 +19,20 @@ _LEAST_PIVOT = 1e-9
 
 
 class Covariates(NamedTuple):
-    """What all lanes share. Rows run along the last axis."""
+    """What all lanes share, in one precision. Rows run along the last axis."""
 
     Z: np.ndarray
-    """Orthonormal."""
-    weight: np.ndarray
-    offset: np.ndarray
+    """Orthonormal rows, and then the offset."""
     products: np.ndarray | None
     """Of each pair of covariates, unless that takes too much memory."""
 
     @classmethod
-    def of(cls, Z: np.ndarray, weight: np.ndarray, offset: np.ndarray) -> "Covariates":
-        first, second, _ = upper_triangle(len(Z))
-        return cls(
-            Z, weight, offset, Z[first] * Z[second] if len(first) * Z.shape[1] <= _KEPT_PRODUCTS else None
-        )
+    def of(cls, Z: np.ndarray) -> "Covariates":
+        is_kept = len(Z) ** 2 * Z.shape[1] <= 2 * _KEPT_PRODUCTS
+        return cls(Z, cls(Z, None).products_of(slice(None)) if is_kept else None)
 
     def products_of(self, rows: slice) -> np.ndarray:
-        first, second, _ = upper_triangle(len(self.Z))
+        first, second, _ = upper_triangle(len(self.Z) - 1)
         return self.Z[first, rows] * self.Z[second, rows] if self.products is None else self.products[:, rows]
 
 
@@ -61,7 +57,8 @@ class Point(NamedTuple):
 
 
 class Newton(NamedTuple):
-    shared: Covariates
+    rough: Covariates
+    exact: Covariates
     lanes: Lanes
     firth: bool
 
@@ -76,9 +73,14 @@ class Newton(NamedTuple):
         n_lanes = max(map(len, self.lanes))
         found = Point(np.zeros((n_lanes, theta.shape[1])), np.zeros(n_lanes), np.full(n_lanes, np.nan))
         reach = np.maximum(self.lanes.column.max(axis=1), -self.lanes.column.min(axis=1)) * np.ones(n_lanes)
-        row_norm, numbers, rest = np.sqrt((self.shared.Z**2).sum(axis=0).max()), np.arange(n_lanes), self
-        for _ in range(60 if self.firth else 14):
-            value, score, variance, inverse = rest._at(theta)
+        row_norm, numbers, rest = (
+            np.sqrt((self.exact.Z[:-1] ** 2).sum(axis=0).max()),
+            np.arange(n_lanes),
+            self,
+        )
+        for n_steps in range(60 if self.firth else 14):
+            is_rough = n_steps < _ROUGH_STEPS and level is None
+            value, score, variance, inverse = rest._at(theta, self.rough if is_rough else self.exact)
             step, along_last = (inverse @ score[..., None])[..., 0], inverse[:, -1]
             if held_at_zero:
                 step = step - along_last * ((theta[:, -1] + step[:, -1]) / along_last[:, -1])[:, None]
@@ -86,7 +88,11 @@ class Newton(NamedTuple):
                 room = np.maximum(2 * (value - level[numbers]) + np.vecdot(score, step), 0)
                 step = step + side * along_last * np.sqrt(room / along_last[:, -1])[:, None]
             move = row_norm * np.linalg.norm(step[:, :-1], axis=1) + reach[numbers] * abs(step[:, -1])
-            theta = theta + step * np.minimum(1, _LONGEST_MOVE / move)[:, None]
+            step = step * np.minimum(1, _LONGEST_MOVE / move)[:, None]
+            if is_rough:  # float32 fails on nearly collinear columns, which then wait
+                theta = theta + np.nan_to_num(step)
+                continue
+            theta = theta + step
             is_settled = move <= _SETTLED
             for part, values in zip(found, (theta, value + np.vecdot(score, step), variance), strict=True):
                 part[numbers[is_settled]] = values[is_settled]
@@ -100,47 +106,49 @@ class Newton(NamedTuple):
             )
         return found
 
-    def _blocks(self, theta: np.ndarray) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-        """Yield rows, their scanned column, and their logits."""
-        (Z, _, offset, _), column = self.shared, self.lanes.column
-        size = max(256, _BLOCK_CELLS // max(map(len, self.lanes)))
-        for rows in (slice(first, first + size) for first in range(0, Z.shape[1], size)):
-            logits = theta[:, :-1] @ Z[:, rows] + offset[rows]
-            yield (
-                rows,
-                column[:, rows],
-                logits + theta[:, -1:] * column[:, rows] if theta[:, -1].any() else logits,
-            )
-
-    def _at(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    def _at(
+        self, theta: np.ndarray, shared: Covariates
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Return the value, the score, the last parameter's variance, and the matrix that gives the step."""
-        (Z, *_), (_, y, weight), n_lanes = self.shared, self.lanes, max(map(len, self.lanes))
-        first, _, position = upper_triangle(len(Z))
+        Z, dtype, n_lanes = shared.Z[:-1], shared.Z.dtype, max(map(len, self.lanes))
+        first, second, position = upper_triangle(len(Z))
+        negated = -np.column_stack([theta[:, :-1], np.ones(len(theta)), theta[:, -1]]).astype(dtype)
         value, score, edge = np.zeros(n_lanes), *np.zeros((2, n_lanes, len(Z) + 1))
-        pairs, probabilities = np.zeros((n_lanes, len(first))), []
-        for rows, column, logits in self._blocks(theta):
-            against = 1 + np.exp(-logits)
-            h = 1 / against
-            residual, curvature = weight[:, rows] * (y[:, rows] - h), weight[:, rows] * h * (1 - h)
+        pairs, kept, size = (
+            np.zeros((n_lanes, len(first))),
+            [],
+            max(256, _BLOCK_BYTES // (n_lanes * dtype.itemsize)),
+        )
+        is_weighted = len(self.lanes.weight) > 1 or (self.lanes.weight != 1).any()
+        for rows in (slice(start, start + size) for start in range(0, Z.shape[1], size)):
+            column, y, weight = (part[:, rows].astype(dtype, copy=False) for part in self.lanes)
+            minus_logits = negated[:, :-1] @ shared.Z[:, rows]
+            minus_logits = minus_logits + negated[:, -1:] * column if theta[:, -1].any() else minus_logits
+            h = 1 / (1 + np.exp(minus_logits))
+            residual, curvature = y - h, h * (1 - h)
+            if is_weighted:
+                residual, curvature = weight * residual, weight * curvature
             scaled = curvature * column
-            pairs += curvature @ self.shared.products_of(rows).T
+            pairs += curvature @ shared.products_of(rows).T
             score[:, :-1] += residual @ Z[:, rows].T
             score[:, -1] += np.vecdot(residual, column)
             edge[:, :-1] += scaled @ Z[:, rows].T
             edge[:, -1] += np.vecdot(scaled, column)
             if self.firth:
-                value -= np.vecdot(weight[:, rows], np.log(against) + (1 - y[:, rows]) * logits)
-                probabilities.append((rows, h, curvature))
+                # The log of the likelier class's probability neither overflows nor underflows.
+                loglik = np.log(np.maximum(h, 1 - h)) - np.maximum(minus_logits, 0) + (1 - y) * minus_logits
+                value += np.vecdot(weight, loglik)
+                kept.append((rows, column, h, curvature))
         information = np.block([[pairs[:, position], edge[:, :-1, None]], [edge[:, None]]])
         inverse, log_determinant = _inverted(information)
         if not self.firth:
             return value, score, inverse[:, -1, -1], inverse
 
-        of_pairs = (inverse[:, :-1, :-1] * (2 - np.eye(len(Z))))[:, *upper_triangle(len(Z))[:2]]
-        for rows, h, curvature in probabilities:
-            column = self.lanes.column[:, rows]
-            with_last = 2 * inverse[:, -1, :-1] @ Z[:, rows] + inverse[:, -1, -1:] * column
-            leverage = curvature * (of_pairs @ self.shared.products_of(rows) + column * with_last)
+        narrow = inverse.astype(dtype)
+        of_pairs = narrow[:, first, second] * (1 + (first != second)).astype(dtype)
+        for rows, column, h, curvature in kept:
+            with_last = 2 * narrow[:, -1, :-1] @ Z[:, rows] + narrow[:, -1, -1:] * column
+            leverage = curvature * (of_pairs @ shared.products_of(rows) + column * with_last)
             pull = leverage * (0.5 - h)
             score[:, :-1] += pull @ Z[:, rows].T
             score[:, -1] += np.vecdot(pull, column)

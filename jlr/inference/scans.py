@@ -170,20 +170,21 @@ class Scanner:
     def __init__(self, frame: ModelFrame, place: int | None, firth: bool | str, quantile: float) -> None:
         """`place` is the reported term's, if outcomes are scanned."""
         self.frame, self.place, self.firth, self.quantile = frame, place, firth, quantile
-        X, _, weight, offset, _ = frame.data
+        X, _, _, offset, _ = frame.data
         covariates = X.copy() if place is None else np.delete(X, place, axis=1)
         self.has_intercept = frame.has_intercept and place != 0
         if covariates.any():
             covariates = Coordinates.of(covariates, self.has_intercept).columns
         basis = np.linalg.qr(covariates)[0].T if covariates.any() else np.empty((0, len(X)))
-        self.shared = Covariates.of(
-            np.ascontiguousarray(basis), weight, np.zeros(len(X)) if offset is None else offset
+        shared = np.vstack([basis, np.zeros(len(X)) if offset is None else offset])
+        self.rough, self.exact = (
+            Covariates.of(np.ascontiguousarray(shared, kind)) for kind in (np.float32, float)
         )
         self.start, self.are_all_separated = np.zeros((1, len(basis) + 1)), False
         if place is None and len(basis):
             null = fit_frame(frame._replace(data=frame.data._replace(X=X.copy())), InferenceOptions())
             self.are_all_separated = null.estimate.separation is not None
-            self.start[0, :-1] = 0 if self.are_all_separated else basis @ (null.logits() - self.shared.offset)
+            self.start[0, :-1] = 0 if self.are_all_separated else basis @ (null.logits() - shared[-1])
 
     @cached_property
     def _is_term_aliased(self) -> bool:
@@ -194,11 +195,7 @@ class Scanner:
     def results(self, block: np.ndarray) -> dict[str, np.ndarray]:
         lanes, status = self._lanes(block)
         found = {name: np.full(len(block), np.nan) for name in _NUMBERS}
-        counts = (
-            np.count_nonzero(lanes.weight, axis=1)
-            if (self.shared.weight == 1).all()
-            else lanes.weight.sum(axis=1)
-        )
+        counts = lanes.weight.sum(axis=1)
         found |= {
             "n_obs": counts + np.zeros(len(block)),
             "n_events": np.vecdot(lanes.weight, lanes.y) + np.zeros(len(block)),
@@ -208,7 +205,8 @@ class Scanner:
         )
         is_separated = np.full(len(block), self.are_all_separated)
         if self.firth is not True:
-            is_separated |= self._is_plainly_separated(lanes)
+            if self.has_intercept:
+                is_separated |= _is_plainly_separated(lanes)
             self._fit_lanes(lanes, (status == "") & ~is_separated, found, firth=False)
             for lane in np.flatnonzero(
                 (status == "") & np.isnan(found["se"]) & ~(is_separated & bool(self.firth))
@@ -255,25 +253,14 @@ class Scanner:
         status[np.isnan(least)] = "empty"
         return lanes, status
 
-    def _is_plainly_separated(self, lanes: Lanes) -> np.ndarray:
-        """Tell where the column alone parts the classes, as a rare one does whose rows are all controls."""
-        column, y, weight = lanes
-        if not self.has_intercept:
-            return np.zeros(1, bool)
-        ends = [
-            (column.min(axis=1, initial=np.inf, where=rows), column.max(axis=1, initial=-np.inf, where=rows))
-            for column, rows in (np.broadcast_arrays(column, (weight > 0) & has) for has in (y > 0, y < 1))
-        ]
-        return (ends[0][0] >= ends[1][1]) | (ends[1][0] >= ends[0][1])
-
     def _fit_lanes(self, lanes: Lanes, chosen: np.ndarray, found: dict[str, np.ndarray], firth: bool) -> None:
         if not chosen.any():
             return
-        newton = Newton(self.shared, lanes.take(chosen), firth)
+        newton = Newton(self.rough, self.exact, lanes.take(chosen), firth)
         start = self.start
         if self.place is not None and self.has_intercept:
             share = (found["n_events"] / found["n_obs"])[chosen, None]
-            start = np.log(share / (1 - share)) * np.append(self.shared.Z.sum(axis=1), 0)
+            start = np.log(share / (1 - share)) * np.append(self.exact.Z[:-1].sum(axis=1), 0)
         best = newton.climb(start)
         coef, se = best.theta[:, -1], np.sqrt(best.variance)
         low, high, root = coef - self.quantile * se, coef + self.quantile * se, coef / se
@@ -291,7 +278,7 @@ class Scanner:
             found[name][chosen] = values
 
     def _fit_alone(
-        self, lanes: Lanes, lane: int, found: dict[str, np.ndarray], firth: bool
+        self, lanes: Lanes, lane: Any, found: dict[str, np.ndarray], firth: bool
     ) -> tuple[str, bool]:
         """Return what is wrong with the model, or "", and whether it is separated."""
         column, y, weight = (part[lane % len(part)] for part in lanes)
@@ -323,6 +310,20 @@ class Scanner:
         for name, value in zip(_NUMBERS, (coef, se, coef / se, low, high, root), strict=True):
             found[name][lane] = value
         return "", fit.separation is not None
+
+
+def _is_plainly_separated(lanes: Lanes) -> np.ndarray:
+    """Tell where the column alone parts the classes, as a rare one does whose rows are all controls."""
+
+    def is_parted(column: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        cases, controls = (np.where((weight > 0) & has, column, np.nan) for has in (y > 0, y < 1))
+        least, most = np.fmin.reduce, np.fmax.reduce
+        return ~((least(cases, 1) < most(controls, 1)) & (least(controls, 1) < most(cases, 1)))
+
+    suspect = is_parted(*(part[:, :: part.shape[1] // 256 + 1] for part in lanes))  # a few rows clear most
+    if suspect.any():
+        suspect[suspect] = is_parted(*lanes.take(suspect))
+    return suspect
 
 
 def _table(found: dict[str, np.ndarray], names: pd.Index) -> pd.DataFrame:

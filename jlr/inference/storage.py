@@ -112,27 +112,23 @@ def from_data(data: dict[str, Any]) -> Summary:
     index = pd.MultiIndex.from_tuples(keys, names=names) if len(names) > 1 else pd.Index(keys, name=names[0])
     predictor = data["_predictor"]
     if isinstance(predictor, dict):
-        parts = {
+        parts: dict[str, Any] = {
             "terms": _terms_from(predictor["terms"]),
             "offsets": list(map(_factor_from, predictor["offsets"])),
         }
         predictor = FormulaPredictor(**predictor | parts)
     elif predictor is not None:
         predictor = ColumnPredictor(*predictor)
-    return Summary(
-        **data
-        | {
-            "table": pd.DataFrame(values, index, columns),
-            "cov": pd.DataFrame(data["cov"], index, index),
-            "labels": Labels(*data["labels"]),
-            "options": InferenceOptions(**data["options"]),
-            "estimates": Estimates(**data["estimates"]),
-            "_groups": [
-                TermColumns(name, frozenset(factors), *rest) for name, factors, *rest in data["_groups"]
-            ],
-            "_predictor": predictor,
-        }
-    )
+    fields: dict[str, Any] = {
+        "table": pd.DataFrame(values, index, columns),
+        "cov": pd.DataFrame(data["cov"], index, index),
+        "labels": Labels(*data["labels"]),
+        "options": InferenceOptions(**data["options"]),
+        "estimates": Estimates(**data["estimates"]),
+        "_groups": [TermColumns(name, frozenset(factors), *rest) for name, factors, *rest in data["_groups"]],
+        "_predictor": predictor,
+    }
+    return Summary(**data | fields)
 
 
 def _terms_data(terms: Terms) -> list[Any]:

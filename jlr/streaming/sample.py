@@ -80,7 +80,7 @@ def next_step(objective: Objective, lane: Lanes, tol: Array, method: Method) -> 
     escapes, one = is_doubted & (decrease <= context.goal * value), xp.ones_like(value)
     settled = ~running | (~escapes & (decrease <= point.eps * value))
     longest = xp.where(escapes, xp.clip(line.first_kink(), 1, 1e3), one)
-    length, _ = method.search(
+    length, _, _ = method.search(
         line, LineSearchHints(settled, one, longest, xp.where(escapes, 0.01, _WARY * one))
     )
     return Step(

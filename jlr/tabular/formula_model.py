@@ -37,7 +37,9 @@ class Design:
 def analysed(table: Table, choices: Choices, design: Design, notes: list[str], **options: Any) -> Summary:
     """Without a formula, the target and the columns are found as usual."""
     named = {"weights": choices.weights, "cluster": design.cluster, "strata": design.strata}
-    per_row = {option: column_named(table, text, f"--{option}") for option, text in named.items() if text}
+    per_row: dict[str, Any] = {
+        option: column_named(table, text, f"--{option}") for option, text in named.items() if text
+    }
     formula = design.formula
     if formula is None:
         target = column_named(table, choices.target or table.names[-1], "--target")

@@ -176,7 +176,7 @@ def firth_scan(scale: float) -> tuple[float, str, float]:
     call = partial(jlr.scan, formula, data, predictors=doses, firth=True)
 
     def in_a_loop() -> list[tuple[float, float, float]]:
-        """The same figures: a likelihood-ratio test and a profile interval. Eight predictors stand for all."""
+        """With a likelihood-ratio test and a profile interval too. Eight predictors stand for all."""
         rows = []
         for column in doses.T[:8]:
             model = FirthLogisticRegression().fit(np.column_stack([column, data.drop(columns="y")]), data.y)

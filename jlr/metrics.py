@@ -50,7 +50,7 @@ Metric = TypeVar("Metric", bound=Callable[..., Array])
 
 
 def _over_lanes(has_columns: bool) -> Callable[[Metric], Metric]:
-    """Let a metric take leading axes of lanes. `has_columns` says that a prediction may have one per class."""
+    """Let a metric take leading axes of lanes. With `has_columns`, classes may have a column each."""
 
     def decorate(metric: Any) -> Any:
         @wraps(metric)

@@ -167,7 +167,7 @@ def odds_ratios(summary: "Summary", *, ax: Axes | None = None) -> Axes:
 def risk(
     summary: "Summary", variable: str, values: Sequence[Any] | None = None, *, ax: Axes | None = None
 ) -> Axes:
-    """Plot `summary.risks` against one variable, with its intervals: for a number, as a band over its range."""
+    """Plot `summary.risks` against one variable, with its intervals: for a number, as a band."""
     if not hasattr(summary, "risks"):
         raise ValueError("risk needs a Summary, from jlr.logit.")
     table = summary.risks(variable, summary.grid_of(variable) if values is None else values)
@@ -332,8 +332,8 @@ def calibration(
         n_rows = totals if are_counts(weight) else totals**2 / np.bincount(bins, weight**2)
         prior = 1.96**2 / n_rows
         reach = np.sqrt(prior * np.maximum(share * (1 - share), 0) + prior**2 / 4)
-        low, high = ((share + prior / 2 + end) / (1 + prior) for end in (-reach, reach))
-        ax.vlines(mean, low, high, color=line.get_color(), linewidth=1)
+        lower, upper = ((share + prior / 2 + end) / (1 + prior) for end in (-reach, reach))
+        ax.vlines(mean, lower, upper, color=line.get_color(), linewidth=1)
         entries.append((line, name))
     low, high = (min(ax.dataLim.min), max(ax.dataLim.max)) if entries else (0, 1)
     limits = low - 0.04 * (high - low), high + 0.04 * (high - low)

@@ -1,4 +1,4 @@
-"""`check_gradient`: autodiff against a formula by hand, finite differences, and the solver's own derivatives."""
+"""`check_gradient`: autodiff against a formula by hand, finite differences and the solver's own."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -136,7 +136,7 @@ class _PlainDesign(NamedTuple):
 
 
 def _solvers_derivatives(params: Params, data: Rows, penalty: Any) -> tuple[Array, Array, Array]:
-    """Return the solver's gradient, the error of its rows' Hessians along a fixed move, and their mean slope."""
+    """Return the solver's gradient, the error of its rows' Hessians, and the rows' mean slope."""
     loss, logits, theta = data.loss, data.logits(params, slice(None)), pack(params)
     y, weight, in_block = (values[..., None, :] for values in (data.y, data.weight, logits))
     objective = Objective(loss, _PlainDesign(data.X), y, weight, None, 0 * theta, None)  # type: ignore[arg-type]

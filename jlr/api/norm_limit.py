@@ -33,7 +33,7 @@ def fit_to_norm(X: ArrayLike, y: ArrayLike, max_norm: ArrayLike, *, ord: int = 2
     max_norm : float
         The limit, in the units of X, on all coefficients together. The intercept is free.
     ord : 2, 1 or 0
-        0 counts the columns in use. It gives the lasso just before its path, coming down, takes in one too many.
+        0 counts the columns in use. It gives the lasso just before its path takes in one too many.
 
     Returns
     -------

@@ -300,8 +300,8 @@ def leave_one_out(
             moves, gains = moves_in_lanes(models, sigmas, data, penalty, bounds, has_intercept)
         if not placement.traced and (gains > _FAR_FROM_OPTIMAL * abs(mean_loss(models, data))).any():
             raise ValueError(
-                "The fit is not the optimum for these arguments. Pass the X, y and options, such as l1_ratio, "
-                "standardize and sample_weight, that it was fitted with."
+                "The fit is not the optimum for these arguments. Pass the X, y and options, such as "
+                "l1_ratio, standardize and sample_weight, that it was fitted with."
             )
         logits = xp.moveaxis(data.logits(models, slice(None)) + moves, -1, 1)
         return placement.output(logits.reshape(*arguments.lane_shape, *logits.shape[1:]))

@@ -1,7 +1,7 @@
 """A user's function as data: its operations, and the arrays that it closes over.
 
-Each call of jlr traces the function anew, which takes milliseconds. So a value that has changed in its closure
-is seen, derivatives reach that value, and the same operations find their compiled program again.
+Each call of jlr traces the function anew, which takes milliseconds. So a value that has changed in its
+closure is seen, derivatives reach that value, and the same operations find their compiled program again.
 """
 
 from collections.abc import Callable
@@ -76,7 +76,7 @@ def _trace(name: str, function: Any, arguments: tuple[Any, ...]) -> Any:
             f"{result.dtype} of shape {result.shape}" if hasattr(result, "shape") else type(result).__name__
         )
         raise ValueError(
-            f"{name} must return one real number, a scalar, but for arguments of shape {shapes} it gave {found}."
+            f"{name} must return one real number, a scalar, but for shape {shapes} it gave {found}."
         )
     return trace
 

@@ -29,7 +29,7 @@ def noise(shape: tuple[int, ...], like: Array) -> Array:
 
 
 def made_positive(matrix: Array, any_lane: Callable[[Array], Array]) -> Array:
-    """Return a symmetric JAX matrix with the signs of its negative eigenvalues turned (Dauphin et al. 2014)."""
+    """Return a symmetric JAX matrix with its negative eigenvalues negated (Dauphin et al. 2014)."""
     size = jnp.sqrt(abs(jnp.diagonal(matrix)))
     size = jnp.where(size > 0, size, 1)
     scaled, allowed = matrix / size / size[:, None], float(np.finfo(matrix.dtype).eps) ** 0.5

@@ -196,7 +196,7 @@ def refuse_bad_outputs(outputs: dict[str, Path | None], *inputs: Path, holds_row
             continue
         if holds_rows and path.suffix.lower() in _NO_TEXT:
             raise ValueError(
-                f"{option} {path}: rows are written as CSV or TSV, which Excel opens. Use a name that ends so."
+                f"{option} {path}: rows are written as CSV or TSV, which Excel opens. Use such a name."
             )
         for other, role in taken.items():
             is_linked = path.exists() and other.exists() and path.samefile(other)

@@ -36,7 +36,8 @@ def verdict(predictions: Predictions, target: Target, origin: str) -> Page:
     (y, probabilities, weight, _), baseline = predictions, predictions.baseline()
     own, guessing = predictions.scores(), baseline.scores()
     auc, commonest = own["roc_auc"], target.labels[int(baseline.weight.argmax())]
-    right = f"It is right for {own['accuracy']:.0%} of rows. Always guessing {commonest!r} is right for {guessing['accuracy']:.0%}."
+    right = f"It is right for {own['accuracy']:.0%} of rows. "
+    right += f"Always guessing {commonest!r} is right for {guessing['accuracy']:.0%}."
     if np.isnan(auc):
         return Page(["Verdict: none, since these rows lack a class."], [], [right])
     low, interval = auc, ""
@@ -90,7 +91,7 @@ def _overview(trained: Trained) -> Page:
         f"{each.name} = {each.levels[0]}" for each in encoding.categories if each.has_reference
     ]:
         notes.append(
-            f"Reference levels, which a term such as name[T.level] is compared with: {first_few(references, 10)}."
+            f"Reference levels, which each name[T.level] is compared with: {first_few(references, 10)}."
         )
     return Page([*lines, f"Status: {status.name}{meaning}"], [], notes)
 

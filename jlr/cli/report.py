@@ -112,12 +112,12 @@ def _quality_figures(predictions: Predictions, target: Target, origin: str) -> s
     if probabilities.shape[1] > _PLOTTED_CLASSES:
         return ""
     curves = {
-        plots.roc: "ROC curve: the share of cases that are found (sensitivity), against the share of other rows "
-        "that raise a false alarm. The dotted line is guessing, and nearer the top left is better.",
-        plots.precision_recall: "Precision against recall: how many of the flagged rows are real cases, as more "
-        "and more of the cases are found. Higher is better.",
-        plots.calibration: "Calibration: of the rows that were given some probability, how many were cases, with "
-        "95% intervals. On the dotted line, the probabilities can be taken at face value.",
+        plots.roc: "ROC curve: the share of cases that are found (sensitivity), against the share of "
+        "other rows that raise a false alarm. The dotted line is guessing, and nearer the top left is better.",
+        plots.precision_recall: "Precision against recall: how many of the flagged rows are real cases, "
+        "as more and more of the cases are found. Higher is better.",
+        plots.calibration: "Calibration: of the rows that were given some probability, how many were "
+        "cases, with 95% intervals. On the dotted line, the probabilities can be taken at face value.",
     }
     figures = [
         _figure(f"{caption} {origin}", plot, y, probabilities, **shared) for plot, caption in curves.items()
@@ -132,8 +132,8 @@ def _quality_figures(predictions: Predictions, target: Target, origin: str) -> s
 
 def _forest(summary: Any) -> str:
     caption = (
-        "Odds ratios: by how much one unit of a term multiplies the odds, with the others held still. Where a "
-        "line (the 95% interval) crosses 1, the data leave the direction of the effect open."
+        "Odds ratios: by how much one unit of a term multiplies the odds, with the others held still. "
+        "Where a line (the 95% interval) crosses 1, the data leave the direction of the effect open."
     )
     return _figure(
         caption, plots.odds_ratios, summary, height=max(3.8, 0.8 + 0.22 * min(len(summary.table), 30))
@@ -156,7 +156,7 @@ def _model_figures(trained: Trained) -> Iterator[str]:
         standardised = replace(
             search, path=replace(search.path, coef=search.path.coef * term_deviations(trained))
         )
-        caption = "Each term's effect for one standard deviation, as a stronger penalty shrinks it. The dashed line is the model."
+        caption = "Each term's effect for one standard deviation, as a stronger penalty shrinks it."
         yield _figure(caption, plots.coefficient_path, standardised, model.encoding.terms)
     if len(model.encoding.numeric) == 2 and not model.encoding.categories:
         yield _figure(

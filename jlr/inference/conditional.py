@@ -75,7 +75,7 @@ class ConditionalLikelihood(Likelihood):
         return np.zeros(self.data.X.shape[1])
 
     def _of_batch(self, theta: np.ndarray, batch: Batch) -> tuple[float, np.ndarray, np.ndarray]:
-        """Return the log-likelihood, whether each row is chosen less the chance of that, and the information."""
+        """Return the log-likelihood, whether each row is chosen less its chance, and the information."""
         _, y, _, offset, _ = self.data
         is_row = batch.rows >= 0
         is_chosen = is_row & ((y[batch.rows] == 1) == (batch.sign > 0))

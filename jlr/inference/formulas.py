@@ -188,7 +188,7 @@ class Evaluated(NamedTuple):
 def model_frame(
     formula: str, data: Any, reading: Reading, options: InferenceOptions, per_row: dict[str, Any]
 ) -> Evaluated:
-    """Evaluate the formula. `per_row` may have weights, offset, cluster and strata: column names or arrays."""
+    """Evaluate the formula. `per_row` may have weights, offset, cluster and strata, as `logit` does."""
     whole, checks = as_frame(data), Checks(FLOAT64)
     extras = _extras(whole, **per_row)
     parsed = parse(
@@ -290,7 +290,7 @@ def _sides(parsed: Any, frame: pd.DataFrame, reading: Reading) -> tuple[Factor, 
 
 
 def _strata(given: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
-    """Return the numbered strata that have both outcomes, which rows are theirs, and how many others there are."""
+    """Return the numbered strata that have both outcomes, which rows are theirs, and the count of others."""
     if not np.isin(y, (0, 1)).all():
         raise ValueError("strata needs an outcome of two classes, with a row for each case and each control.")
     strata = pd.factorize(given)[0]
@@ -372,8 +372,8 @@ def _outcome(
     if factor.coding:
         if reading.ordinal and len(factor.coding.levels) > 2 and not _has_an_order(factor, column):
             raise ValueError(
-                f"ordinal=True needs the order of {target}'s levels. Make it an ordered categorical, or write "
-                f"C({target}, levels=['low', 'mid', 'high'])."
+                f"ordinal=True needs the order of {target}'s levels. Make it an ordered categorical, or "
+                f"write C({target}, levels=['low', 'mid', 'high'])."
             )
         classes = _reference_first(factor.coding, target)
     else:

@@ -138,9 +138,9 @@ class Summary:
     def predict(self, data: Any, offset: Any = None, *, interval: bool = False) -> pd.Series | pd.DataFrame:
         """Return the positive class's probability, or each class's, with NaN for rows that miss a value.
 
-        With `interval`, the columns are `probability`, `se`, `ci_low` and `ci_high`, and several classes get a
-        row each. The interval is made on the logit scale. Under `strata`, the probability is that of being the
-        one case of the row's stratum.
+        With `interval`, the columns are `probability`, `se`, `ci_low` and `ci_high`, and several classes
+        get a row each. The interval is made on the logit scale. Under `strata`, the probability is that of
+        being the one case of the row's stratum.
         """
         assert self._predictor is not None
         rows, estimates = self._predictor.terms_for(data, offset), self.estimates

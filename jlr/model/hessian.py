@@ -25,7 +25,7 @@ def objective_hessian(params: Params, data: Rows, penalty: Any) -> Array:
 def leave_one_out_moves(params: Params, data: Rows, penalty: Any, is_free: Array) -> tuple[Array, Array]:
     """Return how leaving each row out moves its own logits, and what Newton's step gains on all rows.
 
-    This is approximate leave-one-out (Rad and Maleki 2020). `is_free`, shaped like theta, marks what may move.
+    This is approximate leave-one-out (Rad and Maleki 2020). `is_free` marks the parameters that may move.
     With H the Hessian, K = x' H^-1 x, and R and r the row's weighted Hessian and gradient in its logits, the
     move is (I - K R)^-1 (K r + v). v comes from the other rows' weights, which grow to add up to 1 again.
     """
@@ -128,7 +128,7 @@ def _penalty_hessian(penalty: Any, coef: Array) -> Array:
 
 
 def _inverse_root(hessian: Array, is_free: Array) -> Array:
-    """Return W, such that W W' inverts the free part. Collinear columns move no logit, so a jitter will do."""
+    """Return W, such that W W' inverts the free part. For collinear columns a jitter will do."""
     diagonal = xp.diagonal(hessian)
     is_kept = is_free & (diagonal > 0)
     scale = is_kept * xp.rsqrt(xp.where(is_kept, diagonal, 1))

@@ -156,7 +156,8 @@ class CrossValidation:
         score = np.nanmean(np.asarray(self.scores)[:, np.argmax(sigmas == self.best_sigma)])
         in_use = f"{np.count_nonzero(self.best.coef):,} of {self.best.coef.size:,}"
         return (
-            f"CrossValidation of {n_sigmas} sigmas from {sigmas.max():.3g} to {sigmas.min():.3g}, in {n_folds:,} folds\n"
+            f"CrossValidation of {n_sigmas} sigmas from {sigmas.max():.3g} to {sigmas.min():.3g}, "
+            f"in {n_folds:,} folds\n"
             f"    best_sigma {self.best_sigma:.4g}: mean score {score:.4f}, {in_use} coefficients in use\n"
             f"    sigma_1se {self.sigma_1se:.4g}\n"
             "    See .best, .path and .scores."

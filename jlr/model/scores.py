@@ -89,7 +89,7 @@ def roc_auc(truth: Array, score: Array, weight: Array) -> Array:
 
 
 def roc_auc_variance(truth: Array, score: Array, weight: Array, are_counts: Array) -> Array:
-    """Return the variance of DeLong, DeLong and Clarke-Pearson (1988), from how each row ranks among the others."""
+    """Return the variance of DeLong, DeLong and Clarke-Pearson (1988), from the rows' ranks."""
     positive, negative, new_score = _ranked(truth, score, weight)
     unit = xp.where(are_counts, 1, positive + negative)  # the weight of one independent row
 

@@ -68,6 +68,6 @@ class CustomPenalty:
         for name, part in zip(("value", "gradient", "second derivative"), parts, strict=True):
             if not np.isfinite(part).all():
                 raise ValueError(
-                    f"penalty is not finite at the start: its {name} is NaN or infinite where all coefficients "
-                    "are 0. It must be smooth, as sqrt(1e-8 + sum of squares) is and a plain norm is not."
+                    f"penalty is not finite at the start: its {name} is NaN or infinite where all "
+                    "coefficients are 0. It must be smooth, which a plain norm is not."
                 )

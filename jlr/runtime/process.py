@@ -27,8 +27,8 @@ _MESSAGES = {
     Status.MAX_ITER: "The solver reached max_iter{where}{distance}. Raise max_iter, or use solver='auto'.",
     Status.STALLED: "The solver stalled short of tol{where}{distance}. Usual causes are nearly collinear "
     "columns (drop one, or use standardize=True with sigma > 0), float32, and solver='gd' on raw columns.",
-    Status.DIVERGED: "The optimiser diverged{where}: the objective rose above its start, or overflowed. Lower "
-    "the learning rate, or scale the columns.",
+    Status.DIVERGED: "The optimiser diverged{where}: the objective rose above its start, or overflowed. "
+    "Lower the learning rate, or scale the columns.",
 }
 Item = TypeVar("Item")
 

@@ -1,4 +1,4 @@
-"""Line searches. Each takes a `Line` and returns a step, the objective there, and how often it evaluated that."""
+"""Line searches. Each takes a `Line` and returns a step, the objective there, and its evaluations."""
 
 import math
 from collections.abc import Callable
@@ -166,7 +166,8 @@ def golden_minimum(
 ) -> tuple[Array, Array]:
     """Shrink [lower, upper] until it is narrower than atol + rtol * |x|, and return the best point tried.
 
-    The count of evaluations comes with it. This is golden-section search (Kiefer 1953). With NumPy's bounds, f need not be traceable.
+    The count of evaluations comes with it. This is golden-section search (Kiefer 1953).
+    With NumPy's bounds, f need not be traceable.
     """
     precision = np.finfo(lower.dtype)
     rtol = max(rtol, 4 * float(precision.eps))

@@ -233,7 +233,7 @@ class Predictions(NamedTuple):
     threshold: float = 0.5
 
     def baseline(self) -> "Predictions":
-        """Return those of always guessing the commonest class, with each class's share for its probability."""
+        """Return those of always guessing the commonest class, with the classes' shares for probabilities."""
         totals = np.bincount(self.y, self.weight, self.probabilities.shape[1])
         probabilities = np.tile(totals / totals.sum(), (len(totals), 1))
         return Predictions(np.arange(len(totals)), probabilities, totals)  # one row for each class

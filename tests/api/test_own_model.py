@@ -1,4 +1,4 @@
-"""A user's own loss, penalty and targets, against statsmodels, SciPy, the built-ins and finite differences."""
+"""A user's own loss, penalty and targets, against statsmodels, SciPy and the built-ins."""
 
 import logging
 import warnings

@@ -1,6 +1,6 @@
 """Tests, effects, diagnostics and further models, against R 4.2 on its own tables.
 
-The figures are those of glm (epsilon 1e-14), drop1, splines::ns, rms, sandwich, survival::clogit and ordinal::clm.
+The figures are those of glm (epsilon 1e-14), drop1, ns, rms, sandwich, clogit and clm.
 """
 
 import itertools

@@ -113,7 +113,7 @@ def _quality_figures(predictions: Predictions, target: Target, origin: str) -> s
         return ""
     curves = {
         plots.roc: "ROC curve: the share of cases that are found (sensitivity), against the share of "
-        "other rows that raise a false alarm. The dotted line is guessing, and nearer the top left is better.",
+        "other rows that raise a false alarm. The dotted line is guessing; the top left is best.",
         plots.precision_recall: "Precision against recall: how many of the flagged rows are real cases, "
         "as more and more of the cases are found. Higher is better.",
         plots.calibration: "Calibration: of the rows that were given some probability, how many were "

@@ -23,7 +23,7 @@ from jlr.inputs.conversion import as_numbers
 from jlr.runtime.process import with_progress
 from jlr.text import listed
 
-_LANES, _LANE_CELLS = 64, 1 << 22  # of one task
+_LANES, _LANE_CELLS = 128, 1 << 22  # of one task
 _TASKS = 8  # between two reports of progress
 _OUTCOME = "_outcome_"
 _NUMBERS = ("coef", "se", "z", "ci_low", "ci_high", "signed_root")

@@ -35,7 +35,7 @@ def made_positive(matrix: Array, any_lane: Callable[[Array], Array]) -> Array:
     scaled, allowed = matrix / size / size[:, None], float(np.finfo(matrix.dtype).eps) ** 0.5
 
     def turned() -> Array:
-        values, vectors = xla.lapack(jnp.linalg.eigh, scaled)
+        values, vectors = xla.lapack(lambda matrix: tuple(jnp.linalg.eigh(matrix)), scaled)
         return xp.matmul(vectors * abs(values), vectors.T) * size * size[:, None]
 
     fails = jnp.isnan(cholesky(scaled + allowed * jnp.eye(len(size), dtype=matrix.dtype))).any()

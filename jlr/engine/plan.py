@@ -185,7 +185,9 @@ def stored_matrix(shape: Shape, request: Request) -> Matrix:
         return Matrix.NONE
     if shape.n_logits == 1 or shape.n_parameters <= t.WHOLE_SOFTMAX_PARAMETERS:
         return Matrix.WHOLE
-    return Matrix.CLASS_BLOCKS if shape.n_parameters * shape.n_columns <= t.MOST_BLOCK_CELLS else Matrix.NONE
+    is_too_many = request.is_well_posed and shape.n_logits > t.MOST_BLOCK_CLASSES
+    is_too_large = shape.n_parameters * shape.n_columns > t.MOST_BLOCK_CELLS
+    return Matrix.NONE if is_too_many or is_too_large else Matrix.CLASS_BLOCKS
 
 
 @lru_cache

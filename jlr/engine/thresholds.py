@@ -33,6 +33,7 @@ MOST_USUAL_WIDTH = 2048  # of a matrix in a first attempt. Factoring a wider one
 ALWAYS_MATRIX_COLUMNS = 512  # with more columns than this, a matrix needs half as many rows
 ALWAYS_PROXIMAL_PARAMETERS = 64  # with more under L1, it needs twice as many rows
 WHOLE_SOFTMAX_PARAMETERS = 300  # a larger softmax gets one block for each class
+MOST_BLOCK_CLASSES = 600  # under a ridge. Finding the groups of confused classes takes their count cubed.
 MOST_BLOCK_CELLS = 1 << 26  # of all blocks together, or of the matrices in the rows' space
 WIDE_FALLBACK_PARAMETERS = 512  # of a whole matrix for wide data that cannot use the rows' space
 MOST_SPANNED_PARAMETERS = 512  # rows x logits, of a matrix in the span of the rows

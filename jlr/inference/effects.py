@@ -10,16 +10,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jlr.backend.arrays import take_lanes
 from jlr.inference.column_types import as_floats, as_level
 from jlr.inference.delta import Estimates, two_sided
 from jlr.text import listed
 
 if TYPE_CHECKING:
-    from jlr.inference.terms import Terms
+    from jlr.inference.terms import Factor, Terms
 
 _STEP = 1e-5  # of a variable's standard deviation, for its slope
 _MOST_LISTED_VALUES = 20
-_IN_STEPS = "It enters in steps, so it has no slope. Use risks or compare."
+_NO_SLOPE = "It enters in steps, or infinitely steeply, so it has no slope. Use risks or compare."
 
 
 class Quantity(NamedTuple):
@@ -36,25 +37,30 @@ class Quantity(NamedTuple):
         return self._replace(values=np.hstack([np.log(risk / against), gradient / (risk * against)]))
 
 
+class Design(NamedTuple):
+    X: np.ndarray
+    offset: np.ndarray | None
+    """With the rows first."""
+
+
 class Effects:
-    """`rows` are the data's variables, and `offset` has the rows first."""
+    """`rows` are the data's variables. `offset` is the fit's total, of which `offsets` make a part."""
 
     def __init__(
         self,
         estimates: Estimates,
         terms: "Terms",
+        offsets: "list[Factor]",
         rows: pd.DataFrame,
         weight: np.ndarray,
         offset: np.ndarray | None,
     ) -> None:
-        self.estimates, self.terms, self.rows, self.weight, self.offset = (
-            estimates,
-            terms,
-            rows,
-            weight,
-            offset,
+        self.estimates, self.rows, self.weight, self.offsets = estimates, rows, weight, offsets
+        self.terms, self.observed = terms, terms.matrix(rows)
+        self.variables = terms._replace(factors=[*terms.factors, *offsets]).variables
+        self.fixed_offset: Any = (
+            None if offset is None else offset - sum(each.encoded(rows) for each in offsets)
         )
-        self.observed = terms.matrix(rows)
 
     def margins(
         self, at: Mapping[str, Any], groups: pd.DataFrame
@@ -65,7 +71,7 @@ class Effects:
             found = groups.groupby(list(groups.columns), observed=True, dropna=False).indices
             members = {key if isinstance(key, tuple) else (key,): rows for key, rows in found.items()}
         grids = [values if np.ndim(values) else [values] for values in at.values()]
-        for name, point in product(self.terms.variables, product(*grids)):
+        for name, point in product(self.variables, product(*grids)):
             rows = self._with(self.rows, dict(zip(at, point, strict=True)))
             shown = [value for value, given in zip(point, at.values(), strict=True) if np.ndim(given)]
             for label, upper, lower, factor, reason in self._changes(name, rows):
@@ -73,36 +79,48 @@ class Effects:
                     effect = self._mean(upper, chosen, factor).minus(self._mean(lower, chosen, factor))
                     yield (label, *key, *shown), effect._replace(reason=reason or effect.reason)
 
-    def _changes(
-        self, name: str, rows: pd.DataFrame
-    ) -> Iterator[tuple[str, np.ndarray, np.ndarray, Any, str]]:
+    def _changes(self, name: str, rows: pd.DataFrame) -> Iterator[tuple[str, Design, Design, Any, str]]:
         """Yield a label, the terms after and before a change, each row's factor on it, and any obstacle."""
         levels = self.terms.levels_of(name, self.rows)
         if levels is not None:
-            reference = self._matrix(rows, name, levels[0])
+            reference = self._design(rows, name, levels[0])
             for level in levels[1:]:
-                yield f"{name}[T.{level}]", self._matrix(rows, name, level), reference, 1.0, ""
+                yield f"{name}[T.{level}]", self._design(rows, name, level), reference, 1.0, ""
             return
         values = np.unique(self.rows[name].dropna().to_numpy())
         if len(values) == 2:
-            yield name, self._matrix(rows, name, values[1]), self._matrix(rows, name, values[0]), 1.0, ""
+            yield name, self._design(rows, name, values[1]), self._design(rows, name, values[0]), 1.0, ""
             return
         x, seen = (as_floats(frame[name], name).to_numpy() for frame in (rows, self.rows))
         step = np.full(len(x), _STEP * (np.nanstd(seen) or 1))
         step = np.minimum(step, 10 * _STEP * abs(x)) if np.nanmin(seen) > 0 else step  # for log(x)
         # A spline may be undefined outside the range of the fit.
         low, high = np.fmin(np.nanmin(seen), x), np.fmax(np.nanmax(seen), x)
-        ends = [
-            np.clip(x + multiple * step, low, high) if len(values) > 1 else x + multiple * step
-            for multiple in (1, -1)
+        low, high = (low, high) if len(values) > 1 else (-np.inf, np.inf)
+
+        def around(step: np.ndarray) -> tuple[Design, Design, np.ndarray]:
+            ends = [np.clip(x + sign * step, low, high) for sign in (1, -1)]
+            return (
+                self._design(rows, name, ends[0]),
+                self._design(rows, name, ends[1]),
+                1 / (ends[0] - ends[1]),
+            )
+
+        # Where a term jumps, or is infinitely steep, its mean slope depends on the step.
+        slopes = [
+            np.nanmean(abs(up.X - down.X).T * factor, axis=1)
+            for up, down, factor in map(around, (step, 4 * step))
         ]
-        upper, lower = (self._matrix(rows, name, end) for end in ends)
-        # Over so short a step, a smooth term hardly moves.
-        jumps = (abs(upper - lower).max(axis=0) > 0.5 * np.ptp(np.vstack([upper, lower]), axis=0)) & (
-            np.isin(upper - lower, (-1, 0, 1)).all(axis=0)
-        )
-        in_steps = jumps.any() or (np.array_equal(upper, lower) and self.terms.is_computed_with(name))
-        yield name, upper, lower, np.nan_to_num(1 / (ends[0] - ends[1])), _IN_STEPS * bool(in_steps)
+        upper, lower, factor = around(step)
+        # A term that takes few values is a staircase, whether or not some row lies on an edge.
+        used = [each for each in self.terms.factors if name in each.types]
+        staircases = [
+            each
+            for each in used
+            if each.coding or len(pd.DataFrame(each.cells(self.rows)).drop_duplicates()) <= 2
+        ]
+        has_slope = not staircases and np.allclose(slopes[0], slopes[1], rtol=0.01, atol=0)
+        yield name, upper, lower, np.nan_to_num(factor), _NO_SLOPE * (not has_slope)
 
     def values_of(self, name: str, n_spread: int = 0) -> list[Any]:
         """Return a variable's levels, or its few values, or else `n_spread` values over their range."""
@@ -119,10 +137,12 @@ class Effects:
         )
 
     def risk(self, name: str, value: Any) -> Quantity:
-        return self._mean(self._matrix(self.rows, name, value), slice(None), 1.0)
+        return self._mean(self._design(self.rows, name, value), slice(None), 1.0)
 
-    def _matrix(self, rows: pd.DataFrame, name: str, value: Any) -> np.ndarray:
-        return self.terms.matrix(self._with(rows, {name: value}))
+    def _design(self, rows: pd.DataFrame, name: str, value: Any) -> Design:
+        rows = self._with(rows, {name: value})
+        offset: Any = sum((each.encoded(rows) for each in self.offsets), self.fixed_offset)
+        return Design(self.terms.matrix(rows), offset)
 
     def _with(self, rows: pd.DataFrame, settings: Mapping[str, Any]) -> pd.DataFrame:
         rows = rows.copy(deep=False)
@@ -133,17 +153,13 @@ class Effects:
         return rows
 
     def _refuse_unknown(self, name: str) -> None:
-        if name not in self.terms.variables:
-            raise ValueError(
-                f"The model has no variable {name!r}. It has {listed(self.terms.variables, 30)}."
-            )
+        if name not in self.variables:
+            raise ValueError(f"The model has no variable {name!r}. It has {listed(self.variables, 30)}.")
 
-    def _mean(self, X: np.ndarray, rows: Any, factor: Any) -> Quantity:
-        weight = (self.weight * factor)[rows] / self.weight[rows].sum()
-        values = self.estimates.weighted_sum(
-            X[rows], None if self.offset is None else self.offset[rows], weight
-        )
-        return Quantity(values, max(self.estimates.reasons(X[rows], self.observed[rows])))
+    def _mean(self, design: Design, rows: Any, factor: Any) -> Quantity:
+        weight, (X, offset) = (self.weight * factor)[rows] / self.weight[rows].sum(), take_lanes(design, rows)
+        reason = max(self.estimates.reasons(X, self.observed[rows]))
+        return Quantity(self.estimates.weighted_sum(X, offset, weight), reason)
 
 
 @np.errstate(all="ignore")
@@ -166,7 +182,7 @@ def as_table(
 ) -> pd.DataFrame:
     """Return `estimate`, `se`, `z`, `p` and the limits, by class if each has a row, and by key."""
     if not quantities:
-        raise ValueError("The model has no variables.")
+        raise ValueError("There is nothing to compute: the model has no variables, or values is empty.")
     values = np.stack([each.values * (np.nan if each.reason else 1) for each in quantities.values()], axis=1)
     estimate, se = values[..., 0].ravel(), estimates.standard_errors(values[..., 1:]).ravel()
     keys, reasons = list(quantities), [each.reason for each in quantities.values()] * len(values)

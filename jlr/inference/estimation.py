@@ -97,6 +97,8 @@ class Fitted(NamedTuple):
             coef = np.array([each.maximise(theta, self.estimate.basis).theta for each in likelihoods])
             return data.logits(Params(coef, np.zeros(len(coef))), slice(None))
         has_intercept = self.frame.has_intercept
+        if data.X.shape[1] == has_intercept:
+            raise ValueError("validate needs a model with a term.")
         data = data._replace(X=data.X[:, has_intercept:])
         settings: dict[str, Any] = {
             "sigma": options.sigma,

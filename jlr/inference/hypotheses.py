@@ -147,7 +147,8 @@ def _contrasts(text: str, names: list[str]) -> tuple[list[str], np.ndarray, np.n
     plain = {"".join(name.split()): f"_{place}_" for place, name in enumerate(names)}
     either = "|".join(r"\s*".join(map(re.escape, name)) for name in sorted(plain, key=len, reverse=True))
     pattern = rf"(?<![\w.])`?({either})`?(?![\w.\[(])"
-    equations = re.sub(pattern, lambda found: plain["".join(found[1].split())], text).split(",")
+    swapped = re.sub(pattern, lambda found: plain["".join(found[1].split())], text)
+    equations = re.sub(r"[\d.]+[eE][-+]?\d+", lambda found: f"{float(found[0]):.20f}", swapped).split(",")
     try:
         parsed = LinearConstraints.from_spec(",".join(equations), variable_names=list(plain.values()))
     except (FormulaicError, KeyError, ValueError, RuntimeError, SyntaxError):

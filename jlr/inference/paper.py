@@ -16,7 +16,7 @@ def paper_table(
     terms: "Terms | None",
     counts: dict[Any, tuple[float, float]],
 ) -> pd.DataFrame:
-    """`table` is of one class. `counts` has the rows and events of all (key None), and of (factor, level)."""
+    """`table` is of one class. `counts` has the rows and events of each number and (factor, level)."""
     heading = f"odds ratio ({100 * level:g}% CI)"
     of_factor = {factor.name: factor for factor in terms.factors if factor.coding} if terms else {}
     rows: dict[str, list[str]] = {}
@@ -48,7 +48,8 @@ def paper_table(
         if name in done:
             continue
         if factor is None or name not in levels:
-            add_estimate(name, name, None)
+            own_rows = [key for key in counts if isinstance(key, tuple) and name == f"{key[0]}[{key[1]}]"]
+            add_estimate(name, name, next(iter(own_rows), (name, 1) if (name, 1) in counts else name))
             continue
         variable = next(iter(factor.expression.columns)) if factor.expression.is_column else factor.name
         for own, each in sorted(levels.items(), key=lambda item: item[0] in table.index):

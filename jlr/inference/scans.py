@@ -203,7 +203,7 @@ class Scanner:
         status[(status == "") & ((found["n_events"] == 0) | (found["n_events"] == found["n_obs"]))] = (
             "one class"
         )
-        is_separated = np.full(len(block), self.are_all_separated)
+        is_separated = np.broadcast_to(self.are_all_separated & lanes.weight.all(axis=1), len(block)).copy()
         if self.firth is not True:
             if self.has_intercept:
                 is_separated |= _is_plainly_separated(lanes)
@@ -239,7 +239,7 @@ class Scanner:
             weights = weight * ~is_gap
             np.copyto(block, least[:, None], where=is_gap)
         if self.place is None:
-            status[least == most] = "constant"
+            status[(least == most) & (self.has_intercept | (most == 0))] = "constant"
             if self.has_intercept:  # so that a column far from 0 keeps its digits
                 block -= block.mean(axis=1, keepdims=True)
             lanes = Lanes(block, y[None], weights)
@@ -289,7 +289,9 @@ class Scanner:
                 self.frame._replace(data=data.take(weight > 0)), InferenceOptions(firth=firth, jit=False)
             )
             fit, weights = fitted.estimate, fitted.to_table[place]
-            if not weights.any():
+            # With a level gone, the term could take over from an aliased one, and mean another contrast.
+            is_tied = abs(fitted.coordinates.dependencies[place]).any() and not weight.all()
+            if is_tied or not weights.any():
                 return "aliased", False
             coef, se = (
                 weights @ fit.best.theta,

@@ -186,6 +186,8 @@ class Summary:
         """
         self._refuse("anova", penalised=True)
         if smaller is not None:
+            if not isinstance(smaller, Summary) or smaller.options.firth != self.options.firth:
+                raise ValueError("anova takes the Summary of a smaller model, fitted by the same method.")
             smaller._refuse("anova", penalised=True)
             return hypotheses.against_smaller(
                 self._rows("anova"), smaller._rows("anova"), self.estimates, self.options
@@ -220,6 +222,8 @@ class Summary:
             Average within each of their groups.
         """
         own, at = self._effects("margins"), dict(at or {})
+        if not (by is None or isinstance(by, str | list | tuple)):
+            raise ValueError("by takes the name of a column of the data, or a list of names.")
         by = [by] if isinstance(by, str) else list(by or [])
         if absent := [name for name in by if name not in own.rows]:
             raise ValueError(f"by={absent[0]!r} is not a column of the data.")
@@ -286,7 +290,7 @@ class Summary:
         return table.drop(columns="events") if self.estimates.link == "ordinal" else table
 
     def _counts(self, number: int) -> dict[Any, tuple[float, float]]:
-        """Return the rows, and the events of the numbered class: of all, and of each level."""
+        """Return the rows, and the events of the numbered class: of each number and each level."""
         if self._fitted is None:
             return {}
         _, y, weight, _, _ = self._fitted.frame.data
@@ -294,15 +298,14 @@ class Summary:
         events = weight * (y if self.positive is not None else y == number)
         counts: dict[Any, tuple[float, float]] = {None: (weight.sum(), events.sum().round(6))}
         for factor in getattr(getattr(self._predictor, "terms", None), "factors", ()):
-            if factor.coding:
-                codes = with_levels(factor.cells(self._source), factor.coding.levels, factor.name).codes
-                totals = (
-                    np.bincount(codes, part, len(factor.coding.levels)).round(6) for part in (weight, events)
-                )
-                counts |= {
-                    (factor.name, level): (n, e)
-                    for level, n, e in zip(factor.coding.levels, *totals, strict=True)
-                }
+            cells = factor.cells(self._source)
+            is_indicator = cells.ndim == 1 and not factor.coding and cells.isin([0, 1]).all()
+            if levels := [0, 1] if is_indicator else factor.coding and factor.coding.levels:
+                codes = cells.to_numpy(int) if is_indicator else with_levels(cells, levels, factor.name).codes
+                totals = (np.bincount(codes, part, len(levels)).round(6) for part in (weight, events))
+                counts |= {(factor.name, level): (n, e) for level, n, e in zip(levels, *totals, strict=True)}
+            elif cells.ndim == 1:
+                counts[factor.name] = counts[None]
         return counts
 
     @property
@@ -326,14 +329,13 @@ class Summary:
             raise ValueError(
                 f"{what} needs absolute risks, and conditioning on strata leaves only odds ratios."
             )
-        (_, _, weight, offset, _), terms = (
-            self._rows(what).frame.data,
-            getattr(self._predictor, "terms", None),
-        )
-        if terms is None or self._source is None:
+        _, _, weight, offset, _ = self._rows(what).frame.data
+        predictor: Any = self._predictor
+        if self._source is None:
             raise ValueError(f"{what} needs a formula's variables. Use jlr.logit.")
+        offset = None if offset is None else offset.T
         return effects.Effects(
-            self.estimates, terms, self._source, weight, None if offset is None else offset.T
+            self.estimates, predictor.terms, predictor.offsets, self._source, weight, offset
         )
 
     def __repr__(self) -> str:

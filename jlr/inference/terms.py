@@ -357,9 +357,6 @@ class Terms(NamedTuple):
         """The columns of the data that the terms read."""
         return list(dict.fromkeys(name for factor in self.factors for name in factor.expression.columns))
 
-    def is_computed_with(self, variable: str) -> bool:
-        return any(variable in factor.types for factor in self.factors)
-
     def levels_of(self, variable: str, frame: pd.DataFrame) -> list[Any] | None:
         """Return a categorical variable's levels, the reference first, or None for a number."""
         for factor in self.factors:

@@ -29,13 +29,19 @@ class Point(NamedTuple):
         """What gaps and rounding errors are relative to. A user's objective may be negative."""
         return abs(self.value)
 
+    @property
+    def plausible_gain(self) -> Array:
+        """What a step aims to gain where the objective is straight. A user's may start at exactly 0."""
+        return xp.where(self.value == 0, xp.ones_like(self.value), self.size)
+
     def unless_negligible(self, weight: Array, derivatives: Array) -> Array:
         """Set a row's derivatives to zero once they are far below the objective's rounding error.
 
         An outlier 1e40 times the size of its column has no loss left long before it stops dominating
-        the Hessian, and until it stops, the other rows cannot move that coefficient.
+        the Hessian, and until it stops, the other rows cannot move that coefficient. Nothing is negligible
+        beside a negative objective, which may be falling without bound.
         """
-        return xp.zero_where(weight * abs(derivatives) < 16 * self.eps**2 * self.size, derivatives)
+        return xp.zero_where(weight * abs(derivatives) < 16 * self.eps**2 * self.value, derivatives)
 
 
 class Objective(NamedTuple):

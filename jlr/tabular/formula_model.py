@@ -58,14 +58,22 @@ def analysed(table: Table, choices: Choices, design: Design, notes: list[str], *
         for name in table.names
         if name not in dropped and (has_dot or re.search(rf"(?<!\w){re.escape(name)}(?!\w)", formula))
     ]
-    as_text = [*categorical, *(name for option, name in per_row.items() if option != "weights")]
+    as_text = [
+        *categorical,
+        *(name for option, name in per_row.items() if option != "weights" and name not in used),
+    ]
     data = frame_of(table, list(dict.fromkeys([*used, *per_row.values()])), as_text, notes)
     pairs = [text.partition("=") for text in design.references]
     if not all(level for _, _, level in pairs):
         raise ValueError("--reference takes COLUMN=LEVEL.")
     options |= {"reference": {column_named(table, name, "--reference"): level for name, _, level in pairs}}
     options |= {"positive": choices.positive, "weight_type": choices.weight_type, "ordinal": design.ordinal}
-    return logit(formula, data, **per_row, **options)
+    try:
+        return logit(formula, data, **per_row, **options)
+    except ValueError as error:
+        if "not a column" not in str(error):
+            raise
+        raise ValueError(f"{error} {table.source.name} has {listed(table.names, 30)}.") from None
 
 
 def scanned(table: Table, choices: Choices, covariates: Sequence[str], notes: list[str]) -> pd.DataFrame:
@@ -102,11 +110,17 @@ def frame_of(table: Table, names: list[str], as_text: list[str], notes: list[str
         cells = read_levels(table, name) if name in as_text else typed(table, name, notes)
         if isinstance(cells, Levels):
             levels = vocabulary(cells, name, notes)
+            if name not in as_text and _are_booleans(levels):
+                return pd.array(_as_levels(cells, [False, True]), "boolean")
             return pd.Categorical.from_codes(positions(cells, levels), levels)
         known = np.nan_to_num(cells)  # whole numbers name their levels 2, not 2.0
         return cells if (known % 1).any() or abs(known).max() >= 2**53 else pd.array(cells, "Int64")
 
     return pd.DataFrame({name: column(name) for name in names}, pd.Index(table.lines))
+
+
+def _are_booleans(texts: list[str]) -> bool:
+    return bool(texts) and {text.lower() for text in texts} <= {"false", "true"}
 
 
 def _quoted(name: str) -> str:
@@ -137,7 +151,13 @@ class FormulaModel:
         yield table, probabilities
 
     def labelled_predictions(self, data: Any, hints: Hints) -> tuple[Predictions, list[str]]:
+        if self.summary.n_strata:
+            raise ValueError("A model within strata gives no row a risk of its own, so it cannot be scored.")
         table = read_table(data, hints)
+        if "(" in self.target.name and not table.find(self.target.name):
+            raise ValueError(
+                f"The outcome {self.target.name} is computed. Name a column of its labels with --target."
+            )
         notes, name = table.source.account(len(table)), column_named(table, self.target.name, "The labels")
         table, weight = weighted_rows(labelled_rows(table, name, notes), None, notes)
         probabilities, found = self._probabilities(table), read_levels(table, name)
@@ -161,6 +181,8 @@ class FormulaModel:
                     columns[name] = _as_levels(
                         read_levels(table, own), list(getattr(wanted, "categories", ()))
                     )
+                elif _are_booleans((found := read_levels(table, own)).texts):
+                    columns[name] = pd.array(_as_levels(found, [False, True]), "boolean")
                 else:
                     columns[name] = checked_numbers(table, own)
         if isinstance(predictor.strata, str):

@@ -129,9 +129,10 @@ def test_scipy_finds_nothing_lower(labels, keywords):
     assert np.linalg.eigvalsh(jlr.hessian(fit, X, labels, **keywords))[0] > 0
 
 
-def test_a_maximum_is_not_called_converged():
+@pytest.mark.parametrize("row_loss", [lambda z, y: 2 + jnp.cos(z), lambda z, y: (1 - 2 * y) * z])
+def test_a_maximum_or_an_endless_slope_is_not_called_converged(row_loss):
     with pytest.warns(jlr.ConvergenceWarning):
-        assert not jlr.fit(X, y, row_loss=lambda z, y: 2 + jnp.cos(z)).converged
+        assert not jlr.fit(X, y, row_loss=row_loss).converged
 
 
 def test_separable_classes_are_named():

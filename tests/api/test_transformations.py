@@ -182,7 +182,9 @@ def test_golden_section_between_closed_over_bounds():
 def test_metrics(name, k):
     rows, metric = arguments(k), getattr(metrics, name)
     prediction = jlr.predict_proba(rows["params"], rows["X"])
-    if name not in ("log_loss", "brier", "roc_auc", "average_precision"):
+    if name == "roc_auc_interval" and k > 2:
+        pytest.skip("it is for two classes")
+    if name not in ("log_loss", "brier", "roc_auc", "roc_auc_interval", "average_precision"):
         prediction = np.roll(rows["y"], 1)
     given = {"y": rows["y"], "prediction": prediction, "sample_weight": rows["sample_weight"]}
     mixtures = [(traced, others) for traced in (*given, None) for others in (given, as_jax(given))]

@@ -68,6 +68,16 @@ def test_strata_and_ordered_classes():
     run("fit housing.csv --formula 'Sat ~ Infl' --ordinal", code=2)
 
 
+def test_clusters_stay_numbers_and_booleans_stay_booleans():
+    data = DATA.assign(smoke=BIRTHS.smoke == 1)
+    data.to_csv("births.csv", index=False)
+    formula = "low ~ ftv + smoke + I(smoke * age)"
+    expected = jlr.logit(formula, data, cluster="ftv")
+    table = json.loads(run(f"fit births.csv --formula '{formula}' --cluster ftv --json --out m.jlr"))["table"]
+    pd.testing.assert_frame_equal(pd.DataFrame(table).set_index("term"), expected.table)
+    assert_allclose(pd.read_csv(io.StringIO(run("predict m.jlr births.csv")))["p_1"], expected.predict(data))
+
+
 def test_scan():
     run("scan births.csv --target low --covariates age,race --categorical race --out scan.csv")
     found = pd.read_csv("scan.csv", index_col="column")

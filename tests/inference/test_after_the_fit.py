@@ -131,7 +131,15 @@ def test_risks_and_their_comparison():
     assert len(plots.risk(fit, "lwt").lines[0].get_xdata()) == 50
     paper = fit.to_table()
     assert paper.loc["race: 2"].tolist() == ["26", "11", "1.00 (reference)", ""]
-    assert paper.loc["smoke"].tolist()[:3] == ["189", "59", "2.89 (1.38 to 6.06)"]
+    assert paper.loc["smoke"].tolist()[:3] == ["74", "30", "2.89 (1.38 to 6.06)"]
+
+
+def test_effects_go_through_an_offset():
+    moved, plain = (jlr.logit(f"low ~ age{offset}", BIRTHS) for offset in (" + offset(0.03 * age)", ""))
+    pd.testing.assert_frame_equal(moved.margins(), plain.margins())
+    assert_allclose(moved.risks("age", [20, 40]), plain.risks("age", [20, 40]))
+    for terms in ("np.sqrt(ftv)", "age + I(age > 20.5)"):
+        assert "no slope" in jlr.logit(f"low ~ {terms}", BIRTHS).margins()["reason"].iloc[0]
 
 
 def test_margins_of_three_classes():

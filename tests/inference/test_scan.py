@@ -67,6 +67,12 @@ def test_a_bad_column_is_named_and_spoils_no_other():
     assert found.p.isna().tolist() == [True] * 4 + [False]
 
 
+def test_an_outcome_whose_gaps_remove_the_reference_level():
+    data = DATA.assign(site=np.resize(list("abc"), len(DATA)))
+    found = jlr.scan("~ site", data, outcomes=data.y.where(data.site != "a"), term="site[T.b]")
+    assert found.status.tolist() == ["aliased"]
+
+
 def test_every_kind_of_matrix_and_many_blocks(tmp_path):
     doses = RNG.binomial(2, 0.2, (400, 150)).astype(np.int8)
     np.save(tmp_path / "doses.npy", doses)

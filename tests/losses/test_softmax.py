@@ -158,3 +158,9 @@ def test_a_class_missing_from_a_fold():
         model = jlr.LogisticRegressionCV(Cs=3).fit(X, y)
     assert np.isfinite(model.scores_).all()
     assert_allclose(model.predict_proba(X[:1]), [[0.5, 0.4, 0.1]])
+
+
+def test_many_small_classes_are_no_id():
+    fit = jlr.fit(np.random.default_rng(0).normal(size=(2400, 8)), np.arange(2400) % 1500, sigma=0.1)
+    assert fit.converged
+    assert fit.coef.shape == (1500, 8)

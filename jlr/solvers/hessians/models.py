@@ -102,4 +102,4 @@ class HessianBuilder(Protocol):
 
 def where_curved(curved: Array, direction: Array, point: Point, gradient: Array) -> Array:
     """Give coordinates without curvature the step that would bring a straight objective to zero."""
-    return xp.where(curved, direction, xp.where(gradient == 0, 0, -point.size / gradient))
+    return xp.where(curved, direction, xp.where(gradient == 0, 0, -point.plausible_gain / gradient))

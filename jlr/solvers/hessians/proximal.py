@@ -50,7 +50,7 @@ class Quadratic(NamedTuple):
         l1_box = (objective.l1_box or L1Box.none(point.theta)).seen_from(point.theta)
         l1_box = tree_map(lambda part: xp.broadcast_to(part, gradient.shape).ravel(), l1_box)
         # Coordinates without curvature get the step that would bring a straight objective to zero.
-        straight = (abs(gradient.ravel()) + l1_box.l1) ** 2 / point.size
+        straight = (abs(gradient.ravel()) + l1_box.l1) ** 2 / point.plausible_gain
         added = xp.where(diagonal > 0, damping * diagonal, straight)
         is_smooth = objective.l1_box is None
         return cls(

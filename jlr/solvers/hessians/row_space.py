@@ -53,7 +53,9 @@ class SpanModel(NamedTuple):
 @dataclass(frozen=True)
 class InRowSpan:
     def prepare(self, objective: Objective, axes: Axes) -> Span:
-        basis, triangle = xla.lapack(jnp.linalg.qr, objective.design.take_rows(None)[:, :-1].T)
+        basis, triangle = xla.lapack(
+            lambda X: tuple(jnp.linalg.qr(X.T)), objective.design.take_rows(None)[:, :-1]
+        )
         return Span(basis, objective.design.with_matrix(triangle.T))
 
     def build(self, objective: Objective, point: Point, span: Span, context: HessianContext) -> SpanModel:

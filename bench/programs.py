@@ -1,17 +1,18 @@
 """What XLA makes of a fit for an H100. It needs `jax[cuda13]>=0.12` and `JAX_PLATFORMS=cpu`, but no card."""
 
+import math
 import re
 from collections.abc import Callable
 from functools import partial
 from importlib.resources import files
 from typing import Any
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
 from jax.experimental import topologies
 
 from bench.report import markdown
-from jlr.designs.accelerator import DeviceCells
 
 _CARD = "NVIDIA H100 80GB HBM3"
 _KERNEL = re.compile(r" (?:fusion|custom-call|copy|sort)\(")
@@ -58,18 +59,17 @@ def per_iteration(text: str) -> tuple[int, int]:
     return sum(bool(_KERNEL.search(line)) for line in iteration), 1 + len(waits)
 
 
-def pass_cost(work: Any, device: Any) -> dict[str, float]:
-    """Return XLA's estimate for the logits of all lanes and classes."""
-    is_stack = len(work.shape) == 3
-
-    def logits(X: jax.Array, coef: jax.Array) -> jax.Array:
-        return DeviceCells(X, None, X.dtype).times_columns(coef)
-
-    n_vectors = work.n_lanes * (work.logits or (1,))[0]
-    in_lanes = jax.vmap(logits, (0 if is_stack else None, 0))
-    return compiled(in_lanes, device, work.shape, (n_vectors, work.shape[-1])).cost_analysis()
+def pass_cost(work: Any) -> str:
+    """Return what making the logits of all lanes and classes must move, and must compute."""
+    n_cells, n_vectors = (
+        math.prod(work.shape),
+        1 if len(work.shape) == 3 else work.n_lanes * math.prod(work.logits),
+    )
+    n_bytes = 4 * (n_cells + n_vectors * n_cells // work.shape[-1])
+    return f"{n_bytes / 1e9:.3g} GB, {2 * n_cells * n_vectors / 1e9:,.4g} GFLOP"
 
 
+@mock.patch("jlr.runtime.placement.free_bytes", lambda _: 60 << 30)  # so that lanes are planned as on a card
 def describe_programs(works: list, fit: Callable) -> str:
     device = h100()
     rows = [["work", "temporaries", "kernels", "host waits", "longest fixed loop", "a pass", "TF32"]]
@@ -78,13 +78,13 @@ def describe_programs(works: list, fit: Callable) -> str:
         functions = {work.title: partial(fit, n_classes=work.n_classes)}
         if work.n_lanes == 1 and not work.logits:
             functions["its gradient in sigma"] = jax.grad(lambda *data: fit(*data).coef.sum(), argnums=2)
-        cost = pass_cost(work, device)
-        of_a_pass = f"{cost['bytes accessed'] / 1e9:.3g} GB, {cost['flops'] / 1e9:,.4g} GFLOP"
         for title, function in functions.items():
             program = compiled(function, device, *shapes)
             text, memory = program.as_text(), f"{program.memory_analysis().temp_size_in_bytes / 1e9:.3g} GB"
             counts = *per_iteration(text), max(map(int, _TRIPS.findall(text)), default=0)
-            rows.append([title, memory, *map(str, counts), of_a_pass, "YES" if has_tf32(text) else "no"])
+            rows.append(
+                [title, memory, *map(str, counts), pass_cost(work), "YES" if has_tf32(text) else "no"]
+            )
     return (
         f"{markdown(rows)}\nCompiled for an {_CARD} by JAX {jax.__version__}, under jit. Nothing was timed."
     )

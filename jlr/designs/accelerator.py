@@ -39,9 +39,8 @@ class DeviceCells:
         return _times_columns(jnp.append(coef, intercept)[None], self)[0]
 
     def plainly_times_columns(self, coef: jax.Array) -> jax.Array:
-        """Without the checkpoint, autodiff would keep the shifted cells."""
-        product = jax.checkpoint(lambda coef, cells: xp.matmul(cells.values(), coef), prevent_cse=False)
-        return product(coef, self)
+        """Autodiff can transpose this one."""
+        return _in_blocks(jnp.append(coef, 0)[None], self)[0]
 
     def times_rows(self, row_values: jax.Array) -> jax.Array:
         return _times_rows(row_values.reshape(1, -1), self)[0]
@@ -84,19 +83,30 @@ def _for_all_lanes(plain: Product, by_blocks: Product) -> Product:
     return product
 
 
+def _as_matrix_product(thetas: jax.Array, cells: DeviceCells) -> jax.Array:
+    return jnp.einsum("md,nd->mn", thetas[:, :-1], cells.values(), precision="highest") + thetas[:, -1:]
+
+
 def _plain_times_columns(thetas: jax.Array, cells: DeviceCells) -> jax.Array:
-    coef, intercept = thetas[:, :-1], thetas[:, -1:]
     if len(thetas) == 1:  # written as a sum, it never goes to a matrix kernel
-        return (cells.values() * coef).sum(axis=1) + intercept
-    return jnp.einsum("md,nd->mn", coef, cells.values(), precision="highest") + intercept
+        return (cells.values() * thetas[:, :-1]).sum(axis=1) + thetas[:, -1:]
+    return _as_matrix_product(thetas, cells)
 
 
 def _times_columns_by_blocks(thetas: jax.Array, cells: DeviceCells) -> jax.Array:
-    if cells.shift is None and cells.is_checked and cells.X.dtype == cells.dtype:
-        return _plain_times_columns(thetas, cells)
+    is_stored = cells.shift is None and cells.is_checked and cells.X.dtype == cells.dtype
+    return _as_matrix_product(thetas, cells) if is_stored else _in_blocks(thetas, cells)
+
+
+def _in_blocks(thetas: jax.Array, cells: DeviceCells) -> jax.Array:
+    # Autodiff would keep each shifted block. A Hessian differentiates twice, so it takes two checkpoints.
+    recomputed = partial(jax.checkpoint, prevent_cse=False)
 
     def write(logits: jax.Array, first: jax.Array, is_new: jax.Array) -> jax.Array:
-        part = _plain_times_columns(thetas, cells.block(first, len(is_new)))
+        def of_block(thetas: jax.Array, cells: DeviceCells, first: jax.Array) -> jax.Array:
+            return _as_matrix_product(thetas, cells.block(first, len(is_new)))
+
+        part = recomputed(recomputed(of_block))(thetas, cells, first)
         return jax.lax.dynamic_update_slice_in_dim(logits, part, first, axis=1)
 
     return xla.over_blocks(write, len(cells.X), jax.lax.empty((len(thetas), len(cells.X)), cells.dtype))

@@ -85,7 +85,8 @@ def prefers_outer_products(n_lanes: int, width: int) -> bool:
 @cache
 def upper_triangle(width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the pairs of columns in a symmetric matrix, and each cell's place among those pairs."""
-    first, second = np.triu_indices(width)
+    # In 32 bits, since JAX remembers an array's type from one precision mode to the next.
+    first, second = np.array(np.triu_indices(width), np.int32)
     position = np.zeros((width, width), np.int32)
     position[first, second] = position[second, first] = np.arange(len(first))
     return first, second, position

@@ -69,7 +69,7 @@ def pass_cost(work: Any) -> str:
     return f"{n_bytes / 1e9:.3g} GB, {2 * n_cells * n_vectors / 1e9:,.4g} GFLOP"
 
 
-@mock.patch("jlr.runtime.placement.free_bytes", lambda _: 60 << 30)  # so that lanes are planned as on a card
+@mock.patch("jlr.runtime.placement.free_bytes", mock.Mock(return_value=60 << 30))  # as on a card
 def describe_programs(works: list, fit: Callable) -> str:
     device = h100()
     rows = [["work", "temporaries", "kernels", "host waits", "longest fixed loop", "a pass", "TF32"]]

@@ -35,6 +35,7 @@ section p:first-child::first-line { font-weight: 600 }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 td, th { padding: .15rem .7rem; white-space: nowrap }
 thead { border-bottom: 1px solid #1d2733 }
+thead th { white-space: normal; vertical-align: bottom }
 tbody th { font-weight: 400 }
 tbody tr:nth-child(even) { background: #f3f5f7 }
 .row { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(26rem, 100%), 1fr)); gap: 0 2rem }

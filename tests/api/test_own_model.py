@@ -135,6 +135,12 @@ def test_a_maximum_or_an_endless_slope_is_not_called_converged(row_loss):
         assert not jlr.fit(X, y, row_loss=row_loss).converged
 
 
+def test_a_penalty_under_golden_section_on_several_devices():
+    options = {"sigma": 0.1, "penalty": laplacian}
+    golden = jlr.fit(X, y, line_search="golden", device=jax.devices("cpu"), **options)
+    assert_allclose(golden.objective, least_by_scipy(golden, X, y, **options), rtol=1e-6)
+
+
 def test_separable_classes_are_named():
     with pytest.warns(jlr.SeparationWarning):
         assert jlr.fit(X, 1.0 * (X[:, 0] > 0), row_loss=probit).status == jlr.Status.SEPARATED

@@ -171,6 +171,8 @@ class Problem:
             intercept = data.loss.best_constant(*xp.stop_gradient((intercept, *rows)))  # type: ignore[attr-defined]
         describe = self.placement.as_one_program(_null_sums_and_variance, "centred")
         sums, variance = fetched(describe(data, intercept, centred=centred))
+        if self.options.unscaled is not None:  # a rare indicator would draw the grid far below any use
+            variance = xp.where(self.options.unscaled & (variance > 0), 0.25, variance)
         grid = sums.sigma_grid(variance, penalty, centred, n_rows < n_columns, wanted)
         if not is_traced(grid) and not np.isfinite(grid).all():
             refuse_cells(data, self.placement.dtype)

@@ -8,6 +8,7 @@ most twice as long as the better choice.
 
 import sys
 import time
+import timeit
 import weakref
 from collections.abc import Hashable
 from concurrent.futures import CancelledError
@@ -83,10 +84,19 @@ class CompileBudget:
         n_programs = max(1, len(self.programs)) + (
             folds_per_run(shape, request._replace(is_compiled=True), self.n_folds) > 1
         )
-        return seconds * n_programs + (0 if "jax" in sys.modules else thresholds.IMPORTING_JAX)
+        seconds *= 1 if shape.n_stored is None else thresholds.SPARSE_FACTOR
+        seconds = seconds * n_programs + (0 if "jax" in sys.modules else thresholds.IMPORTING_JAX)
+        return seconds * (_slowness() if self.numpy_seconds > 0.2 else 1)  # a short call is spared the probe
 
     def note_program(self, program: object) -> None:
         self.program, self.numpy_seconds = weakref.ref(program), 0.0
+
+
+@cache
+def _slowness() -> float:
+    """Return how long Python takes on this CPU, against the one that the thresholds were measured on."""
+    seconds = min(timeit.repeat(lambda: [{"key": step} for step in range(1000)], number=5, repeat=9))
+    return seconds / thresholds.PROBE_SECONDS
 
 
 @lru_cache(4096)

@@ -5,9 +5,11 @@ The coefficients of the cost model are in `shape.py`, and each method's own tuni
 """
 
 # When to compile. Seconds are those of the CPU in docs/performance.md.
-IMPORTING_JAX = 0.4
-COMPILING_LIGHT, COMPILING = 1.1, 2.2  # a small problem's program, and any other
+PROBE_SECONDS = 4.5e-4  # of a little Python, by which the others are scaled to the CPU at hand
+IMPORTING_JAX = 0.6
+COMPILING_LIGHT, COMPILING = 1.6, 2.5  # a small problem's program, and any other
 LANES_FACTOR, NONSMOOTH_FACTOR = 1.4, 1.4  # on those, for several lanes or logits, and for a proximal step
+SPARSE_FACTOR = 1.5
 LOST_PER_LOGIT = 3e-8  # what NumPy loses over a typical fit, for each row of each lane and class
 
 # A "small" problem gets exact Hessians, since sampling rows would cost more than it saves. A "light" one is

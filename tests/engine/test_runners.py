@@ -11,7 +11,7 @@ import optax
 import pytest
 
 import jlr
-from jlr.engine import compiled, runners
+from jlr.engine import compiled, runners, thresholds
 from tests import problems
 
 X, y = problems.base()
@@ -22,6 +22,7 @@ COMPILE_SECONDS = runners.CompileBudget.compile_seconds  # the suite replaces it
 def ways(caplog, attempts, monkeypatch):
     """A function that tells how each call so far ran. By the clock here, each run on NumPy takes 0.1 s."""
     monkeypatch.setattr(runners.CompileBudget, "compile_seconds", COMPILE_SECONDS)
+    monkeypatch.setattr(runners, "_slowness", lambda: 1.0)
     monkeypatch.setattr(runners, "time", SimpleNamespace(perf_counter=itertools.count(0, 0.1).__next__))
     return lambda: ["compiled" in line for line in caplog.messages if line.startswith("Fitting")]
 
@@ -46,10 +47,10 @@ assert len(jax.tree.leaves(fit)) == 7  # a Fit is a pytree, though JAX came late
 
 
 def test_a_loop_of_like_calls_moves_to_the_compiled_program(ways):
-    for n_rows in range(480, 500):
+    for n_rows in range(470, 500):
         jlr.fit(X[:n_rows], y[:n_rows], sigma=1 / n_rows)
     n_on_numpy = ways().index(True)
-    assert 10 <= n_on_numpy <= 13
+    assert 0.1 * n_on_numpy == pytest.approx(thresholds.COMPILING_LIGHT, abs=0.3)
     assert all(ways()[n_on_numpy:])
     jlr.fit(X[:, :2], y)
     assert not ways()[-1]

@@ -11,6 +11,7 @@ import optax
 import pytest
 
 import jlr
+from jlr.backend.arrays import may_have_accelerator
 from jlr.engine import compiled, runners, thresholds
 from tests import problems
 
@@ -27,6 +28,7 @@ def ways(caplog, attempts, monkeypatch):
     return lambda: ["compiled" in line for line in caplog.messages if line.startswith("Fitting")]
 
 
+@pytest.mark.skipif(may_have_accelerator(), reason="streams and device= then ask JAX for its devices")
 def test_first_calls_do_not_even_import_jax():
     program = """
 import sys, numpy as np, jlr

@@ -63,6 +63,10 @@ class Request(NamedTuple):
     starts_near: bool = False
     """Whether the lanes start from coefficients that are near their own, as resamples do."""
 
+    @property
+    def is_custom(self) -> bool:
+        return self.has_custom_loss or self.has_custom_penalty
+
 
 class Matrix(Enum):
     """How much of the Hessian is stored."""
@@ -310,8 +314,7 @@ def _warm_up(shape: Shape, request: Request) -> WarmUp | None:
     """Return the bare Newton steps that many problems start with."""
     if (
         request.is_nonsmooth
-        or request.has_custom_loss
-        or request.has_custom_penalty
+        or request.is_custom
         or not (_is_exact(shape, request) and request.takes_shortcuts and request.may_switch)
     ):
         return None
@@ -323,7 +326,7 @@ def _warm_up(shape: Shape, request: Request) -> WarmUp | None:
 def _tall_warm_up(shape: Shape, request: Request) -> WarmUp | None:
     """On an accelerator, a fit to a sample costs about two passes over all rows, and saves ten."""
     is_plain = request.takes_shortcuts and not (
-        request.is_nonsmooth or request.starts_near or request.has_custom_loss or request.has_custom_penalty
+        request.is_nonsmooth or request.starts_near or request.is_custom
     )
     is_one_dense = shape.n_stored is None and shape.n_shards == shape.n_logits == request.n_sigmas == 1
     n_rows = t.WARM_UP_ROWS * shape.n_columns

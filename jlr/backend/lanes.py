@@ -209,6 +209,13 @@ def set_at(array: Array, index: Any, values: Array) -> LaneArray:
     return LaneArray(data)
 
 
+def put_in_place(array: Array, positions: np.ndarray, values: Array) -> Array:
+    """Overwrite entries along the last axis of an array that nothing else holds, and that has all lanes."""
+    data, values = (part.data if type(part) is LaneArray else part for part in (array, values))
+    data[..., positions] = values
+    return array
+
+
 def record(log: Array, slot: Array, entry: Array) -> LaneArray:
     shape = lane_shape((log, slot, entry))
     is_whole = type(log) is LaneArray and log.data.shape[:2] == shape and log.data.flags.writeable

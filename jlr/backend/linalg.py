@@ -35,7 +35,7 @@ def made_positive(matrix: Array, any_lane: Callable[[Array], Array]) -> Array:
     scaled, allowed = matrix / size / size[:, None], float(np.finfo(matrix.dtype).eps) ** 0.5
 
     def turned() -> Array:
-        values, vectors = xla.lapack(lambda matrix: tuple(jnp.linalg.eigh(matrix)), scaled)
+        values, vectors = eigh(scaled)
         return xp.matmul(vectors * abs(values), vectors.T) * size * size[:, None]
 
     fails = jnp.isnan(cholesky(scaled + allowed * jnp.eye(len(size), dtype=matrix.dtype))).any()
@@ -66,6 +66,13 @@ def solve_upper(matrix: Array, target: Array, transposed: bool = False) -> Array
         return xla.solve_triangular(matrix, target, trans="T" if transposed else "N")
     inverse = on_data(lambda matrices: _upper_inverse(np.triu(matrices)), matrix)
     return xp.matmul(inverse.T if transposed else inverse, target)
+
+
+def eigh(matrix: Array) -> tuple[Array, Array]:
+    """Return a symmetric matrix's eigenvalues, and its eigenvectors as columns."""
+    if is_jax(matrix):
+        return xla.lapack(lambda matrix: tuple(jnp.linalg.eigh(matrix)), matrix)
+    return on_data(lambda matrices: tuple(np.linalg.eigh(np.nan_to_num(matrices))), matrix)
 
 
 def qr_triangle(matrix: Array) -> Array:

@@ -275,6 +275,14 @@ def sum_rows(function: Callable[..., State], *arrays: Array) -> State:
     return tree_map(lambda *sums: stack(sums, axis=-1).sum(axis=-1), *blocks)
 
 
+def sum_shares(function: Callable[[Array], Array], array: Array) -> Array:
+    """Like `sum_rows`, for a product, which has a large result and no temporaries."""
+    if is_jax(array):
+        return function(array)
+    n_rows = array.shape[-1]
+    return sum(threads.map_shares(lambda rows: function(array[..., rows]), n_rows, array.size // n_rows))
+
+
 def _cells_per_row(arrays: tuple[Array, ...]) -> int:
     """Return 0 if the rows are best taken all at once."""
     n_cells = max(getattr(_data(array), "size", 1) for array in arrays)

@@ -23,6 +23,10 @@ from jlr.designs.design import (
     upper_triangle,
 )
 
+_MANY_VECTORS = (
+    64  # with fewer, BLAS is up to twice as fast with the long side first, despite a transposition
+)
+
 
 class HostMatrix:
     """One X that all lanes share. The vectors of all lanes and logits come as the rows of one matrix."""
@@ -38,15 +42,19 @@ class HostMatrix:
     def astype(self, dtype: np.dtype) -> "HostMatrix":
         return HostMatrix(self.X.astype(dtype))
 
-    def times_columns(self, coef: np.ndarray) -> np.ndarray:
+    def times_columns(self, coef: np.ndarray, intercept: np.ndarray | None = None) -> np.ndarray:
         product = np.empty((len(coef), self.n_rows), self.X.dtype)
         by_column = np.ascontiguousarray(coef.T)
 
         def fill(rows: slice, X: Any) -> None:
             if self.is_dense and len(coef) == 1:
                 np.matmul(X, coef[0], out=product[0, rows])
-            else:  # BLAS is twice as fast with the long side first
+            elif self.is_dense and len(coef) >= _MANY_VECTORS:
+                np.matmul(coef, X.T, out=product[:, rows])
+            else:
                 product[:, rows] = (X @ by_column).T
+            if intercept is not None:  # here, while the block is in the cache
+                product[:, rows] += intercept
 
         self._map(fill)
         return product
@@ -119,8 +127,12 @@ class HostDesign(NamedTuple):
     shards: RowShards = RowShards()
 
     def matvec(self, theta: Array) -> Array:
-        product = self._product(HostMatrix.times_columns, lambda X: X.T, theta[..., :-1])
-        return (product + self.ones * theta[..., -1:])[..., None, :]
+        def of_shared(cells: HostMatrix, theta: np.ndarray) -> np.ndarray:
+            return cells.times_columns(theta[:, :-1], self.ones * theta[:, -1:])
+
+        if isinstance(self.cells, HostMatrix):
+            return self._product(of_shared, lambda X: X.T, theta)[..., None, :]
+        return (xp.matmul(theta[..., :-1], self.cells.T) + self.ones * theta[..., -1:])[..., None, :]
 
     def rmatvec(self, row_values: Array) -> Array:
         product = self._product(HostMatrix.times_rows, lambda X: X, row_values[..., 0, :])

@@ -86,7 +86,7 @@ class Columns(NamedTuple):
         """Return how large the terms of a typical row's logits are, before they cancel."""
         return xp.vecdot(abs(coef), _by_fold(self.magnitude, coef))
 
-    def are_within(self, least: float, most: float) -> bool:
+    def are_within(self, least: Array | float, most: float) -> bool:
         return bool(((self.reach == 0) | ((self.reach > least) & (self.reach < most))).all())
 
 

@@ -126,6 +126,8 @@ class Executor:
 
     def with_column_facts(self, request: Request, folds: Folds, sigmas: Array) -> Request:
         """Add what a plan needs to know of X: whether float32 holds it, and which columns need a block."""
+        if stored_matrix(self.shape, request) == Matrix.KRONECKER and self._needed_block(folds, sigmas):
+            request = request._replace(may_pool_classes=False)
         may_have_block = self.options.is_auto and not needs_general_model(self.shape, request)
         if may_have_block and stored_matrix(self.shape, request) == Matrix.NONE:
             # It never shrinks, so that the folds share a program.
@@ -135,16 +137,24 @@ class Executor:
             and not request.has_custom_penalty
             and not (self.placement.jax_out or is_jax(self.data.X))
             and bool(self.tol >= thresholds.LEAST_FLOAT32_TOL)
-            and self.columns.are_within(*thresholds.FLOAT32_CELLS)
+            and self._does_float32_hold_columns(folds, sigmas)
         )
         return request._replace(may_try_float32=may_try_float32, block_size=self._block_size)
+
+    def _does_float32_hold_columns(self, folds: Folds, sigmas: Array) -> bool:
+        """A tiny column cannot matter beside an ordinary penalty. Embeddings have such dead columns."""
+        least, most = thresholds.FLOAT32_CELLS
+        if self.columns.are_within(least, most):
+            return True
+        is_held = sum(_least_penalty(folds, sigmas)) > least**0.5
+        return self.columns.are_within(np.where(is_held, 0, least), most)
 
     def _needed_block(self, folds: Folds, sigmas: Array) -> int:
         """Without a matrix only the penalty bounds the gap, and a raw timestamp's bounds next to nothing."""
         if self.placement.traced:  # there is no looking at the columns, and no second attempt
             is_affordable = self.shape.n_logits <= thresholds.MOST_BLOCK_PARAMETERS
             return block_size(self.shape, 0, has_free_columns=is_affordable)
-        l1, l2 = (np.min(sigmas) * np.asarray(part).min(axis=0) for part in folds.penalty)
+        l1, l2 = _least_penalty(folds, sigmas)
 
         def size_for(spread: np.ndarray) -> int:
             is_weak = (l2 <= thresholds.WEAK_RIDGE * spread**2) & (l1 <= thresholds.WEAK_L1 * spread)
@@ -349,6 +359,11 @@ class Executor:
             separated[fold, lane] = is_quasi_separated(params, rows, free, fit_intercept, bounds)
         status = np.where(separated, np.int32(Status.SEPARATED), solution.status)
         return solution._replace(gap=np.where(separated, np.inf, solution.gap), status=status)
+
+
+def _least_penalty(folds: Folds, sigmas: Array) -> ElasticNet:
+    """Return each column's weakest penalty in any lane."""
+    return ElasticNet(*(np.min(sigmas) * np.asarray(part).min(axis=0) for part in folds.penalty))
 
 
 def may_be_separated(solution: Solution) -> np.ndarray:

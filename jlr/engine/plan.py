@@ -20,12 +20,16 @@ from jlr.solvers.hessians.cholesky import Cholesky
 from jlr.solvers.hessians.class_blocks import Blocks
 from jlr.solvers.hessians.diagonal import Diagonal
 from jlr.solvers.hessians.gram import Gram
+from jlr.solvers.hessians.kronecker import Kronecker
 from jlr.solvers.hessians.models import HessianBuilder
 from jlr.solvers.hessians.proximal import ProximalMatrix
 from jlr.solvers.hessians.row_space import InRowSpan
 from jlr.solvers.hessians.truncated_newton import MOST_PRODUCTS, BlockedProducts, Products
 from jlr.solvers.state import Method
 from jlr.solvers.warm_up import WarmUp
+
+_EARLY_ROUNDS = {Diagonal: (3, 6, 12, 24), Blocks: (3, 6), Kronecker: (1, 3, 6)}
+"""The lengths of a rough model's first rounds, in which the curvature changes fastest."""
 
 
 class Request(NamedTuple):
@@ -58,6 +62,8 @@ class Request(NamedTuple):
     may_try_float32: bool = False
     block_size: int = 0
     """How many weakly penalised columns get a matrix of their own, in a fit that has none over all."""
+    may_pool_classes: bool = True
+    """Whether the classes may share a matrix, which leaves only the ridge to bound the gap."""
     is_thorough: bool = False
     """Whether the usual model of the Hessian has failed, so that the fullest affordable one is due."""
     starts_near: bool = False
@@ -73,6 +79,7 @@ class Matrix(Enum):
 
     WHOLE = "the whole Hessian"
     CLASS_BLOCKS = "a block of the Hessian for each class"
+    KRONECKER = "one matrix between the classes and one between the columns"
     ROW_SPACE = "the Hessian in the space of the rows"
     ROW_SPAN = "the whole Hessian in the span of the rows"
     COLUMN_BLOCK = "the Hessian of a block of columns"
@@ -183,15 +190,24 @@ def stored_matrix(shape: Shape, request: Request) -> Matrix:
     if request.is_nonsmooth:
         most = min(t.MOST_USUAL_WIDTH, max(t.ALWAYS_PROXIMAL_PARAMETERS, shape.all_rows / 2))
         return Matrix.WHOLE if shape.n_parameters <= most else Matrix.NONE
+    return _smooth_matrix(shape, request)
+
+
+def _smooth_matrix(shape: Shape, request: Request) -> Matrix:
     is_wide = shape.n_columns > min(t.MOST_USUAL_WIDTH, max(t.ALWAYS_MATRIX_COLUMNS, 2 * shape.all_rows))
     is_short = shape.n_columns >= max(t.FIRM_RIDGE_COLUMNS, shape.all_rows / t.FIRM_RIDGE_ROWS_PER_COLUMN)
-    if is_wide or (is_short and request.is_one_firm_ridge):
-        return Matrix.NONE
+    needs_none = is_wide or (is_short and request.is_one_firm_ridge)
     if shape.n_logits == 1 or shape.n_parameters <= t.WHOLE_SOFTMAX_PARAMETERS:
-        return Matrix.WHOLE
+        return Matrix.NONE if needs_none else Matrix.WHOLE
     is_too_many = request.is_well_posed and shape.n_logits > t.MOST_BLOCK_CLASSES
-    is_too_large = shape.n_parameters * shape.n_columns > t.MOST_BLOCK_CELLS
-    return Matrix.NONE if is_too_many or is_too_large else Matrix.CLASS_BLOCKS
+    has_blocks = not (needs_none or is_too_many or shape.n_parameters * shape.n_columns > t.MOST_BLOCK_CELLS)
+    # With more rows than coefficients, the classes' own covariances show, and a few blocks cost little.
+    if has_blocks and shape.all_rows > shape.n_parameters and shape.n_logits < t.POOLED_CLASSES:
+        return Matrix.CLASS_BLOCKS
+    may_pool = request.may_pool_classes and request.is_well_posed and shape.n_stored is None
+    if may_pool and shape.kronecker_cost() <= t.KRONECKER_COST * shape.iteration_cost(1):
+        return Matrix.KRONECKER
+    return Matrix.CLASS_BLOCKS if has_blocks else Matrix.NONE
 
 
 @lru_cache
@@ -292,7 +308,10 @@ def _fallbacks(shape: Shape, request: Request, matrix: Matrix) -> list[Request]:
     in_turn = [with_matrix, with_block] if is_matrix_first else [with_block, with_matrix]
     has_matrix = _fullest_matrix(shape, request) is not None
     in_turn = [with_matrix] if needs_general_model(shape, request) else in_turn
-    return [each for each in in_turn if each != request and (each.block_size or has_matrix)]
+    fuller = [each for each in in_turn if each != request and (each.block_size or has_matrix)]
+    by_class = request._replace(may_pool_classes=False)
+    has_blocks = matrix == Matrix.KRONECKER and stored_matrix(shape, by_class) == Matrix.CLASS_BLOCKS
+    return [by_class, *fuller] if has_blocks else fuller
 
 
 def _iterations_before_fallback(shape: Shape, request: Request, n_lanes: int) -> int:
@@ -300,6 +319,8 @@ def _iterations_before_fallback(shape: Shape, request: Request, n_lanes: int) ->
     fullest = _fullest_matrix(shape, request)
     if stored_matrix(shape, request) in (Matrix.WHOLE, Matrix.COLUMN_BLOCK) or request.is_thorough:
         return t.USUAL_ITERATIONS
+    if stored_matrix(shape, request) == Matrix.KRONECKER:
+        return t.ITERATIONS_BEFORE_MATRIX
     if fullest is None:
         return t.USUAL_ITERATIONS if request.is_nonsmooth else t.ITERATIONS_BEFORE_PRODUCTS
     width = _width(shape, fullest)
@@ -355,8 +376,7 @@ def _method(shape: Shape, request: Request, n_lanes: int) -> Method:
     if request.solver == "gd":
         search = line_search.wolfe if request.line_search == "wolfe" else line_search.textbook_golden
         method = replace(method, search=search, shortest_step=line_search.TEXTBOOK_SHORTEST_STEP)
-    if isinstance(model, Diagonal | Blocks):
-        early_rounds = (3, 6, 12, 24) if isinstance(model, Diagonal) else (3, 6)
+    if early_rounds := _EARLY_ROUNDS.get(type(model)):
         return replace(method, patience=20, early_rounds=early_rounds if request.solver == "auto" else ())
     return method
 
@@ -391,6 +411,8 @@ def _hessian_model(
     """Return the model, and how many iterations cost as much as building it."""
     if matrix == Matrix.ROW_SPACE:
         return Blocks(gram=None), 5
+    if matrix == Matrix.KRONECKER:
+        return Kronecker(), 20
     if matrix == Matrix.ROW_SPAN:
         return InRowSpan(), 0
     if matrix == Matrix.COLUMN_BLOCK:

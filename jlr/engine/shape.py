@@ -68,6 +68,11 @@ class Shape(NamedTuple):
         factoring = 0.004 * width**3 + 15 * width**2
         return n_sampled * gram_row_cost(width) + 5 * self.n_rows + n_sigmas * (factoring + 3 * self.n_rows)
 
+    def kronecker_cost(self) -> float:
+        """Return the cost of a Gram matrix and an eigendecomposition, for the classes and the columns."""
+        widths = self.n_logits, self.n_columns
+        return sum(self.n_rows * gram_row_cost(width) + 0.15 * width**3 for width in widths)
+
 
 def gram_row_cost(width: int) -> float:
     return 0.0045 * width**2 + 0.7 * width + 20

@@ -1,6 +1,7 @@
 """What the rest of jlr knows of a model: one row's loss, as a function of its logits."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import ClassVar
 
 from jlr.backend import xp
@@ -64,6 +65,15 @@ class Loss(ABC):
             return move
         curvature = self.curvature(logits, y)
         return jnp.where(curvature > 0, self.hessian_times(logits, y, move) / curvature, 0)
+
+    def curvature_along(
+        self, logits: Array, y: Array, move: Array, cleaned: Callable[[Array], Array]
+    ) -> Array:
+        """Return terms that add up, over the logits, to each row's second derivative along a move.
+
+        `cleaned` sets negligible curvatures to 0.
+        """
+        return cleaned(self.curvature(logits, y)) * self.log_odds_move(logits, y, move) * move
 
     def gradient_by_hand(self, logits: Array, y: Array) -> Array:
         """Return h - y, for JAX's arrays too, where `gradient` prefers autodiff for those."""

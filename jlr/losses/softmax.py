@@ -1,11 +1,13 @@
 """The log loss of three or more classes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from jlr.backend import xp
 from jlr.backend.arrays import Array, is_jax, pytree, xla
+from jlr.backend.lanes import on_data, put_in_place
 from jlr.losses.loss import Loss
 
 
@@ -29,26 +31,42 @@ class Softmax(Loss):
         return (self.n_classes,)
 
     def value(self, logits: Array, y: Array) -> Array:
-        return _Odds(logits, self.targets(y)).loss()
+        return self._odds(logits, y).loss()
 
     def gradient(self, logits: Array, y: Array) -> Array:
         """By hand when compiled too: autodiff makes two more sums over classes, and takes twice as long."""
-        return _Odds(logits, self.targets(y)).h_minus_y()
+        return self._odds(logits, y).h_minus_y()
 
     def value_and_gradient(self, logits: Array, y: Array) -> tuple[Array, Array]:
-        odds = _Odds(logits, self.targets(y))
+        odds = self._odds(logits, y)
         return odds.loss(), odds.h_minus_y()
 
     def curvature(self, logits: Array, y: Array) -> Array:
-        h, against = _Odds(logits, self.targets(y)).probability_and_complement()
+        h, against = self._odds(logits, y).probability_and_complement()
         return h * against
 
     def log_odds_move(self, logits: Array, y: Array, move: Array) -> Array:
-        odds = _Odds(logits, self.targets(y))
-        (h, against), move = odds.probability_and_complement(), _from_label(move, odds.is_label)
+        odds = self._odds(logits, y)
+        (h, against), move = odds.probability_and_complement(), move - odds.labels.pick(move)
         # Where a rival is nearly certain, rounding is all that is left of the numerator.
-        floor = odds.is_rival * np.finfo(h.dtype).eps + np.finfo(h.dtype).tiny
-        return (move - _class_sum(h * move, y.ndim)) / (against + floor)
+        floored = odds.labels.put(
+            against + np.finfo(h.dtype).eps, odds.against_label() + np.finfo(h.dtype).tiny
+        )
+        return (move - _class_sum(h * move, y.ndim)) / floored
+
+    def curvature_along(
+        self, logits: Array, y: Array, move: Array, cleaned: Callable[[Array], Array]
+    ) -> Array:
+        """It is the variance of the move under h, which needs no label."""
+        odds = xp.exp(logits - logits.max(axis=0))
+        n_row_axes = logits.ndim - 1
+        h = cleaned(odds * (1 / _class_sum(odds, n_row_axes)))
+        deviation = move - _class_sum(h * move, n_row_axes)
+        return h * deviation * deviation
+
+    def _odds(self, logits: Array, y: Array) -> "_Odds":
+        is_one_array = type(y) is np.ndarray and not is_jax(logits)
+        return _Odds(logits, _LabelIndex(y) if is_one_array else _LabelMask(self.targets(y)))
 
     def hessians(self, logits: Array, y: Array) -> Array:
         h, is_same = self.probability(logits), np.eye(self.n_classes, dtype=bool)[..., None]
@@ -75,7 +93,7 @@ class Softmax(Loss):
 
     def margins(self, logits: Array, y: Array) -> Array:
         is_label = self.targets(y)
-        return xp.where(is_label == 1, np.inf, -_from_label(logits, is_label))
+        return xp.where(is_label == 1, np.inf, _LabelMask(is_label).pick(logits) - logits)
 
     def null_logits(self, share: Array) -> Array:
         logits = xp.log(xp.maximum(share, np.finfo(share.dtype).eps ** 2))  # where a row counts as negligible
@@ -112,7 +130,8 @@ class SoftTargets(Softmax):
 
     def value(self, logits: Array, y: Array) -> Array:
         n_row_axes = y.ndim - 1
-        linear = _class_sum(y[:-1] * _from_label(logits, self._hard.targets(y[-1])), n_row_axes)
+        from_label = logits - _LabelMask(self._hard.targets(y[-1])).pick(logits)
+        linear = _class_sum(y[:-1] * from_label, n_row_axes)
         return self._hard.value(logits, y[-1]) - linear[..., 0, *[slice(None)] * n_row_axes]
 
     def gradient(self, logits: Array, y: Array) -> Array:
@@ -141,31 +160,77 @@ class SoftTargets(Softmax):
         return xp.vecdot(y[..., :-1, :], weight[..., None, :])
 
 
+class _LabelMask:
+    """Reaches each row's label among its classes through zeros and ones, which XLA fuses into its loops."""
+
+    def __init__(self, is_label: Array) -> None:
+        self.is_label, self.n_row_axes = is_label, is_label.ndim - 1
+
+    def pick(self, values: Array) -> Array:
+        return _class_sum(values * self.is_label, self.n_row_axes)
+
+    def put(self, values: Array, of_label: Array | None = None) -> Array:
+        """Replace the label's value, by default with 0."""
+        of_rivals = values * (1 - self.is_label)
+        return of_rivals if of_label is None else of_rivals + self.is_label * of_label
+
+    def below_top(self, logits: Array) -> tuple[Array, Array]:
+        """Return the logits less the largest, and by how much that one beats the label's."""
+        logits = logits - self.pick(logits)
+        top = xp.stop_gradient(logits).max(axis=-1 - self.n_row_axes, keepdims=True)
+        return logits - top, top
+
+
+class _LabelIndex:
+    """The same through an index, for NumPy, where each use of a mask is a pass over all classes."""
+
+    def __init__(self, y: np.ndarray) -> None:
+        self.shape, self.n_row_axes = y.shape, y.ndim
+        self.cells = y.ravel().astype(np.intp) * y.size + np.arange(y.size)
+
+    def _flat(self, values: Array) -> Array:
+        return values.reshape(*values.shape[: -1 - self.n_row_axes], -1)
+
+    def pick(self, values: Array) -> Array:
+        picked = on_data(lambda data: data.take(self.cells, axis=-1), self._flat(values))
+        return picked.reshape(*picked.shape[:-1], 1, *self.shape)
+
+    def put(self, values: Array, of_label: Array | None = None) -> Array:
+        """This may overwrite `values`, which must be a temporary."""
+        of_label = 0 if of_label is None else self._flat(of_label)
+        return put_in_place(self._flat(values), self.cells, of_label).reshape(values.shape)
+
+    def below_top(self, logits: Array) -> tuple[Array, Array]:
+        logits = logits - logits.max(axis=-1 - self.n_row_axes, keepdims=True)
+        return logits, -self.pick(logits)
+
+
 class _Odds:
     """exp(logit - largest logit) of the label, `own`, and of the other classes, `rivals`."""
 
-    def __init__(self, logits: Array, is_label: Array) -> None:
-        self.is_label, self.is_rival, self.n_row_axes = is_label, 1 - is_label, is_label.ndim - 1
-        logits = _from_label(logits, is_label)
-        self.top = xp.stop_gradient(logits).max(axis=-is_label.ndim, keepdims=True)
-        self.own, self.rivals = xp.exp(-self.top), xp.exp(logits - self.top) * self.is_rival
-        self.all_rivals = _class_sum(self.rivals, self.n_row_axes)
+    def __init__(self, logits: Array, labels: _LabelMask | _LabelIndex) -> None:
+        logits, self.top = labels.below_top(logits)
+        self.labels, self.own, self.rivals = labels, xp.exp(-self.top), labels.put(xp.exp(logits))
+        self.all_rivals = _class_sum(self.rivals, labels.n_row_axes)
 
     def loss(self) -> Array:
-        return (self.top + xp.log1p(self.own - 1 + self.all_rivals))[..., 0, *[slice(None)] * self.n_row_axes]
+        loss = self.top + xp.log1p(self.own - 1 + self.all_rivals)
+        return loss[..., 0, *[slice(None)] * self.labels.n_row_axes]
+
+    def against_label(self) -> Array:
+        """Return 1 - h for the label."""
+        return self.all_rivals / (self.own + self.all_rivals)
 
     def h_minus_y(self) -> Array:
-        return (self.rivals - self.is_label * self.all_rivals) * (1 / (self.own + self.all_rivals))
+        inverse_total = 1 / (self.own + self.all_rivals)
+        return self.labels.put(self.rivals * inverse_total, -self.all_rivals * inverse_total)
 
     def probability_and_complement(self) -> tuple[Array, Array]:
         """Return h and 1 - h."""
         inverse_total = 1 / (self.own + self.all_rivals)
-        others = self.is_rival * self.own + (self.all_rivals - self.rivals)
-        return (self.rivals + self.is_label * self.own) * inverse_total, others * inverse_total
-
-
-def _from_label(logits: Array, is_label: Array) -> Array:
-    return logits - _class_sum(logits * is_label, is_label.ndim - 1)
+        h = self.labels.put(self.rivals * inverse_total, self.own * inverse_total)
+        others = self.labels.put(self.own + (self.all_rivals - self.rivals), self.all_rivals)
+        return h, others * inverse_total
 
 
 def _class_sum(values: Array, n_row_axes: int) -> Array:

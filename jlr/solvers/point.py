@@ -1,12 +1,13 @@
 """The objective of one lane as the solver sees it: at a point, and along a line."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jlr.backend import xp
-from jlr.backend.arrays import Array
+from jlr.backend.arrays import Array, is_jax
 from jlr.designs.design import BLOCK_ROWS, Design
 from jlr.losses.loss import Loss
 from jlr.penalties.elastic_net import ridge_terms
@@ -41,7 +42,7 @@ class Point(NamedTuple):
         the Hessian, and until it stops, the other rows cannot move that coefficient. Nothing is negligible
         beside a negative objective, which may be falling without bound.
         """
-        return xp.zero_where(weight * abs(derivatives) < 16 * self.eps**2 * self.value, derivatives)
+        return xp.zero_where(abs(derivatives) < 16 * self.eps**2 * self.value / weight, derivatives)
 
 
 class Objective(NamedTuple):
@@ -114,6 +115,10 @@ class Objective(NamedTuple):
     def weighted_sum(self, weight: Array, row_values: Array) -> Array:
         if row_values.shape[:-1] == (1,) and row_values.size <= BLOCK_ROWS:  # short data: one step, not two
             return self.design.shards.sum(xp.matmul(weight[0], row_values[0]))
+        if row_values.ndim > weight.ndim and not is_jax(
+            row_values
+        ):  # which spares NumPy a pass over the logits
+            row_values = row_values.sum(axis=0)
         return self.total(weight * row_values)
 
     def mean(self, row_values: Array) -> Array:
@@ -133,14 +138,14 @@ class Objective(NamedTuple):
         return xp.map_rows(of_rows, self.y, self.weight, point.logits)
 
     def probabilities(self, point: Point, weight_power: float = 0) -> Array:
-        """Return the classes' probabilities h, with 0 wherever `curvature` counts as 0.
+        """Return the classes' probabilities h, with 0 for the negligible ones.
 
         Each is multiplied by a power of its row's weight.
         """
 
         def of_rows(y: Array, weight: Array, logits: Array) -> Array:
             h = self.loss.probability(logits.reshape(len(logits), -1)).reshape(logits.shape)
-            h = h * (point.unless_negligible(weight, self.loss.curvature(logits, y)) > 0)
+            h = point.unless_negligible(weight, h)
             return h * weight**weight_power if weight_power else h
 
         return xp.map_rows(of_rows, self.y, self.weight, point.logits)
@@ -149,8 +154,8 @@ class Objective(NamedTuple):
         """Return the mean loss's second derivative along a move of the logits."""
 
         def of_rows(y: Array, weight: Array, logits: Array, move: Array) -> Array:
-            curvature = point.unless_negligible(weight, self.loss.curvature(logits, y))
-            return self.weighted_sum(weight, curvature * self.loss.log_odds_move(logits, y, move) * move)
+            cleaned = partial(point.unless_negligible, weight)
+            return self.weighted_sum(weight, self.loss.curvature_along(logits, y, move, cleaned))
 
         return xp.sum_rows(of_rows, self.y, self.weight, point.logits, move)
 

@@ -35,9 +35,8 @@ class Groups(NamedTuple):
     """(g,): whether the smaller groups overrate the curvature of this one."""
 
     @classmethod
-    def at(cls, objective: Objective, point: Point, axes: Axes) -> "Groups":
-        """Join the most confused pair of groups, again and again. All lanes get the same tree."""
-        confusion = axes.largest(class_confusion(objective, point))
+    def of(cls, confusion: Array) -> "Groups":
+        """Join the most confused pair of groups, again and again."""
         k = len(confusion)
         alone = xp.eye(k, dtype=confusion.dtype, like=confusion)
         class_cuts = confusion.sum(axis=1)
@@ -160,11 +159,12 @@ class Blocks:
             return Factor.of(self.gram.of_one_logit(objective, curvature, sizes, context).matrix(), context)
 
         if objective.loss.n_logits > 1:
-            groups = Groups.at(objective, point, context.axes)
+            confusion = class_confusion(objective, point)
+            groups = Groups.of(context.axes.largest(confusion))  # so that all lanes get the same tree
             curvature = groups.curvature(objective, point)
             rows = RowModel(curvature, remeasure=lambda point: groups.curvature(objective, point))
         else:
-            groups = Groups(np.ones((1, 1), point.value.dtype), np.ones(1, bool))
+            confusion, groups = None, Groups(np.ones((1, 1), point.value.dtype), np.ones(1, bool))
             curvature = objective.curvature(point)[None]
             rows = RowModel(curvature, remeasure=objective.curvature)
 
@@ -178,5 +178,5 @@ class Blocks:
         is_weak = (centring.diagonal > _UNDERSTATEMENT * objective.ridge)[..., :-1].any()
         rows = rows._replace(relies_on_ridge=~context.axes.any(is_weak))
         return BlocksModel(
-            objective, groups, factors, rows, RidgeBound.of(objective, point, centring, context)
+            objective, groups, factors, rows, RidgeBound.of(objective, point, centring, context, confusion)
         )

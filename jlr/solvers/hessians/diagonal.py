@@ -60,14 +60,21 @@ class RidgeBound(NamedTuple):
 
     @classmethod
     def of(
-        cls, objective: Objective, point: Point, centring: Centring, context: HessianContext
+        cls,
+        objective: Objective,
+        point: Point,
+        centring: Centring,
+        context: HessianContext,
+        confusion: Array = None,
     ) -> "RidgeBound":
         ridge, diagonal = objective.ridge, centring.diagonal
         least = xp.where(ridge > 0, ridge, context.rounding_curvature * diagonal)
         least = xp.append(least[..., :-1], diagonal[..., -1])
         if objective.loss.n_logits == 1:
             return cls(centring, least, None)
-        confusion = objective.design.ones * class_confusion(objective, point)
+        confusion = objective.design.ones * (
+            class_confusion(objective, point) if confusion is None else confusion
+        )
         return cls(centring, least, Factor.of(xp.diag(confusion.sum(axis=1)) - confusion, context))
 
     def decrease(self, point: Point, gradient: Array) -> Array:

@@ -229,5 +229,5 @@ def _even_uniforms(like: Array) -> Array:
 def class_confusion(objective: Objective, point: Point) -> Array:
     """Return the mean of h_a h_b for each pair of different classes."""
     h = objective.probabilities(point, weight_power=0.5).reshape(len(point.logits), -1)
-    overlap = objective.design.shards.sum(gram_of(h.T))
+    overlap = objective.design.shards.sum(xp.sum_shares(lambda h: gram_of(h.T), h))
     return overlap * (1 - xp.eye(len(h), dtype=h.dtype))

@@ -59,7 +59,8 @@ def test_the_optimum_is_scikit_learns(change, sigma, attempts):
 
 
 @pytest.mark.parametrize("options", [{"fit_intercept": False}, {"jit": True}, {"device": "all"}])
-def test_with_weights(options, attempts):
+def test_with_weights(options, attempts, set_threshold):
+    set_threshold("POOLED_CLASSES", N_CLASSES)  # since each device pads its rows
     (X, y), weight = embeddings(1), np.random.default_rng(0).lognormal(size=400)
     options = {"device": jax.devices("cpu")} if "device" in options else options
     fit = jlr.fit(X, y, sigma=0.01, sample_weight=weight, **options)

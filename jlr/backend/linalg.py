@@ -11,8 +11,9 @@ import numpy as np
 
 from jlr.backend import xp
 from jlr.backend.arrays import Array, is_jax, jax, jnp, xla
-from jlr.backend.lanes import on_data
+from jlr.backend.lanes import LaneArray, on_data
 
+_SUBSTITUTED_ROWS = 400  # over all lanes. With fewer, a loop over the rows costs more than inverting.
 _INVERTED_WHOLE = 48  # rows. A larger triangle is faster by halves, since products then do most of the work.
 
 
@@ -49,14 +50,18 @@ def cholesky(matrix: Array) -> Array:
     return on_data(partial(_or_nan, np.linalg.cholesky), matrix)
 
 
-def prepare_solves(lower: Array) -> Array | None:
+def prepare_solves(lower: Array, is_reused: bool = True) -> Array | None:
     """Return what `cholesky_solve` needs besides the factor. NumPy, with no triangular solve, inverts it."""
-    return None if is_jax(lower) else on_data(_upper_inverse, lower.T)
+    n_lanes = math.prod(lower.data.shape[:2]) if type(lower) is LaneArray else 1
+    is_substituted = not is_reused and n_lanes * len(lower) >= _SUBSTITUTED_ROWS
+    return None if is_jax(lower) or is_substituted else on_data(_upper_inverse, lower.T)
 
 
 def cholesky_solve(lower: Array, prepared: Array | None, vector: Array) -> Array:
-    if prepared is None:
+    if is_jax(lower):
         return xla.lapack(lambda lower, vector: xla.cho_solve((lower, True), vector), lower, vector)
+    if prepared is None:
+        return on_data(_substituted, xp.concatenate([lower, vector[None]]))
     return xp.matmul(prepared, xp.matmul(vector, prepared))
 
 
@@ -98,6 +103,18 @@ def _upper_inverse(upper: np.ndarray) -> np.ndarray:
     second = inverse[..., tail, tail] = _upper_inverse(upper[..., tail, tail])
     inverse[..., head, tail] = -(first @ upper[..., head, tail]) @ second
     return inverse
+
+
+def _substituted(stacked: np.ndarray) -> np.ndarray:
+    """Solve L L' x = b, where b is a last row under L. For one solve in many lanes, this beats inverting."""
+    lower, x = stacked[..., :-1, :], stacked[..., -1, :].copy()
+    for row in range(x.shape[-1]):
+        x[..., row] -= np.vecdot(lower[..., row, :row], x[..., :row])
+        x[..., row] /= lower[..., row, row]
+    for row in reversed(range(x.shape[-1])):
+        x[..., row] -= np.vecdot(lower[..., row + 1 :, row], x[..., row + 1 :])
+        x[..., row] /= lower[..., row, row]
+    return x
 
 
 def _or_nan(function: Callable[[np.ndarray], np.ndarray], matrices: np.ndarray) -> np.ndarray:

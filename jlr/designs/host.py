@@ -34,13 +34,17 @@ class HostMatrix:
     def __init__(self, X: Any) -> None:
         self.X, self.is_dense = X, isinstance(X, np.ndarray)
         self.n_rows, self.n_columns = X.shape
+        self._copies: dict[np.dtype, HostMatrix] = {}
 
     @property
     def dtype(self) -> np.dtype:
         return self.X.dtype
 
     def astype(self, dtype: np.dtype) -> "HostMatrix":
-        return HostMatrix(self.X.astype(dtype))
+        """The copy is kept, and with it what it caches."""
+        if dtype != self.dtype and dtype not in self._copies:
+            self._copies[dtype] = HostMatrix(self.X.astype(dtype))
+        return self._copies.get(dtype, self)
 
     def times_columns(self, coef: np.ndarray, intercept: np.ndarray | None = None) -> np.ndarray:
         product = np.empty((len(coef), self.n_rows), self.X.dtype)

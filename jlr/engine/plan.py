@@ -22,7 +22,7 @@ from jlr.solvers.hessians.diagonal import Diagonal
 from jlr.solvers.hessians.gram import Gram
 from jlr.solvers.hessians.kronecker import Kronecker
 from jlr.solvers.hessians.models import HessianBuilder
-from jlr.solvers.hessians.proximal import ProximalMatrix
+from jlr.solvers.hessians.proximal import NARROW, ProximalMatrix
 from jlr.solvers.hessians.row_space import InRowSpan
 from jlr.solvers.hessians.truncated_newton import MOST_PRODUCTS, BlockedProducts, Products
 from jlr.solvers.state import Method
@@ -134,7 +134,7 @@ def plan(shape: Shape, request: Request, n_lanes: int) -> tuple[Attempt, ...]:
     elif dtype != widest:
         attempts.append(attempt(request, dtype, max_iter))
     attempts.append(attempt(request, widest, max_iter))
-    if warm_up := _tall_warm_up(shape, request):
+    if warm_up := _tall_warm_up(shape, request) or _path_warm_up(shape, request, n_lanes):
         attempts[0] = attempts[0]._replace(method=replace(attempts[0].method, warm_up=warm_up))
     for fuller in fallbacks:
         max_iter = (
@@ -268,7 +268,13 @@ def _width(shape: Shape, matrix: Matrix) -> int:
 
 def _is_exact(shape: Shape, request: Request, n_lanes: int = 1) -> bool:
     """Tell whether each lane gets a whole Hessian of its own at each step, from all rows."""
-    is_cheap = n_lanes == 1 or n_lanes * shape.n_rows * shape.n_parameters**2 <= t.EXACT_LANE_CELLS
+    lane_cells = shape.n_rows * shape.n_parameters**2
+    is_cheap = n_lanes == 1 or n_lanes * lane_cells <= t.EXACT_LANE_CELLS
+    if (
+        request.is_nonsmooth
+    ):  # nothing corrects a shared matrix then, and real data needs many more iterations
+        widest = NARROW // 2 if request.is_compiled else NARROW  # an iteration costs NumPy far more
+        is_cheap = is_cheap or (shape.n_parameters <= widest and lane_cells <= t.EXACT_PROXIMAL_CELLS)
     is_wanted = (shape.is_small and is_cheap) or shape.shares_outer_products or request.solver == "newton"
     return is_wanted and stored_matrix(shape, request) == Matrix.WHOLE
 
@@ -342,6 +348,12 @@ def _warm_up(shape: Shape, request: Request) -> WarmUp | None:
     return (
         WarmUp((3,), is_pooled=shape.shares_outer_products) if request.starts_near else WarmUp((1, 2, 2, 2))
     )
+
+
+def _path_warm_up(shape: Shape, request: Request, n_lanes: int) -> WarmUp | None:
+    is_plain = request.takes_shortcuts and not request.is_custom and request.max_iter >= t.USUAL_ITERATIONS
+    is_small_path = n_lanes >= t.WARM_UP_LANES and shape.is_small and _is_exact(shape, request, n_lanes)
+    return WarmUp((2, 2, 2, 2, 2)) if is_plain and is_small_path else None
 
 
 def _tall_warm_up(shape: Shape, request: Request) -> WarmUp | None:
@@ -510,7 +522,8 @@ def _numpy_lanes(shape: Shape) -> int:
 
 def _is_one_run(shape: Shape, request: Request) -> bool:
     """Tell whether Newton's few steps from the null model cost less than further runs with warm starts."""
-    return shape.is_small and _is_exact(shape, request, request.n_sigmas) and not request.is_nonsmooth
+    is_cheap = request.n_sigmas * shape.n_rows * shape.n_parameters**2 <= t.EXACT_LANE_CELLS
+    return shape.is_small and is_cheap and _is_exact(shape, request)
 
 
 def _lanes_that_fit(shape: Shape, request: Request) -> int:

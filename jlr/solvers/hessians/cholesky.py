@@ -24,7 +24,9 @@ class Factor(NamedTuple):
     """See `prepare_solves`."""
 
     @classmethod
-    def of(cls, hessian: Array, context: HessianContext, kept: Array | bool = True) -> "Factor":
+    def of(
+        cls, hessian: Array, context: HessianContext, kept: Array | bool = True, is_reused: bool = True
+    ) -> "Factor":
         """Factor at unit diagonal, with the least jitter that makes collinear columns factor."""
         diagonal = xp.diagonal(hessian)
         scale = xp.where(kept & (diagonal != 0), xp.rsqrt(diagonal), 0)
@@ -41,7 +43,7 @@ class Factor(NamedTuple):
 
         untried = xp.full_like(hessian, np.nan), context.jitter / 8
         lower, jitter = xp.while_loop(lambda attempt: context.axes.any(failed(attempt)), retry, untried)
-        return cls(lower, scale, jitter, prepare_solves(lower))
+        return cls(lower, scale, jitter, prepare_solves(lower, is_reused))
 
     @classmethod
     def of_root(cls, root: Array, kept: Array) -> "Factor":

@@ -23,6 +23,7 @@ from jlr.solvers.hessians.gram import FromGram, Hessian
 from jlr.solvers.hessians.models import HessianContext, RowModel
 from jlr.solvers.point import Objective, Point
 
+NARROW = 64  # parameters. So few are factored faster than conjugate gradients would find the zeros.
 _ROUGHLY = 0.02  # of the gain so far: what a step that cannot be the last may leave in the subgradient
 
 
@@ -72,6 +73,11 @@ class Answer(NamedTuple):
     gain: Array
     """What the step gains. Where that is little, it is at least a bound on what a better step would add."""
     solved: Array
+
+    @classmethod
+    def untried(cls, problem: Quadratic) -> "Answer":
+        step = xp.zeros_like(problem.gradient)
+        return cls(step, step[0], np.False_)
 
 
 class _Descent(NamedTuple):
@@ -292,13 +298,18 @@ class ProximalMatrixModel(NamedTuple):
         problem, added = Quadratic.around(
             objective, point, gradient, hessian.times, hessian.diagonal(), context.jitter
         )
-        # As many products as cost about the same as the few factorisations that would replace them.
-        limit = 10 + int(gradient.size * (1.5 if context.axes.names else 1 / 8))
-        answer = projected_cg(problem, None, context.goal * point.size, limit, context)
+        answer = Answer.untried(problem)
+        if self.sharing.names or gradient.size > NARROW:
+            # As many products as cost about the same as the few factorisations that would replace them.
+            limit = 10 + int(gradient.size * (1.5 if context.axes.names else 1 / 8))
+            answer = projected_cg(problem, None, context.goal * point.size, limit, context)
         answer = xp.cond(  # or XLA would make each lane's matrix, needed or not
             context.axes.any(context.running & ~answer.solved),
             lambda: active_set(
-                problem, partial(Factor.of, hessian.matrix() + xp.diag(added), context), answer, context
+                problem,
+                partial(Factor.of, hessian.matrix() + xp.diag(added), context, is_reused=False),
+                answer,
+                context,
             ),
             lambda: answer,
         )
@@ -326,7 +337,7 @@ class ProximalMatrixModel(NamedTuple):
         )
 
         def look() -> tuple[Array, Array]:
-            factor = Factor.of(weakest.matrix(), common, sharing.any(is_weak).ravel())
+            factor = Factor.of(weakest.matrix(), common, sharing.any(is_weak).ravel(), is_reused=False)
             as_own = factor._replace(jitter=xp.maximum(factor.jitter, context.jitter))
             return as_own.flattest_direction(hessian.ridge / hessian.rows.multiplier)
 

@@ -220,8 +220,7 @@ class BlockedProductsModel(NamedTuple):
             (root * root).sum(axis=0),
             whole.context.rounding_curvature,
         )
-        untried = Answer(xp.zeros_like(problem.gradient), xp.zeros_like(point.value), np.False_)
-        step = active_set(problem, factor, untried, whole.context).step
+        step = active_set(problem, factor, Answer.untried(problem), whole.context).step
         return of_block.centre_classes(step.reshape(gradient.shape)).ravel()
 
     def flattest_direction(self) -> tuple[Array, Array]:

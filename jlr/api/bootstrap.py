@@ -47,9 +47,9 @@ def bootstrap(
     seed : int, JAX key or None
         Resample i is the same whatever `n_resamples` is.
     weight_type : "frequency" or "sampling", optional
-        Frequency weights equal repeated rows, and their total is resampled. Under sampling weights rows are
-        drawn alike, and keep their weights. By default whole numbers are frequencies. Where y is a share,
-        they must also make its successes whole; then the trials are resampled.
+        Frequency weights equal repeated rows, and their total is resampled. Under sampling weights every row
+        has the same chance to be drawn, and keeps its weight. By default whole numbers are frequencies. Where
+        y is a share of trials, y times the weight must be whole too; then the trials are resampled.
 
     Returns
     -------

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from jlr import __version__
 from jlr.cli.terminal import reporting_errors, show_pages
 from jlr.text import Page
 
@@ -40,8 +41,16 @@ Sheet = Annotated[str | None, _reading(help="The name of an Excel sheet.")]
 Missing = Annotated[list[str] | None, _reading(help="A further word or code for no value. Repeatable.")]
 
 
+def _print_version(is_wanted: bool) -> None:
+    if is_wanted:
+        print(f"jlr {__version__}")
+        raise typer.Exit
+
+
 @app.callback()
-def _prepare_the_process() -> None:
+def _prepare_the_process(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of a GPU
     if hasattr(sys.stdout, "reconfigure"):  # a name that the terminal's encoding lacks is no reason to fail
         sys.stdout.reconfigure(errors="backslashreplace")

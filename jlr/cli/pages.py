@@ -43,8 +43,10 @@ def verdict(predictions: Predictions, target: Target, origin: str) -> Page:
     low, interval = auc, ""
     if target.positive is not None and np.bincount(y, minlength=2).min() > 1:
         low, high = metrics.roc_auc_interval(y, probabilities[:, 1], sample_weight=weight)
-        interval = f" (95% interval {low:.2f} to {high:.2f})"
-    if low <= 0.5 or auc < 0.55:
+        interval = (
+            f" (95% interval {low:.2f} to {high:.2f})" if low < high else ""
+        )  # it has no width at 0 or 1
+    if low <= 0.5 or auc < max(0.55, _luckiest_auc(y, weight)):
         judgement = (
             "is no better than guessing" if auc < 0.6 else "cannot be told from guessing on so few rows"
         )
@@ -52,6 +54,13 @@ def verdict(predictions: Predictions, target: Target, origin: str) -> Page:
         judgement = "tells the classes apart " + next(words for least, words in _GRADES if auc >= least)
     meaning = f"Its ROC AUC is {auc:.2f}{interval}, where guessing gives 0.50 and a perfect model 1.00."
     return Page([f"Verdict: the model {judgement}."], [], [f"{right} {meaning} This was measured {origin}."])
+
+
+def _luckiest_auc(y: np.ndarray, weight: np.ndarray) -> float:
+    """Return the AUC that guessing exceeds one time in forty, by Mann and Whitney's variance."""
+    sizes = np.bincount(y, weight if (weight % 1 == 0).all() else None)
+    one = sizes[0] if len(sizes) == 2 else sizes.mean()
+    return 0.5 + 1.96 * np.sqrt((sizes.sum() + 1) / (12 * one * (sizes.sum() - one)))
 
 
 def fit_pages(trained: Trained, most_terms: int) -> list[Page]:

@@ -139,6 +139,8 @@ class Checks:
         return masking.stand_in(holds, array, 1.0) if self.stand_ins and is_traced(holds) else array
 
     def sigma(self, sigma: Any) -> Array:
+        if isinstance(sigma, list | tuple | np.ndarray) and np.ndim(sigma):
+            raise ValueError("sigma must be a single number. For several, use fit_path.")
         return self.numbers("sigma", sigma, (), least=0)
 
     def l1_ratio(self, l1_ratio: Any) -> Array:
@@ -291,8 +293,8 @@ class Checks:
             )
         if coef.shape != shape and not lanes:
             raise ValueError(
-                f"{name} must be one model, whose coef has shape {shape}, but it has lanes: the shape is "
-                f"{coef.shape}. Pass one lane, such as fit[0], or use jax.vmap."
+                f"{name} must be one model, whose coef has shape {shape}, but it holds several: the shape is "
+                f"{coef.shape}. Pass one of them, such as fit[0], or use jax.vmap."
             )
         return Params(coef, self.numbers(f"{name}.intercept", intercept, coef.shape[:-1]))
 

@@ -199,6 +199,8 @@ def as_matrix(X: Any) -> Any:
     """Return a dense array, a SciPy CSR array or a BCOO. A sparse one has no cell in two parts."""
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
         return X
+    if callable(X):
+        raise TypeError("X is a function. Only fit and fit_path take a source of chunks, and then without y.")
     refuse_categories(X)
     if _is_sparse_frame(X):
         X = X.sparse.to_coo()

@@ -187,7 +187,7 @@ def test_the_params_of_lanes_are_no_softmax(x64):
     assert_allclose(losses, path.objective)
     jax.eval_shape(jax.vmap(lambda p: jax.tree.map(jax.numpy.subtract, p, jlr.gradient(p, X, y))), params)
     for function in (jlr.hessian, jlr.gradient, jlr.analytic_gradient, jlr.check_gradient):
-        with pytest.raises(ValueError, match="it has lanes"):
+        with pytest.raises(ValueError, match="it holds several"):
             function(params, X, y)
     for init in (path, params):
         for function in (jlr.fit, partial(jlr.fit_many, sigma=[1, 2])):

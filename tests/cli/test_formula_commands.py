@@ -97,6 +97,17 @@ def test_a_useless_model_is_called_so():
     )
 
 
+def test_a_few_lucky_rows_earn_no_praise():
+    pd.DataFrame({"x": [1.1, 2.3, 7.2, 8.5, 9.4], "churn": [0, 0, 1, 1, 1]}).to_csv("few.csv", index=False)
+    shown = " ".join(run("fit few.csv").split())
+    assert shown.startswith("Verdict: the model cannot be told from guessing on so few rows.")
+    assert "Its ROC AUC is 1.00, where" in shown
+
+
+def test_the_version():
+    assert run("--version") == f"jlr {jlr.__version__}\n"
+
+
 def test_indicators_are_not_scaled():
     found = json.loads(run("fit births.csv --features age,smoke --sigma 0.1 --cv 0 --json"))["coef"]
     X = np.column_stack([DATA.age, BIRTHS.smoke])

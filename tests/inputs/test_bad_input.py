@@ -148,3 +148,13 @@ def test_bad_predictions():
 def test_an_estimator_names_a_column_of_text():
     with pytest.raises(ValueError, match="column 'city'"):
         jlr.LogisticRegression().fit(pd.DataFrame({"age": X[:, 0], "city": "Oslo"}), y)
+
+
+def test_chunks_where_they_cannot_be_streamed():
+    with pytest.raises(TypeError, match="Only fit and fit_path take a source of chunks"):
+        jlr.cross_validate(lambda: iter([(X, y)]), None)
+
+
+def test_several_sigmas_point_to_the_path():
+    with pytest.raises(ValueError, match="For several, use fit_path"):
+        jlr.fit(X, y, sigma=[1, 2])

@@ -56,7 +56,7 @@ class Effects:
         offset: np.ndarray | None,
     ) -> None:
         self.estimates, self.rows, self.weight, self.offsets = estimates, rows, weight, offsets
-        self.terms, self.observed = terms, terms.matrix(rows)
+        self.terms, (self.observed, self.spec) = terms, terms.matrix_and_spec(rows)
         self.variables = terms._replace(factors=[*terms.factors, *offsets]).variables
         self.fixed_offset: Any = (
             None if offset is None else offset - sum(each.encoded(rows) for each in offsets)
@@ -72,26 +72,28 @@ class Effects:
             members = {key if isinstance(key, tuple) else (key,): rows for key, rows in found.items()}
         grids = [values if np.ndim(values) else [values] for values in at.values()]
         for name, point in product(self.variables, product(*grids)):
-            rows = self._with(self.rows, dict(zip(at, point, strict=True)))
+            fixed = dict(zip(at, point, strict=True))
             shown = [value for value, given in zip(point, at.values(), strict=True) if np.ndim(given)]
-            for label, upper, lower, factor, reason in self._changes(name, rows):
+            for label, upper, lower, factor, reason in self._changes(name, fixed):
                 for key, chosen in members.items():
                     effect = self._mean(upper, chosen, factor).minus(self._mean(lower, chosen, factor))
                     yield (label, *key, *shown), effect._replace(reason=reason or effect.reason)
 
-    def _changes(self, name: str, rows: pd.DataFrame) -> Iterator[tuple[str, Design, Design, Any, str]]:
+    def _changes(self, name: str, fixed: Mapping[str, Any]) -> Iterator[tuple[str, Design, Design, Any, str]]:
         """Yield a label, the terms after and before a change, each row's factor on it, and any obstacle."""
         levels = self.terms.levels_of(name, self.rows)
         if levels is not None:
-            reference = self._design(rows, name, levels[0])
+            reference = self._design(fixed, name, levels[0])
             for level in levels[1:]:
-                yield f"{name}[T.{level}]", self._design(rows, name, level), reference, 1.0, ""
+                yield f"{name}[T.{level}]", self._design(fixed, name, level), reference, 1.0, ""
             return
         values = np.unique(self.rows[name].dropna().to_numpy())
         if len(values) == 2:
-            yield name, self._design(rows, name, values[1]), self._design(rows, name, values[0]), 1.0, ""
+            yield name, self._design(fixed, name, values[1]), self._design(fixed, name, values[0]), 1.0, ""
             return
-        x, seen = (as_floats(frame[name], name).to_numpy() for frame in (rows, self.rows))
+        x, seen = (
+            as_floats(frame[name], name).to_numpy() for frame in (self._with(self.rows, fixed), self.rows)
+        )
         step = np.full(len(x), _STEP * (np.nanstd(seen) or 1))
         step = np.minimum(step, 10 * _STEP * abs(x)) if np.nanmin(seen) > 0 else step  # for log(x)
         # A spline may be undefined outside the range of the fit.
@@ -101,17 +103,14 @@ class Effects:
         def around(step: np.ndarray) -> tuple[Design, Design, np.ndarray]:
             ends = [np.clip(x + sign * step, low, high) for sign in (1, -1)]
             return (
-                self._design(rows, name, ends[0]),
-                self._design(rows, name, ends[1]),
+                self._design(fixed, name, ends[0]),
+                self._design(fixed, name, ends[1]),
                 1 / (ends[0] - ends[1]),
             )
 
         # Where a term jumps, or is infinitely steep, its mean slope depends on the step.
-        slopes = [
-            np.nanmean(abs(up.X - down.X).T * factor, axis=1)
-            for up, down, factor in map(around, (step, 4 * step))
-        ]
-        upper, lower, factor = around(step)
+        upper, lower, factor = near = around(step)
+        slopes = [np.nan_to_num(by) @ abs(up.X - down.X) for up, down, by in (near, around(4 * step))]
         # A term that takes few values is a staircase, whether or not some row lies on an edge.
         used = [each for each in self.terms.factors if name in each.types]
         staircases = [
@@ -137,12 +136,12 @@ class Effects:
         )
 
     def risk(self, name: str, value: Any) -> Quantity:
-        return self._mean(self._design(self.rows, name, value), slice(None), 1.0)
+        return self._mean(self._design({}, name, value), slice(None), 1.0)
 
-    def _design(self, rows: pd.DataFrame, name: str, value: Any) -> Design:
-        rows = self._with(rows, {name: value})
+    def _design(self, fixed: Mapping[str, Any], name: str, value: Any) -> Design:
+        rows = self._with(self.rows, {**fixed, name: value})
         offset: Any = sum((each.encoded(rows) for each in self.offsets), self.fixed_offset)
-        return Design(self.terms.matrix(rows), offset)
+        return Design(self.terms.changed(self.observed, self.spec, rows, {name, *fixed}), offset)
 
     def _with(self, rows: pd.DataFrame, settings: Mapping[str, Any]) -> pd.DataFrame:
         rows = rows.copy(deep=False)

@@ -133,7 +133,8 @@ class Summary:
     def separation_note(self) -> str:
         remedy = _REMEDIES.get(self.estimates.link, "Merge levels, or leave the term out.")
         terms = ", ".join(self.separated)
-        return f"Separated, with no finite estimate: {terms}. Other terms show their limits. {remedy}"
+        others = "The other terms are estimated from the rows that are not predicted perfectly."
+        return f"Separated, with no finite estimate: {terms}. {others} {remedy}"
 
     def predict(self, data: Any, offset: Any = None, *, interval: bool = False) -> pd.Series | pd.DataFrame:
         """Return the positive class's probability, or each class's, with NaN for rows that miss a value.

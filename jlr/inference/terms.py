@@ -365,10 +365,27 @@ class Terms(NamedTuple):
         return None if holds_numbers(frame[variable]) else distinct_levels(frame[variable].dropna())
 
     def matrix(self, frame: pd.DataFrame) -> np.ndarray:
+        return self.matrix_and_spec(frame)[0]
+
+    def matrix_and_spec(self, frame: pd.DataFrame) -> tuple[np.ndarray, ModelSpec]:
         encoded = {factor.name: factor.encoded(frame) for factor in self.factors}
         X, spec = model_matrix(self.formula, encoded, frame.index)
         if list(spec.column_names) != self.names:
             raise ValueError("The formula makes other columns of these rows than it did in the fit.")
+        return X, spec
+
+    def changed(self, X: np.ndarray, spec: ModelSpec, frame: pd.DataFrame, variables: set[str]) -> np.ndarray:
+        """Return the matrix of a frame that differs from X's only in some variables. Other terms are kept."""
+        moved = {
+            factor.name for factor in self.factors if not variables.isdisjoint(factor.expression.columns)
+        }
+        terms = [term for term in spec.terms if any(factor.expr in moved for factor in term.factors)]
+        needed = {factor.expr for term in terms for factor in term.factors}
+        encoded = {factor.name: factor.encoded(frame) for factor in self.factors if factor.name in needed}
+        X = X.copy(order="K")
+        if terms:
+            columns = [column for term in terms for column in spec.term_indices[term]]
+            X[:, columns] = model_matrix(spec.subset(terms, ordering="none"), encoded, frame.index)[0]
         return X
 
 

@@ -12,7 +12,7 @@ import jax
 import pytest
 from hypothesis import settings
 
-from jlr.engine import plan, thresholds
+from jlr.engine import lane_counts, matrices, plan, thresholds
 from jlr.engine.runners import CompileBudget, budget_for
 
 if jax.__version_info__ < (0, 11):  # the older emitters compile faster
@@ -50,7 +50,7 @@ def backend(request, monkeypatch):
 @pytest.fixture
 def set_threshold(monkeypatch):
     def forget_plans():
-        for function in vars(plan).values():
+        for function in (vars(plan) | vars(matrices) | vars(lane_counts)).values():
             getattr(function, "cache_clear", list)()
 
     yield lambda name, value: (monkeypatch.setattr(thresholds, name, value), forget_plans())

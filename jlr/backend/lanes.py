@@ -19,6 +19,7 @@ FOLD = "jlr_fold"  # lanes that weigh the rows differently
 SIGMA = "jlr_sigma"  # lanes that differ only in the penalty
 HIDDEN_AXIS = {FOLD: 0, SIGMA: 1}
 
+_FEW_RUNNING = 0.7  # of the sigmas
 _ALL_LANES = (slice(None), slice(None))
 _NEW_AXES = [_ALL_LANES + (None,) * count for count in range(8)]
 
@@ -158,6 +159,34 @@ def _spread(value: Any, lanes: tuple[int, int]) -> np.ndarray:
 def on_data(function: Callable[[np.ndarray], Any], value: Array) -> Any:
     """Apply a NumPy function that keeps any leading axes, to a plain array or to all lanes at once."""
     return tree_map(LaneArray, function(value.data)) if type(value) is LaneArray else function(value)
+
+
+def few_running_sigmas(running: Array) -> np.ndarray | None:
+    """Return the sigmas at which some lane still runs, if leaving out the others is worth a copy."""
+    if type(running) is not LaneArray:
+        return None
+    sigmas = np.flatnonzero(running.data.any(axis=0))
+    return sigmas if 0 < len(sigmas) <= _FEW_RUNNING * running.data.shape[1] else None
+
+
+def take_sigmas(tree: Any, sigmas: np.ndarray) -> Any:
+    def taken(leaf: Any) -> Any:
+        differs = type(leaf) is LaneArray and leaf.data.shape[1] > 1
+        return LaneArray(leaf.data.take(sigmas, axis=1)) if differs else leaf
+
+    return tree_map(taken, tree)
+
+
+def put_sigmas(whole: Any, part: Any, sigmas: np.ndarray) -> Any:
+    """Undo `take_sigmas`, with the part's new values."""
+    shape = lane_shape(tree_leaves(whole))
+
+    def put(old: Array, new: Array) -> LaneArray:
+        data = _spread(old, shape).astype(np.result_type(old.dtype, new.dtype))
+        data[:, sigmas] = _spread(new, (shape[0], len(sigmas)))
+        return LaneArray(data)
+
+    return tree_map(put, whole, part)
 
 
 def lane_by_lane(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:

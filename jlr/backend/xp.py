@@ -187,6 +187,34 @@ def while_loop(goes_on: Callable[[State], Array], advance: Callable[[State], Sta
         state = choose(flag, advance(state), state) if type(flag) is LaneArray else advance(state)
 
 
+def while_running(
+    goes_on: Callable[[Any, State, Array], Array],
+    advance: Callable[[Any, State, Array], State],
+    given: Any,
+    state: State,
+) -> State:
+    """A loop whose functions take what is `given`, a state with a flag `running`, and the count of steps.
+
+    NumPy leaves out the sigmas that have ended, so `given` must hold all that differs between sigmas.
+    Compiled shapes are fixed, so there they idle along.
+    """
+
+    def step(carry: tuple[State, Array]) -> tuple[State, Array]:
+        return advance(given, *carry), carry[1] + 1
+
+    def on_numpy(given: Any, state: Any, count: Array) -> State:
+        while goes_on(given, state, count):
+            if (sigmas := lanes.few_running_sigmas(state.running)) is not None:
+                rest = on_numpy(lanes.take_sigmas(given, sigmas), lanes.take_sigmas(state, sigmas), count)
+                return lanes.put_sigmas(state, rest, sigmas)
+            state, count = advance(given, state, count), count + 1
+        return state
+
+    if is_jax(state):
+        return jax.lax.while_loop(lambda carry: goes_on(given, *carry), step, (state, np.int32(0)))[0]
+    return on_numpy(given, state, np.int32(0))
+
+
 def fori_loop(n_steps: Any, advance: Callable[[State], State], state: State) -> State:
     if is_jax(n_steps, state):
         return jax.lax.fori_loop(0, n_steps, lambda _, state: advance(state), state)

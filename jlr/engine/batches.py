@@ -16,8 +16,10 @@ from jlr.backend.arrays import Array, is_traced, join_lanes, take_lanes, tree_le
 from jlr.backend.threads import single_threaded_blas, submitted
 from jlr.designs.matrix import is_sparse
 from jlr.engine.executor import Executor, Folds, may_be_separated, overwrite_lane
-from jlr.engine.plan import Attempt, Request, plan, problems_per_run
+from jlr.engine.lane_counts import problems_per_run
+from jlr.engine.plan import Attempt, plan
 from jlr.engine.problem import Problem
+from jlr.engine.shape import Request
 from jlr.engine.sharding import adopted, mesh_for
 from jlr.engine.starts import lane_chunks, mean_offset, null_start
 from jlr.inputs.checks import as_pair, encoded_targets, refuse_other_classes

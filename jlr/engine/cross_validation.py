@@ -22,7 +22,7 @@ from jlr.backend.arrays import (
     tree_map,
 )
 from jlr.backend.threads import map_row_blocks
-from jlr.engine.plan import folds_per_run
+from jlr.engine.lane_counts import folds_per_run
 from jlr.engine.problem import Problem
 from jlr.inputs.folds import Split
 from jlr.model.objective import Params, Rows, unpack

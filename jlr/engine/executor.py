@@ -14,19 +14,12 @@ from jlr.backend.arrays import Array, choose_lanes, is_jax, take_lanes, tree_map
 from jlr.designs.matrix import column_variance
 from jlr.designs.staging import Columns
 from jlr.engine import thresholds
-from jlr.engine.plan import (
-    Attempt,
-    Matrix,
-    Request,
-    block_size,
-    needs_general_model,
-    plan,
-    sigmas_per_run,
-    stored_matrix,
-)
+from jlr.engine.lane_counts import sigmas_per_run
+from jlr.engine.matrices import Matrix, block_size, needs_general_model, stored_matrix
+from jlr.engine.plan import Attempt, plan
 from jlr.engine.runners import CompileBudget, NumPyRunner, budget_for
 from jlr.engine.separation import FAR_MARGIN, is_quasi_separated
-from jlr.engine.shape import Shape
+from jlr.engine.shape import Request, Shape
 from jlr.engine.starts import lane_chunks, solve_in_chunks
 from jlr.inputs.conversion import refuse_non_finite
 from jlr.inputs.options import Options

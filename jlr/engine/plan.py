@@ -5,7 +5,6 @@ All functions here are pure, and look at no array. Their thresholds are in `thre
 
 import math
 from dataclasses import replace
-from enum import Enum
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -13,7 +12,16 @@ import numpy as np
 
 from jlr.designs.design import BATCH_ROWS
 from jlr.engine import thresholds as t
-from jlr.engine.shape import Shape, gram_row_cost
+from jlr.engine.matrices import (
+    Matrix,
+    fullest_matrix,
+    is_exact,
+    matrix_width,
+    needs_general_model,
+    stored_matrix,
+    with_largest_block,
+)
+from jlr.engine.shape import Request, Shape, gram_row_cost
 from jlr.runtime.placement import FLOAT32, FLOAT64
 from jlr.solvers import directions, line_search
 from jlr.solvers.hessians.cholesky import Cholesky
@@ -22,7 +30,7 @@ from jlr.solvers.hessians.diagonal import Diagonal
 from jlr.solvers.hessians.gram import Gram
 from jlr.solvers.hessians.kronecker import Kronecker
 from jlr.solvers.hessians.models import HessianBuilder
-from jlr.solvers.hessians.proximal import NARROW, ProximalMatrix
+from jlr.solvers.hessians.proximal import ProximalMatrix
 from jlr.solvers.hessians.row_space import InRowSpan
 from jlr.solvers.hessians.truncated_newton import MOST_PRODUCTS, BlockedProducts, Products
 from jlr.solvers.state import Method
@@ -30,60 +38,6 @@ from jlr.solvers.warm_up import WarmUp
 
 _EARLY_ROUNDS = {Diagonal: (3, 6, 12, 24), Blocks: (3, 6), Kronecker: (1, 3, 6)}
 """The lengths of a rough model's first rounds, in which the curvature changes fastest."""
-
-
-class Request(NamedTuple):
-    """What a plan depends on besides the shape. It is hashable, so each plan is made once."""
-
-    solver: Any = "auto"
-    line_search: str = "auto"
-    max_iter: int = 1000
-    history: bool = False
-    has_l1: bool = False
-    is_nonsmooth: bool = False
-    """Whether there is an L1 term or a bound."""
-    takes_shortcuts: bool = True
-    """See `Options.allows_shortcuts`. Under a trace there are none, since they look at values."""
-    dtype: np.dtype = FLOAT64
-    """The first attempt's precision, unless `may_try_float32`."""
-    has_float32_data: bool = False
-    may_switch: bool = True
-    """Whether the precision may change midway."""
-    is_compiled: bool = False
-    n_sigmas: int = 1
-    is_preconditioned: bool = True
-    has_custom_loss: bool = False
-    has_custom_penalty: bool = False
-    has_one_ridge: bool = False
-    """Whether all columns have the same penalty."""
-    is_well_posed: bool = False
-    """Whether every lane penalises every column."""
-    is_one_firm_ridge: bool = False
-    may_try_float32: bool = False
-    block_size: int = 0
-    """How many weakly penalised columns get a matrix of their own, in a fit that has none over all."""
-    may_pool_classes: bool = True
-    """Whether the classes may share a matrix, which leaves only the ridge to bound the gap."""
-    is_thorough: bool = False
-    """Whether the usual model of the Hessian has failed, so that the fullest affordable one is due."""
-    starts_near: bool = False
-    """Whether the lanes start from coefficients that are near their own, as resamples do."""
-
-    @property
-    def is_custom(self) -> bool:
-        return self.has_custom_loss or self.has_custom_penalty
-
-
-class Matrix(Enum):
-    """How much of the Hessian is stored."""
-
-    WHOLE = "the whole Hessian"
-    CLASS_BLOCKS = "a block of the Hessian for each class"
-    KRONECKER = "one matrix between the classes and one between the columns"
-    ROW_SPACE = "the Hessian in the space of the rows"
-    ROW_SPAN = "the whole Hessian in the span of the rows"
-    COLUMN_BLOCK = "the Hessian of a block of columns"
-    NONE = "no Hessian matrix"
 
 
 class Attempt(NamedTuple):
@@ -149,12 +103,12 @@ def plan_step(shape: Shape, request: Request, n_streamed: int, needs_block: bool
 
     Its Hessian may cost as much as a pass over all rows.
     """
-    request = _with_largest_block(shape, request) if needs_block else request
+    request = with_largest_block(shape, request) if needs_block else request
     is_narrow = shape.n_parameters <= t.MOST_USUAL_WIDTH and not request.block_size
     matrix = Matrix.WHOLE if is_narrow else stored_matrix(shape, request)
     model, _ = _hessian_model(shape, request, 1, matrix)
     if isinstance(model, Cholesky | ProximalMatrix | Blocks):
-        width = _width(shape, matrix)
+        width = matrix_width(shape, matrix)
         wanted = 1 << int(max(20 * width, n_streamed * (20 + width / 10) / gram_row_cost(width))).bit_length()
         model = replace(model, gram=Gram(wanted if wanted < shape.n_rows / 2 else None))
     method = Method(
@@ -167,72 +121,6 @@ def plan_step(shape: Shape, request: Request, n_streamed: int, needs_block: bool
     return Attempt(method, FLOAT64, matrix, max_iter=1, is_light=_is_light(shape, request))
 
 
-@lru_cache
-def stored_matrix(shape: Shape, request: Request) -> Matrix:
-    if request.block_size:
-        return Matrix.COLUMN_BLOCK
-    if request.is_thorough and (matrix := _fullest_matrix(shape, request)):
-        return matrix
-    if request.solver in ("newton", "bfgs"):
-        if shape.n_parameters > t.MOST_DENSE_PARAMETERS:
-            raise ValueError(
-                f"solver={request.solver!r} builds a matrix over all coefficients, which allows "
-                f"{t.MOST_DENSE_PARAMETERS:,}, and this model has {shape.n_parameters:,}. Use solver='auto'."
-            )
-        return Matrix.WHOLE
-    if _is_few_shot(shape, request):
-        return Matrix.ROW_SPAN
-    if needs_general_model(shape, request):
-        most: float = t.MOST_USUAL_WIDTH if request.has_custom_penalty else t.WIDE_FALLBACK_PARAMETERS
-        return Matrix.WHOLE if shape.n_parameters <= most else Matrix.NONE
-    if request.is_well_posed and _has_cheap_passes(shape):
-        return Matrix.NONE
-    if request.is_nonsmooth:
-        most = min(t.MOST_USUAL_WIDTH, max(t.ALWAYS_PROXIMAL_PARAMETERS, shape.all_rows / 2))
-        return Matrix.WHOLE if shape.n_parameters <= most else Matrix.NONE
-    return _smooth_matrix(shape, request)
-
-
-def _smooth_matrix(shape: Shape, request: Request) -> Matrix:
-    is_wide = shape.n_columns > min(t.MOST_USUAL_WIDTH, max(t.ALWAYS_MATRIX_COLUMNS, 2 * shape.all_rows))
-    is_short = shape.n_columns >= max(t.FIRM_RIDGE_COLUMNS, shape.all_rows / t.FIRM_RIDGE_ROWS_PER_COLUMN)
-    needs_none = is_wide or (is_short and request.is_one_firm_ridge)
-    if shape.n_logits == 1 or shape.n_parameters <= t.WHOLE_SOFTMAX_PARAMETERS:
-        return Matrix.NONE if needs_none else Matrix.WHOLE
-    is_too_many = request.is_well_posed and shape.n_logits > t.MOST_BLOCK_CLASSES
-    has_blocks = not (needs_none or is_too_many or shape.n_parameters * shape.n_columns > t.MOST_BLOCK_CELLS)
-    # With more rows than coefficients, the classes' own covariances show, and a few blocks cost little.
-    if has_blocks and shape.all_rows > shape.n_parameters and shape.n_logits < t.POOLED_CLASSES:
-        return Matrix.CLASS_BLOCKS
-    may_pool = request.may_pool_classes and request.is_well_posed and shape.n_stored is None
-    if may_pool and shape.kronecker_cost() <= t.KRONECKER_COST * shape.iteration_cost(1):
-        return Matrix.KRONECKER
-    return Matrix.CLASS_BLOCKS if has_blocks else Matrix.NONE
-
-
-@lru_cache
-def needs_general_model(shape: Shape, request: Request) -> bool:
-    """Only the whole Hessian, and products with it, assume nothing of the penalty or of how logits couple."""
-    return request.has_custom_penalty or (request.has_custom_loss and shape.n_logits > 1)
-
-
-def _is_few_shot(shape: Shape, request: Request) -> bool:
-    """Where there is no second attempt, few rows of many columns get their exact Hessian at once."""
-    is_ridge = request.has_one_ridge and not (request.is_nonsmooth or request.has_custom_penalty)
-    is_dense = shape.n_stored is None and shape.n_shards == shape.n_problems == 1
-    is_few = shape.n_rows < shape.n_columns and shape.n_rows * shape.n_logits <= t.MOST_SPANNED_PARAMETERS
-    is_only_attempt = request.is_compiled and request.solver == "auto" and not request.takes_shortcuts
-    return is_ridge and is_dense and is_few and is_only_attempt
-
-
-def _has_cheap_passes(shape: Shape) -> bool:
-    """Tell whether X is so sparse that a matrix costs more than the passes that it saves."""
-    if shape.n_stored is None or shape.is_small:
-        return False
-    saved = t.SAVED_ITERATIONS * shape.iteration_cost(1) / shape.n_logits
-    return saved < shape.model_cost(shape.n_columns, min(shape.n_rows, t.LEAST_SAMPLE * shape.n_columns), 1)
-
-
 def _prefers_products(shape: Shape, request: Request) -> bool:
     """Truncated Newton makes more products than nonlinear conjugate gradients, but evaluates less."""
     if needs_general_model(shape, request):
@@ -241,78 +129,21 @@ def _prefers_products(shape: Shape, request: Request) -> bool:
     return has_short_rows and request.takes_shortcuts and not request.is_compiled
 
 
-def _fullest_matrix(shape: Shape, request: Request) -> Matrix | None:
-    if shape.n_columns <= 2 * shape.all_rows or needs_general_model(shape, request):
-        return Matrix.WHOLE if shape.n_parameters <= t.MOST_DENSE_PARAMETERS else None
-    n_cells = shape.n_rows * (shape.n_columns + shape.n_logits * shape.n_rows)
-    if (
-        request.is_nonsmooth
-        or shape.n_stored is not None
-        or shape.n_shards > 1
-        or n_cells > t.MOST_BLOCK_CELLS
-    ):
-        return Matrix.WHOLE if shape.n_parameters <= t.WIDE_FALLBACK_PARAMETERS else None
-    return Matrix.ROW_SPACE
-
-
-def _width(shape: Shape, matrix: Matrix) -> int:
-    """Return the side of the matrices that are stored, or 0 if they are no part of the cost."""
-    widths = {
-        Matrix.WHOLE: shape.n_parameters,
-        Matrix.ROW_SPACE: shape.n_rows,
-        Matrix.ROW_SPAN: shape.n_rows * shape.n_logits,
-        Matrix.CLASS_BLOCKS: shape.n_columns,
-    }
-    return widths.get(matrix, 0)
-
-
-def _is_exact(shape: Shape, request: Request, n_lanes: int = 1) -> bool:
-    """Tell whether each lane gets a whole Hessian of its own at each step, from all rows."""
-    lane_cells = shape.n_rows * shape.n_parameters**2
-    is_cheap = n_lanes == 1 or n_lanes * lane_cells <= t.EXACT_LANE_CELLS
-    if (
-        request.is_nonsmooth
-    ):  # nothing corrects a shared matrix then, and real data needs many more iterations
-        widest = NARROW // 2 if request.is_compiled else NARROW  # an iteration costs NumPy far more
-        is_cheap = is_cheap or (shape.n_parameters <= widest and lane_cells <= t.EXACT_PROXIMAL_CELLS)
-    is_wanted = (shape.is_small and is_cheap) or shape.shares_outer_products or request.solver == "newton"
-    return is_wanted and stored_matrix(shape, request) == Matrix.WHOLE
-
-
 def _is_light(shape: Shape, request: Request) -> bool:
     """Tell whether a fit is so little work that its fixed costs are most of its time."""
     is_short = shape.n_rows <= t.LIGHT_ROWS and shape.n_rows * request.n_sigmas <= t.LIGHT_LOGITS
-    has_matrix = _width(shape, stored_matrix(shape, request)) > 0
+    has_matrix = matrix_width(shape, stored_matrix(shape, request)) > 0
     return shape.is_small and is_short and has_matrix and shape.n_problems == 1
-
-
-def block_size(shape: Shape, n_weak: int, has_free_columns: bool) -> int:
-    """Return how many columns need a matrix of their own, given how many are weakly penalised."""
-    if 0 < n_weak <= t.LARGEST_BLOCK:
-        return _affordable_block(shape, max(t.LEAST_BLOCK, 1 << (n_weak - 1).bit_length()))
-    # A block of some among many weak columns pays only where nothing else bounds the gap.
-    return _affordable_block(shape, t.USUAL_BLOCK) if has_free_columns else 0
-
-
-def _affordable_block(shape: Shape, wanted: int) -> int:
-    most = min(t.MOST_BLOCK_PARAMETERS // shape.n_logits, t.MOST_BLOCK_CELLS // shape.n_rows)
-    return min(wanted, shape.n_columns, max(t.LEAST_BLOCK, most))
-
-
-def _with_largest_block(shape: Shape, request: Request) -> Request:
-    """A block is dense, so beside a sparse X each of its columns adds more to the cost of a product."""
-    wanted = t.MOST_BLOCK_PARAMETERS if shape.n_stored is None else t.LARGEST_BLOCK
-    return request._replace(block_size=_affordable_block(shape, wanted))
 
 
 def _fallbacks(shape: Shape, request: Request, matrix: Matrix) -> list[Request]:
     """Return the fuller models of the Hessian that a lane goes on with, in turn, if it is slow or stalls."""
     with_matrix = request._replace(block_size=0, is_thorough=True)
-    with_block = _with_largest_block(shape, request)
+    with_block = with_largest_block(shape, request)
     # Products with a sparse X are cheap. A matrix over all columns is not, and has half the block's digits.
-    is_matrix_first = shape.n_stored is None or _width(shape, matrix) > 0
+    is_matrix_first = shape.n_stored is None or matrix_width(shape, matrix) > 0
     in_turn = [with_matrix, with_block] if is_matrix_first else [with_block, with_matrix]
-    has_matrix = _fullest_matrix(shape, request) is not None
+    has_matrix = fullest_matrix(shape, request) is not None
     in_turn = [with_matrix] if needs_general_model(shape, request) else in_turn
     fuller = [each for each in in_turn if each != request and (each.block_size or has_matrix)]
     by_class = request._replace(may_pool_classes=False)
@@ -322,14 +153,14 @@ def _fallbacks(shape: Shape, request: Request, matrix: Matrix) -> list[Request]:
 
 def _iterations_before_fallback(shape: Shape, request: Request, n_lanes: int) -> int:
     """Return about as many iterations as cost the same as ten of the fullest matrix."""
-    fullest = _fullest_matrix(shape, request)
+    fullest = fullest_matrix(shape, request)
     if stored_matrix(shape, request) in (Matrix.WHOLE, Matrix.COLUMN_BLOCK) or request.is_thorough:
         return t.USUAL_ITERATIONS
     if stored_matrix(shape, request) == Matrix.KRONECKER:
         return t.ITERATIONS_BEFORE_MATRIX
     if fullest is None:
         return t.USUAL_ITERATIONS if request.is_nonsmooth else t.ITERATIONS_BEFORE_PRODUCTS
-    width = _width(shape, fullest)
+    width = matrix_width(shape, fullest)
     n_terms = shape.n_parameters if fullest == Matrix.ROW_SPACE else min(shape.n_rows, t.LEAST_SAMPLE * width)
     worth = 10 * n_lanes * shape.model_cost(width, n_terms, 1) / shape.iteration_cost(n_lanes)
     n_iterations = int(min(max(t.USUAL_ITERATIONS, worth), t.ITERATIONS_BEFORE_MATRIX))
@@ -342,7 +173,7 @@ def _warm_up(shape: Shape, request: Request) -> WarmUp | None:
     if (
         request.is_nonsmooth
         or request.is_custom
-        or not (_is_exact(shape, request) and request.takes_shortcuts and request.may_switch)
+        or not (is_exact(shape, request) and request.takes_shortcuts and request.may_switch)
     ):
         return None
     return (
@@ -352,8 +183,9 @@ def _warm_up(shape: Shape, request: Request) -> WarmUp | None:
 
 def _path_warm_up(shape: Shape, request: Request, n_lanes: int) -> WarmUp | None:
     is_plain = request.takes_shortcuts and not request.is_custom and request.max_iter >= t.USUAL_ITERATIONS
-    is_small_path = n_lanes >= t.WARM_UP_LANES and shape.is_small and _is_exact(shape, request, n_lanes)
-    return WarmUp((2, 2, 2, 2, 2)) if is_plain and is_small_path else None
+    is_small_path = n_lanes >= t.WARM_UP_LANES and shape.is_small and is_exact(shape, request, n_lanes)
+    is_tall = shape.n_rows >= 4 * shape.n_parameters  # or the classes separate, and float32 loses its way
+    return WarmUp((2, 2, 2, 2, 2)) if is_plain and is_small_path and is_tall else None
 
 
 def _tall_warm_up(shape: Shape, request: Request) -> WarmUp | None:
@@ -380,8 +212,8 @@ def _method(shape: Shape, request: Request, n_lanes: int) -> Method:
         round_length=round_length
         if request.solver == "auto"
         else max(round_length, direction.shortest_round),
-        history_length=_history_length(request),
-        records_iterates=_recorded_parameters(shape, request) > 0,
+        history_length=history_length(request),
+        records_iterates=recorded_parameters(shape, request) > 0,
     )
     if isinstance(direction, directions.Optax):
         return replace(method, search=line_search.unit_step, patience=None)
@@ -393,14 +225,14 @@ def _method(shape: Shape, request: Request, n_lanes: int) -> Method:
     return method
 
 
-def _history_length(request: Request) -> int:
+def history_length(request: Request) -> int:
     """Return a power of two above `max_iter`, so that nearby limits share a compiled program."""
     return 1 << max(10, request.max_iter.bit_length()) if request.history else 0
 
 
-def _recorded_parameters(shape: Shape, request: Request) -> int:
+def recorded_parameters(shape: Shape, request: Request) -> int:
     """Return the size of each lane's record of its iterates: 0 if all lanes' would take too much memory."""
-    n_cells = _history_length(request) * shape.n_parameters
+    n_cells = history_length(request) * shape.n_parameters
     return n_cells if n_cells * request.n_sigmas * shape.n_problems <= t.MOST_RECORDED_CELLS else 0
 
 
@@ -437,10 +269,10 @@ def _hessian_model(
         )
     by_class = matrix == Matrix.CLASS_BLOCKS
     kind = Blocks if by_class else ProximalMatrix if request.is_nonsmooth else Cholesky
-    if not by_class and _is_exact(shape, request, n_lanes):
+    if not by_class and is_exact(shape, request, n_lanes):
         return kind(Gram()), 0
 
-    width = _width(shape, matrix)
+    width = matrix_width(shape, matrix)
     iteration_cost = shape.iteration_cost(n_lanes)
     is_shared = n_lanes > 1 and not by_class
     n_grams = shape.n_parameters // width * (1 if is_shared else n_lanes)
@@ -479,78 +311,10 @@ def working_set_size(shape: Shape, request: Request) -> int:
 
 
 @lru_cache
-def sigmas_per_run(shape: Shape, request: Request) -> tuple[int, int]:
-    """Return how many sigmas the first run takes, and the later ones, which start from its results."""
-    n_sigmas, n_fitting = request.n_sigmas, _lanes_that_fit(shape, request)
-    if shape.free_bytes is not None:
-        most = t.LONG_GRID_LANES if request.is_nonsmooth else t.ACCELERATOR_LANES
-    elif _is_one_run(shape, request):
-        most = n_sigmas
-    elif not request.is_compiled and n_sigmas > t.SIGMA_LANES:  # its runs need not be of one size
-        first = min(t.NUMPY_FIRST_LANES, n_fitting)
-        return first, _even_share(
-            n_sigmas - first, min(max(t.LONG_GRID_LANES, _numpy_lanes(shape)), n_fitting)
-        )
-    elif shape.n_stored is not None and min(n_sigmas, n_fitting) >= t.SIGMA_LANES:
-        return t.SIGMA_LANES, t.SIGMA_LANES  # XLA's gathers vectorise badly with other counts
-    else:
-        most = t.SIGMA_LANES if n_sigmas <= 4 * t.SIGMA_LANES else t.LONG_GRID_LANES
-    size = _even_share(n_sigmas, min(most, n_fitting))
-    return size, size
-
-
-def folds_per_run(shape: Shape, request: Request, n_folds: int) -> int:
-    most = _lanes_that_fit(shape, request)
-    if not _is_one_run(shape, request):
-        most = 1 if request.is_compiled else min(most, _numpy_lanes(shape))
-    n_sigmas = max(sigmas_per_run(shape, request))
-    return 1 if shape.free_bytes is not None else _even_share(n_folds, max(1, most // n_sigmas))
-
-
-def problems_per_run(shape: Shape, request: Request, n_problems: int) -> int:
-    most = _lanes_that_fit(shape, request)
-    if shape.free_bytes is None:
-        wanted = t.PROBLEM_ROWS // shape.n_rows if request.is_compiled else _numpy_lanes(shape)
-        most = min(most, max(1 if shape.is_stack else t.SHARED_X_LANES, wanted))
-    return _even_share(n_problems, max(1, most // request.n_sigmas))
-
-
-def _numpy_lanes(shape: Shape) -> int:
-    """Return how many lanes make the arithmetic of a step on NumPy outweigh its Python."""
-    return t.NUMPY_LANE_CELLS // (shape.n_rows * shape.n_logits + 10 * shape.n_parameters)
-
-
-def _is_one_run(shape: Shape, request: Request) -> bool:
-    """Tell whether Newton's few steps from the null model cost less than further runs with warm starts."""
-    is_cheap = request.n_sigmas * shape.n_rows * shape.n_parameters**2 <= t.EXACT_LANE_CELLS
-    return shape.is_small and is_cheap and _is_exact(shape, request)
-
-
-def _lanes_that_fit(shape: Shape, request: Request) -> int:
-    n_cells = 8 * shape.n_rows * shape.n_logits + 80 * shape.n_parameters + 6 * _history_length(request)
-    n_cells += _recorded_parameters(shape, request)
-    n_cells += 4 * shape.n_parameters * _width(shape, stored_matrix(shape, request))
-    if _is_exact(shape, request) and not shape.shares_outer_products:
-        n_cells += min(shape.n_rows, 4 * BATCH_ROWS) * shape.n_parameters
-    lane_bytes = 8 * (n_cells + shape.is_stack * shape.n_rows * shape.n_columns)
-    if shape.free_bytes is None:
-        return max(1, t.LANE_BYTES // lane_bytes)
-    staged_bytes = 8 * shape.n_rows * shape.n_columns if shape.n_stored is None else 32 * shape.n_stored
-    room = max(shape.free_bytes - staged_bytes, shape.free_bytes // 8) // 2
-    # A power of two, so that small changes of the free memory compile nothing.
-    return 1 << max(0, (room // lane_bytes).bit_length() - 1)
-
-
-def _even_share(total: int, most: int) -> int:
-    """Return the size of the fewest equal chunks of at most `most`."""
-    return math.ceil(total / math.ceil(total / most))
-
-
-@lru_cache
 def is_brief(shape: Shape, attempt: Attempt, n_lanes: int) -> bool:
     """Tell whether a compiled run ends soon, even if all its iterations are at their slowest."""
     has_inner_loop = isinstance(attempt.method.preconditioner, Products | BlockedProducts | ProximalMatrix)
     cost = 20_000 + (MOST_PRODUCTS if has_inner_loop else 10) * shape.iteration_cost(n_lanes)
-    if width := _width(shape, attempt.matrix):
+    if width := matrix_width(shape, attempt.matrix):
         cost += n_lanes * shape.n_logits * shape.model_cost(width, shape.n_rows, 1)
     return attempt.max_iter * cost < t.BRIEF_NS

@@ -23,8 +23,9 @@ from jlr.designs.host import HostDesign, HostMatrix
 from jlr.designs.matrix import is_sparse, minus_shift
 from jlr.designs.staging import write_shifted
 from jlr.engine import thresholds
-from jlr.engine.plan import Attempt, Request, folds_per_run
-from jlr.engine.shape import Shape
+from jlr.engine.lane_counts import folds_per_run
+from jlr.engine.plan import Attempt
+from jlr.engine.shape import Request, Shape
 from jlr.inputs.options import Options
 from jlr.model.objective import Params, Rows, objective
 from jlr.penalties.elastic_net import ElasticNet

@@ -15,7 +15,7 @@ from jlr.backend.threads import map_row_blocks
 from jlr.designs.matrix import is_sparse, times_rows
 from jlr.engine import thresholds
 from jlr.engine.executor import Executor, Folds, log, refuse_cells
-from jlr.engine.plan import sigmas_per_run
+from jlr.engine.lane_counts import sigmas_per_run
 from jlr.engine.starts import interpolate, spread_first
 from jlr.model.objective import Rows, unpack
 from jlr.penalties.l1_box import Bounds

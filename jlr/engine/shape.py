@@ -1,12 +1,14 @@
-"""The size of a problem, and a rough model of what its steps cost."""
+"""What a plan depends on: the size of a problem, a rough model of what its steps cost, and what is asked."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from jlr.designs.design import BLOCK_ROWS, WIDEST_OUTER_PRODUCT
 from jlr.designs.matrix import is_sparse
 from jlr.engine import thresholds
 from jlr.model.objective import Rows
-from jlr.runtime.placement import Placement
+from jlr.runtime.placement import FLOAT64, Placement
 
 
 class Shape(NamedTuple):
@@ -72,6 +74,48 @@ class Shape(NamedTuple):
         """Return the cost of a Gram matrix and an eigendecomposition, for the classes and the columns."""
         widths = self.n_logits, self.n_columns
         return sum(self.n_rows * gram_row_cost(width) + 0.15 * width**3 for width in widths)
+
+
+class Request(NamedTuple):
+    """What a plan depends on besides the shape. It is hashable, so each plan is made once."""
+
+    solver: Any = "auto"
+    line_search: str = "auto"
+    max_iter: int = 1000
+    history: bool = False
+    has_l1: bool = False
+    is_nonsmooth: bool = False
+    """Whether there is an L1 term or a bound."""
+    takes_shortcuts: bool = True
+    """See `Options.allows_shortcuts`. Under a trace there are none, since they look at values."""
+    dtype: np.dtype = FLOAT64
+    """The first attempt's precision, unless `may_try_float32`."""
+    has_float32_data: bool = False
+    may_switch: bool = True
+    """Whether the precision may change midway."""
+    is_compiled: bool = False
+    n_sigmas: int = 1
+    is_preconditioned: bool = True
+    has_custom_loss: bool = False
+    has_custom_penalty: bool = False
+    has_one_ridge: bool = False
+    """Whether all columns have the same penalty."""
+    is_well_posed: bool = False
+    """Whether every lane penalises every column."""
+    is_one_firm_ridge: bool = False
+    may_try_float32: bool = False
+    block_size: int = 0
+    """How many weakly penalised columns get a matrix of their own, in a fit that has none over all."""
+    may_pool_classes: bool = True
+    """Whether the classes may share a matrix, which leaves only the ridge to bound the gap."""
+    is_thorough: bool = False
+    """Whether the usual model of the Hessian has failed, so that the fullest affordable one is due."""
+    starts_near: bool = False
+    """Whether the lanes start from coefficients that are near their own, as resamples do."""
+
+    @property
+    def is_custom(self) -> bool:
+        return self.has_custom_loss or self.has_custom_penalty
 
 
 def gram_row_cost(width: int) -> float:

@@ -36,8 +36,8 @@ def solve(objective: Objective, theta: Array, stopping: Stopping, method: Method
     # Below this, no single row can be misclassified, so separation is worth a look.
     separable_below = math.log(2) * -shards.max(-xp.where(counted, objective.weight, 1).min())
 
-    def run_round(carry: tuple[State, Array]) -> tuple[State, Array]:
-        state, n_round = carry
+    def run_round(given: tuple[Objective, Stopping], state: State, n_round: Array) -> State:
+        objective, stopping = given
         if not method.provisional:  # shed the rounding error that the cached logits have gathered
             state = state._replace(point=objective.at(state.point.theta))
         if method.direction.preconditioned:
@@ -56,13 +56,14 @@ def solve(objective: Objective, theta: Array, stopping: Stopping, method: Method
         state = _iterate_with_model(objective, model, state, n_round, stopping, method)
         if not method.provisional:
             state = _retry_with_less_jitter(objective, model, state, context)
-        return state, n_round + 1
+        return state
 
-    def goes_on(carry: tuple[State, Array]) -> Array:
-        state, n_round = carry
+    def goes_on(_: object, state: State, n_round: Array) -> Array:
         return axes.any(state.running) & stopping.is_wanted(n_round, shards)
 
-    state, _ = xp.while_loop(goes_on, run_round, (_start(objective, theta, stopping, method), np.int32(0)))
+    state = xp.while_running(
+        goes_on, run_round, (objective, stopping), _start(objective, theta, stopping, method)
+    )
     if not method.descends:
         state = _with_divergence_marked(objective, theta, state)
     point, gap = state.point, xp.where(state.status == Status.SEPARATED.value, np.inf, state.progress.gap)
@@ -138,8 +139,8 @@ def _iterate_with_model(
         else lengths[0]
     )
 
-    def goes_on(carry: tuple[State, Array]) -> Array:
-        state, age = carry
+    def goes_on(given: tuple[Objective, HessianModel, Stopping], state: State, age: Array) -> Array:
+        stopping = given[2]
         wants_new = state.is_final_check
         if method.stops_on_gap:
             wants_new = wants_new | state.progress.wants_new_model(age, length, stopping)
@@ -148,12 +149,12 @@ def _iterate_with_model(
         keeps_model = (age == 0) | ~method.axes.any(state.running & wants_new)
         return method.axes.any(state.running) & keeps_model & stopping.is_wanted(age, objective.design.shards)
 
-    def advance(carry: tuple[State, Array]) -> tuple[State, Array]:
-        state, age = carry
-        return iterate(objective, model, state, stopping, method), age + 1
+    def advance(given: tuple[Objective, HessianModel, Stopping], state: State, _: Array) -> State:
+        objective, model, stopping = given
+        return iterate(objective, model, state, stopping, method)
 
     with xp.named("iterations", like=state.point.theta):
-        return xp.while_loop(goes_on, advance, (state, np.int32(0)))[0]
+        return xp.while_running(goes_on, advance, (objective, model, stopping), state)
 
 
 def _look_for_separation(objective: Objective, state: State, separable_below: Array, method: Method) -> State:

@@ -9,7 +9,8 @@ import numpy as np
 from jlr.backend import xp
 from jlr.backend.arrays import Array, join_lanes, take_lanes, tree_map
 from jlr.engine.executor import Folds
-from jlr.engine.plan import plan_step, sigmas_per_run
+from jlr.engine.lane_counts import sigmas_per_run
+from jlr.engine.plan import plan_step
 from jlr.engine.problem import Problem
 from jlr.engine.starts import lane_chunks
 from jlr.inputs.options import Options

@@ -6,9 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+import jlr
 from jlr.backend import linalg, threads, xp
 from jlr.backend.axes import SIGMAS, Axes
 from jlr.backend.lanes import FOLD, SIGMA
+from jlr.designs.host import HostMatrix
+from tests import problems
 
 SHARED = np.arange(12.0).reshape(3, 4)
 
@@ -78,3 +81,15 @@ def test_blocks_of_rows_add_up_to_all_rows():
     assert_allclose(
         xp.sum_rows(lambda block: (block.sum(), abs(block).sum()), values), [values.sum(), abs(values).sum()]
     )
+
+
+def test_sigmas_that_have_ended_cost_no_more_work(monkeypatch):
+    X, y = problems.clustered(2000, 40, 10, distance=1)
+    sigmas, widths, multiply = np.geomspace(10, 1e-5, 8), [], HostMatrix.times_rows
+    monkeypatch.setattr(
+        HostMatrix, "times_rows", lambda X, rows: widths.append(len(rows)) or multiply(X, rows)
+    )
+    path = jlr.fit_path(X, y, sigmas)
+    assert widths[-1] < max(widths) / 2
+    for sigma, objective in zip(sigmas, path.objective, strict=True):
+        assert objective == pytest.approx(jlr.fit(X, y, sigma=sigma, tol=1e-10).objective, rel=1e-6)

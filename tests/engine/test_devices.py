@@ -12,8 +12,8 @@ from scipy import sparse
 
 import jlr
 from jlr.engine import compiled
-from jlr.engine.plan import Request, sigmas_per_run
-from jlr.engine.shape import Shape
+from jlr.engine.lane_counts import sigmas_per_run
+from jlr.engine.shape import Request, Shape
 from tests import problems
 
 RNG = np.random.default_rng(0)

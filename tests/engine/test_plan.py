@@ -5,8 +5,10 @@ import pytest
 from scipy import sparse
 
 import jlr
-from jlr.engine.plan import Matrix, Request, folds_per_run, plan, sigmas_per_run
-from jlr.engine.shape import Shape
+from jlr.engine.lane_counts import folds_per_run, sigmas_per_run
+from jlr.engine.matrices import Matrix
+from jlr.engine.plan import plan
+from jlr.engine.shape import Request, Shape
 from jlr.solvers import point
 from tests import problems
 
@@ -74,7 +76,7 @@ def test_small_grids_and_folds_take_few_runs():
     shape = Shape(1024, 12, 1)
     assert sigmas_per_run(shape, RIDGE._replace(n_sigmas=16)) == (16, 16)
     assert folds_per_run(shape, RIDGE._replace(n_sigmas=16), 5) == 5
-    assert sum(sigmas_per_run(shape, LASSO._replace(n_sigmas=100, is_compiled=False))) == 100
+    assert sum(sigmas_per_run(Shape(1024, 30, 1), LASSO._replace(n_sigmas=100, is_compiled=False))) == 100
 
 
 def test_a_large_fit_needs_only_its_float32_attempt_and_stays_in_float32(attempts, monkeypatch):

@@ -6,7 +6,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import jlr
-from jlr.engine.plan import Matrix
+from jlr.engine.matrices import Matrix
 from tests import reference
 
 N_CLASSES, N_COLUMNS = 40, 14
@@ -68,9 +68,10 @@ def test_with_weights(options, attempts, set_threshold):
     assert gap(fit, X, y, 0.01, weight, options.get("fit_intercept", True)) < 1e-6
 
 
-def test_a_path_with_uneven_penalties_is_optimal(attempts):
+@pytest.mark.parametrize("jit", [False, True])
+def test_a_path_with_uneven_penalties_is_optimal(jit, attempts):
     (X, y), factor = embeddings(2), np.geomspace(0.01, 100, N_COLUMNS)
-    path = jlr.fit_path(X, y, [1, 0.1, 0.01], penalty_factor=factor)
+    path = jlr.fit_path(X, y, [1, 0.1, 0.01], penalty_factor=factor, jit=jit)
     assert {attempt.matrix for attempt in attempts()} == {Matrix.KRONECKER}
     for lane, sigma in enumerate([1, 0.1, 0.01]):
         model = jlr.Params(path.coef[lane] * factor**0.5, path.intercept[lane])

@@ -13,6 +13,7 @@ import numpy as np
 from jlr.backend import xp
 from jlr.backend.arrays import Array
 from jlr.backend.axes import Axes
+from jlr.backend.lanes import SIGMA
 from jlr.backend.linalg import eigh, solve_upper
 from jlr.solvers.hessians.cholesky import Factor
 from jlr.solvers.hessians.diagonal import Centring, RidgeBound, rounding_hides_gain
@@ -68,15 +69,18 @@ class Kronecker:
         total = xp.maximum(of_class.sum(), np.finfo(of_class.dtype).tiny)
         between_classes = xp.diag(of_class) - confusion + of_class[:, None] * (of_class / total)
         eigenvalues, class_basis = eigh(between_classes)
-        typical = total / len(of_class)
-        column_basis, ridge_share = _common_basis(typical * covariance, objective.ridge[:-1], context)
-        relative = xp.maximum(eigenvalues / typical, point.eps**0.5)[:, None]
+        typical, ridge = total / len(of_class), objective.ridge[:-1]
+        # Sigmas share the columns' basis, which is the costliest part.
+        sigmas = Axes(tuple(name for name in context.axes.names if name == SIGMA))
+        basis = _common_basis(sigmas.mean(typical * covariance), sigmas.smallest(ridge), context, sigmas)
+        variances = xp.maximum((basis * xp.matmul(covariance, basis)).sum(axis=0), 0)
+        eigenvalues = xp.maximum(eigenvalues, point.eps**0.5 * typical)
 
         return KroneckerModel(
             objective,
             class_basis,
-            column_basis,
-            relative * (1 - ridge_share) + ridge_share,
+            basis,
+            eigenvalues[:, None] * variances + xp.matmul(ridge, basis * basis),
             Factor.of(between_classes, context),
             RidgeBound.of(objective, point, centring, context, confusion),
             rounding_hides_gain(objective, point, centring.diagonal, context),
@@ -98,12 +102,12 @@ def _within_classes(
     return Centring(mean, xp.append(of_class[:, None] * xp.diagonal(covariance), sums[:, -1])), covariance
 
 
-def _common_basis(of_loss: Array, ridge: Array, context: HessianContext) -> tuple[Array, Array]:
-    """Return V and s, such that V' (of_loss + ridge) V is the identity and V' ridge V is diag(s).
+def _common_basis(of_loss: Array, ridge: Array, context: HessianContext, sharing: Axes) -> Array:
+    """Return V, such that V' of_loss V and V' diag(ridge) V are both diagonal.
 
     Whitening by a factor at unit diagonal comes first, so the columns' scales do not matter.
     """
-    factor = Factor.of(of_loss + xp.diag(ridge), context)
+    shared = context._replace(running=sharing.any(context.running), minimal_jitter=np.False_)
+    factor = Factor.of(of_loss + xp.diag(ridge), shared, is_reused=False)
     whitening = solve_upper(factor.lower.T, xp.diag(factor.scale), transposed=True)
-    ridge_share, rotation = eigh(xp.matmul(whitening * ridge, whitening.T))
-    return xp.matmul(whitening.T, rotation), xp.clip(ridge_share, 0, 1)
+    return xp.matmul(whitening.T, eigh(xp.matmul(whitening * ridge, whitening.T))[1])

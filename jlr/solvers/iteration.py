@@ -78,9 +78,9 @@ def _move_along(line: Line, estimate: GapEstimate, steps: Array, state: State, m
     step, value, n_evaluations = method.search(line, hints)
     is_taken = steps & xp.isfinite(value)
     if method.descends:  # a step taken on trust can run into an outlier that the model never saw
-        rise = xp.where(
-            state.running, _RISE_ON_THE_WAY, _RISE_ONTO_KINKS if is_nonsmooth else _RISE_AT_THE_END
-        )
+        # A provisional fit has float32's rounding errors, but must keep float64's promise.
+        at_the_end = _RISE_ONTO_KINKS if is_nonsmooth and not method.provisional else _RISE_AT_THE_END
+        rise = xp.where(state.running, _RISE_ON_THE_WAY, at_the_end)
         is_taken = is_taken & (value <= origin.value + rise.astype(value.dtype) * origin.eps * origin.size)
     return _Move(line.point(step, value, is_taken), step, is_taken, n_evaluations)
 

@@ -1,6 +1,7 @@
 """L1, the elastic net and bounds: exact zeros, at the true optimum."""
 
 import shutil
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -186,3 +187,13 @@ def test_fit_to_norm_at_the_extremes(x64):
         jlr.fit_to_norm(X, y, 1e-3, penalty_factor=np.arange(12))
     with pytest.raises(ValueError, match="must be positive"):
         jlr.fit_to_norm(X, y, 0)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_the_last_step_does_not_overshoot_on_an_outlier(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(2500, 20))
+    y = (X @ rng.normal(size=(20, 6)) / 4 + rng.gumbel(size=(2500, 6))).argmax(axis=1)
+    X[3] *= 1e5
+    path = partial(jlr.fit_path, X, y, np.geomspace(0.3, 1e-4, 25), l1_ratio=0.5, standardize=True)
+    assert (path().objective / path(tol=1e-11).objective).max() < 1 + 1e-6

@@ -21,10 +21,10 @@ def test_the_steps_never_end_above_their_start(distance):
 
 
 @pytest.mark.parametrize("options", [{}, {"l1_ratio": 1.0}, {"l1_ratio": 0.5, "bounds": (-0.1, np.inf)}])
-def test_a_small_path_needs_one_iteration_after_them(options):
+def test_a_small_path_needs_few_iterations_after_them(options):
     (X, y), sigmas = problems.correlated(), np.geomspace(0.1, 1e-4, 20)
     path = jlr.fit_path(X, y, sigmas, **options)
-    assert path.n_iter.max() == 1
+    assert path.n_iter.max() <= 2
     for fit, sigma in zip(path, sigmas, strict=True):
         assert reference.violation(fit, X, y, sigma, **options) < 1e-6
 

@@ -201,7 +201,7 @@ _IMDB, _LEUKEMIA = real("imdb", tf_idf), real("leukemia", standardised)
 _FASHION = real("fashion", lambda X: X / 255)
 
 WORKLOADS = {
-    "tall": Workload("500,000 x 100", synthetic(500_000, 100), 8, _LBFGS + _CHOLESKY, first_target=5),
+    "tall": Workload("500,000 x 100", synthetic(500_000, 100), 8, _LBFGS + _CHOLESKY + _GRAM, first_target=5),
     "tall-raw": Workload(
         "500,000 x 100, raw", synthetic(500_000, 100, raw=True), 8, _CHOLESKY + _GRAM, first_target=5
     ),
@@ -214,10 +214,10 @@ WORKLOADS = {
     "grid-cv": _ridge("the grid, 5 folds", _GRID, 10, _ADELIE, "cv"),
     "textbook": _unpenalised("textbook run, 600 steps", iris, 100, ("Python loop",), "textbook"),
     "softmax": Workload("softmax, fashion", _FASHION, 5, _CG, sigmas=from_c(0.1), first_target=3),
-    "l1-tall": _lasso("L1 path, 50,000 x 200", _GRID, 3, _ADELIE),
+    "l1-tall": _lasso("L1 path, 50,000 x 200", _GRID, 3, _ADELIE + _GRAM),
     "l1-wide": _lasso("L1 path, 500 x 20,000", synthetic(500, 20_000), 2, _ADELIE),
     "l1-leukemia": _lasso("L1 path, leukemia", _LEUKEMIA, 2, _ADELIE),
-    "imdb": Workload("sparse, imdb", _IMDB, 3, _CG, sigmas=from_c(10), first_target=2),
+    "imdb": Workload("sparse, imdb", _IMDB, 3, _CG + _CD, sigmas=from_c(10), first_target=2),
     "news20": Workload("sparse softmax, news20", real("news20", tf_idf), 3, _CG, sigmas=from_c(10)),
     "news20-binary": Workload(
         "sparse, news20 as two classes",
@@ -245,9 +245,10 @@ WORKLOADS = {
         "32 sigmas, 5,000 x 50, 5 classes", synthetic(5000, 50, 5), 1, _GLMNET + _CG + _ADELIE
     ),
     "l1-small": _lasso("L1 path, 500 x 20", synthetic(500, 20), 1, _ADELIE),
+    "l1-cancer": _lasso("L1 path, breast cancer", breast_cancer, 1, _ADELIE + _GRAM),
     "l1-cv": _lasso("L1 path, 2,000 x 50, 5 folds", synthetic(2000, 50), 1, _ADELIE, "cv"),
     "l1-square": _lasso("elastic net path, 2,000 x 500", synthetic(2000, 500), 1, _ADELIE, l1_ratio=0.5),
-    "l1-a9a": _lasso("L1 path, a9a", real("a9a"), 1, _ADELIE),
+    "l1-a9a": _lasso("L1 path, a9a", real("a9a"), 1, _ADELIE + _GRAM),
     "l1-softmax": _lasso(
         "L1 path, 2,000 x 50, 5 classes", synthetic(2000, 50, 5), 1, _GLMNET + _ADELIE + _GRAM
     ),

@@ -185,7 +185,9 @@ def _path_warm_up(shape: Shape, request: Request, n_lanes: int) -> WarmUp | None
     is_plain = request.takes_shortcuts and not request.is_custom and request.max_iter >= t.USUAL_ITERATIONS
     is_small_path = n_lanes >= t.WARM_UP_LANES and shape.is_small and is_exact(shape, request, n_lanes)
     is_tall = shape.n_rows >= 4 * shape.n_parameters  # or the classes separate, and float32 loses its way
-    return WarmUp((2, 2, 2, 2, 2)) if is_plain and is_small_path and is_tall else None
+    # Compiled, it pays only from the null model, and all runs of a path share one program.
+    pays = not request.is_compiled or n_lanes == request.n_sigmas
+    return WarmUp((2, 2, 2, 2, 2)) if is_plain and is_small_path and is_tall and pays else None
 
 
 def _tall_warm_up(shape: Shape, request: Request) -> WarmUp | None:
@@ -270,7 +272,9 @@ def _hessian_model(
     by_class = matrix == Matrix.CLASS_BLOCKS
     kind = Blocks if by_class else ProximalMatrix if request.is_nonsmooth else Cholesky
     if not by_class and is_exact(shape, request, n_lanes):
-        return kind(Gram()), 0
+        # On NumPy, a few columns are factored in less time than a step of conjugate gradients takes.
+        is_factored = not request.is_compiled and shape.n_parameters <= t.NARROW_PARAMETERS
+        return ProximalMatrix(Gram(), not is_factored) if request.is_nonsmooth else Cholesky(Gram()), 0
 
     width = matrix_width(shape, matrix)
     iteration_cost = shape.iteration_cost(n_lanes)

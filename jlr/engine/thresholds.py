@@ -16,8 +16,9 @@ LOST_PER_LOGIT = 3e-8  # what NumPy loses over a typical fit, for each row of ea
 # small and short: it stays in float64 too, since confirming float32 would cost more than that saves.
 SMALL_HESSIAN_NS = 500_000  # the most that the exact Hessian of a "small" problem costs
 EXACT_LANE_CELLS = 1 << 24  # sigmas x rows x parameters^2, up to which each sigma gets its own Hessian
-EXACT_PROXIMAL_CELLS = 1 << 23  # rows x parameters^2, up to which it does so anyway under L1 or bounds
-WARM_UP_LANES = 5  # so many such sigmas start with bare Newton steps
+NARROW_PARAMETERS = 64  # with no more, it does so anyway under L1 or bounds,
+EXACT_PROXIMAL_CELLS = 1 << 23  # up to so many rows x parameters^2
+WARM_UP_LANES = 5  # so many sigmas with their own Hessians start with bare Newton steps
 LIGHT_ROWS = 8192  # a small problem with more rows than this, or
 LIGHT_LOGITS = 1 << 17  # with more rows x sigmas, is worth float32 after all
 SCANNED_CELLS = 1 << 18  # a larger X is searched for NaN only once the solver has met one, which saves a pass

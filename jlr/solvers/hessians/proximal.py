@@ -23,7 +23,6 @@ from jlr.solvers.hessians.gram import FromGram, Hessian
 from jlr.solvers.hessians.models import HessianContext, RowModel
 from jlr.solvers.point import Objective, Point
 
-NARROW = 64  # parameters. So few are factored faster than conjugate gradients would find the zeros.
 _ROUGHLY = 0.02  # of the gain so far: what a step that cannot be the last may leave in the subgradient
 
 
@@ -288,18 +287,19 @@ class ProximalMatrixModel(NamedTuple):
     context: HessianContext
     sharing: Axes
     """The lanes that have the same Gram matrix."""
+    tries_products: bool
 
     @property
     def rows(self) -> RowModel:
         return self.hessian.rows
 
     def newton(self, point: Point, gradient: Array) -> tuple[Array, Array]:
-        objective, hessian, context, _ = self
+        objective, hessian, context = self[:3]
         problem, added = Quadratic.around(
             objective, point, gradient, hessian.times, hessian.diagonal(), context.jitter
         )
         answer = Answer.untried(problem)
-        if self.sharing.names or gradient.size > NARROW:
+        if self.tries_products:
             # As many products as cost about the same as the few factorisations that would replace them.
             limit = 10 + int(gradient.size * (1.5 if context.axes.names else 1 / 8))
             answer = projected_cg(problem, None, context.goal * point.size, limit, context)
@@ -317,7 +317,7 @@ class ProximalMatrixModel(NamedTuple):
 
     def flattest_direction(self) -> tuple[Array, Array]:
         """Look among the coefficients whose L1 term is too weak to keep them from a long way along it."""
-        objective, hessian, context, sharing = self
+        objective, hessian, context, sharing, _ = self
         assert objective.l1_box is not None
         shape = (*objective.loss.logit_shape, len(objective.ridge))
         l1, jittered = objective.l1_box.l1, context.jitter * hessian.diagonal().reshape(shape)
@@ -347,8 +347,13 @@ class ProximalMatrixModel(NamedTuple):
 
 @dataclass(frozen=True)
 class ProximalMatrix(FromGram):
+    tries_products: bool = True
+    """Whether conjugate gradients go first, and leave the active-set method only what they cannot solve."""
+
     def build(
         self, objective: Objective, point: Point, sizes: Sizes | None, context: HessianContext
     ) -> ProximalMatrixModel:
         hessian = self.gram.whole(objective, point, sizes, context)
-        return ProximalMatrixModel(objective, hessian, context, SIGMAS if self.gram.shared else Axes())
+        return ProximalMatrixModel(
+            objective, hessian, context, SIGMAS if self.gram.shared else Axes(), self.tries_products
+        )

@@ -23,9 +23,7 @@ from jlr.designs.design import (
     upper_triangle,
 )
 
-_MANY_VECTORS = (
-    64  # with fewer, BLAS is up to twice as fast with the long side first, despite a transposition
-)
+_MANY_VECTORS = 64  # with fewer, BLAS is up to twice as fast with the long side first
 
 
 class HostMatrix:

@@ -170,8 +170,9 @@ class Executor:
         request = self.request(sigmas, n_folds)
         if self.shape.free_bytes is not None and self.takes_shortcuts:
             request = request._replace(starts_near=bool(start[..., :-1].any()))
+        request = self.with_column_facts(request, folds, sigmas)
         sizes = sizes or sigmas_per_run(self.shape, request)
-        solve_chunk = partial(self._attempt_in_turn, self.with_column_facts(request, folds, sigmas), folds)
+        solve_chunk = partial(self._attempt_in_turn, request, folds)
         if sizes[0] == n_sigmas:
             return self.allowing_for_rounding(solve_chunk(sigmas, start))
         chunks = lane_chunks(n_sigmas, *sizes, fills_up=self.is_compiled)

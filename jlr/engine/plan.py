@@ -103,6 +103,7 @@ def plan_step(shape: Shape, request: Request, n_streamed: int, needs_block: bool
 
     Its Hessian may cost as much as a pass over all rows.
     """
+    request = request._replace(may_pool_classes=False)  # passes are dear, and that model needs the most
     request = with_largest_block(shape, request) if needs_block else request
     is_narrow = shape.n_parameters <= t.MOST_USUAL_WIDTH and not request.block_size
     matrix = Matrix.WHOLE if is_narrow else stored_matrix(shape, request)

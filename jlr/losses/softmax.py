@@ -49,9 +49,8 @@ class Softmax(Loss):
         odds = self._odds(logits, y)
         (h, against), move = odds.probability_and_complement(), move - odds.labels.pick(move)
         # Where a rival is nearly certain, rounding is all that is left of the numerator.
-        floored = odds.labels.put(
-            against + np.finfo(h.dtype).eps, odds.against_label() + np.finfo(h.dtype).tiny
-        )
+        least = np.finfo(h.dtype)
+        floored = odds.labels.put(against + least.eps, odds.against_label() + least.tiny)
         return (move - _class_sum(h * move, y.ndim)) / floored
 
     def curvature_along(

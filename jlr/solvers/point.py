@@ -115,10 +115,8 @@ class Objective(NamedTuple):
     def weighted_sum(self, weight: Array, row_values: Array) -> Array:
         if row_values.shape[:-1] == (1,) and row_values.size <= BLOCK_ROWS:  # short data: one step, not two
             return self.design.shards.sum(xp.matmul(weight[0], row_values[0]))
-        if row_values.ndim > weight.ndim and not is_jax(
-            row_values
-        ):  # which spares NumPy a pass over the logits
-            row_values = row_values.sum(axis=0)
+        if row_values.ndim > weight.ndim and not is_jax(row_values):
+            row_values = row_values.sum(axis=0)  # first, which spares NumPy a pass over the logits
         return self.total(weight * row_values)
 
     def mean(self, row_values: Array) -> Array:

@@ -120,6 +120,5 @@ def _sampled(objective: Objective, n_rows: int) -> Objective:
 
 
 def _narrowed(array: Array) -> Array:
-    return (
-        array.astype(np.dtype(np.float32)) if hasattr(array, "dtype") and array.dtype.kind == "f" else array
-    )
+    is_float_array = hasattr(array, "dtype") and array.dtype.kind == "f"
+    return array.astype(np.dtype(np.float32)) if is_float_array else array

@@ -87,7 +87,7 @@ class CompileBudget:
         )
         seconds *= 1 if shape.n_stored is None else thresholds.SPARSE_FACTOR
         seconds = seconds * n_programs + (0 if "jax" in sys.modules else thresholds.IMPORTING_JAX)
-        return seconds * (_slowness() if self.numpy_seconds > 0.2 else 1)  # a short call is spared the probe
+        return seconds * (_slowness() if self.numpy_seconds > thresholds.BEFORE_PROBE else 1)
 
     def note_program(self, program: object) -> None:
         self.program, self.numpy_seconds = weakref.ref(program), 0.0

@@ -6,6 +6,7 @@ The coefficients of the cost model are in `shape.py`, and each method's own tuni
 
 # When to compile. Seconds are those of the CPU in docs/performance.md.
 PROBE_SECONDS = 4.5e-4  # of a little Python, by which the others are scaled to the CPU at hand
+BEFORE_PROBE = 0.2  # on NumPy. A shorter call is spared that measurement.
 IMPORTING_JAX = 0.6
 COMPILING_LIGHT, COMPILING = 1.6, 2.5  # a small problem's program, and any other
 LANES_FACTOR, NONSMOOTH_FACTOR = 1.4, 1.4  # on those, for several lanes or logits, and for a proximal step

@@ -16,7 +16,8 @@ from jlr.inference.delta import Estimates, two_sided
 from jlr.text import listed
 
 if TYPE_CHECKING:
-    from jlr.inference.terms import Factor, Terms
+    from jlr.inference.factors import Factor
+    from jlr.inference.terms import Terms
 
 _STEP = 1e-5  # of a variable's standard deviation, for its slope
 _MOST_LISTED_VALUES = 20

@@ -14,7 +14,8 @@ from jlr.files.reading import in_pandas
 from jlr.inference.column_types import as_frame, holds_numbers
 from jlr.inference.coordinates import Coordinates
 from jlr.inference.estimation import fit_frame
-from jlr.inference.formulas import Reading, callers_names, model_frame
+from jlr.inference.formula_frame import Reading, model_frame
+from jlr.inference.formulas import callers_names
 from jlr.inference.likelihood import inverse
 from jlr.inference.model_frame import InferenceOptions, ModelFrame
 from jlr.inference.profiles import Profile

@@ -15,10 +15,11 @@ from formulaic.transforms import contrasts
 from jlr.inference.column_types import Kind
 from jlr.inference.delta import Estimates
 from jlr.inference.expressions import Expression, Module
-from jlr.inference.formulas import FormulaPredictor
+from jlr.inference.factors import Coding, Factor
+from jlr.inference.formula_frame import FormulaPredictor
 from jlr.inference.model_frame import ColumnPredictor, InferenceOptions, Labels, TermColumns
 from jlr.inference.summary import Summary
-from jlr.inference.terms import Coding, Factor, Terms
+from jlr.inference.terms import Terms
 from jlr.text import printable
 
 _FUNCTIONS = frozenset(

@@ -8,6 +8,7 @@ import numpy as np
 
 from jlr import metrics
 from jlr.designs.matrix import column_variance
+from jlr.inputs.checks import are_counts
 from jlr.model.results import Status
 from jlr.tabular.dataset import WEIGHT_TYPES, Target
 from jlr.tabular.table_model import Predictions
@@ -43,9 +44,8 @@ def verdict(predictions: Predictions, target: Target, origin: str) -> Page:
     low, interval = auc, ""
     if target.positive is not None and np.bincount(y, minlength=2).min() > 1:
         low, high = metrics.roc_auc_interval(y, probabilities[:, 1], sample_weight=weight)
-        interval = (
-            f" (95% interval {low:.2f} to {high:.2f})" if low < high else ""
-        )  # it has no width at 0 or 1
+        if low < high:  # it has no width at an AUC of 0 or 1
+            interval = f" (95% interval {low:.2f} to {high:.2f})"
     if low <= 0.5 or auc < max(0.55, _luckiest_auc(y, weight)):
         judgement = (
             "is no better than guessing" if auc < 0.6 else "cannot be told from guessing on so few rows"
@@ -58,7 +58,7 @@ def verdict(predictions: Predictions, target: Target, origin: str) -> Page:
 
 def _luckiest_auc(y: np.ndarray, weight: np.ndarray) -> float:
     """Return the AUC that guessing exceeds one time in forty, by Mann and Whitney's variance."""
-    sizes = np.bincount(y, weight if (weight % 1 == 0).all() else None)
+    sizes = np.bincount(y, weight if are_counts(weight) else None)
     one = sizes[0] if len(sizes) == 2 else sizes.mean()
     return 0.5 + 1.96 * np.sqrt((sizes.sum() + 1) / (12 * one * (sizes.sum() - one)))
 

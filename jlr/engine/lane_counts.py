@@ -58,7 +58,7 @@ def _numpy_lanes(shape: Shape) -> int:
 
 def _is_one_run(shape: Shape, request: Request) -> bool:
     """Tell whether Newton's few steps from the null model cost less than further runs with warm starts."""
-    is_cheap = request.n_sigmas * shape.n_rows * shape.n_parameters**2 <= t.EXACT_LANE_CELLS
+    is_cheap = request.n_sigmas * shape.hessian_cells <= t.EXACT_LANE_CELLS
     return shape.is_small and is_cheap and is_exact(shape, request)
 
 

@@ -112,11 +112,12 @@ def matrix_width(shape: Shape, matrix: Matrix) -> int:
 
 def is_exact(shape: Shape, request: Request, n_lanes: int = 1) -> bool:
     """Tell whether each lane gets a whole Hessian of its own at each step, from all rows."""
-    lane_cells = shape.n_rows * shape.n_parameters**2
-    is_cheap = n_lanes == 1 or n_lanes * lane_cells <= t.EXACT_LANE_CELLS
+    is_cheap = n_lanes == 1 or n_lanes * shape.hessian_cells <= t.EXACT_LANE_CELLS
     if request.is_nonsmooth:  # nothing corrects a shared matrix then, which costs real data many iterations
         widest = t.NARROW_PARAMETERS // (2 if request.is_compiled else 1)  # an iteration costs NumPy far more
-        is_cheap = is_cheap or (shape.n_parameters <= widest and lane_cells <= t.EXACT_PROXIMAL_CELLS)
+        is_cheap = is_cheap or (
+            shape.n_parameters <= widest and shape.hessian_cells <= t.EXACT_PROXIMAL_CELLS
+        )
     is_wanted = (shape.is_small and is_cheap) or shape.shares_outer_products or request.solver == "newton"
     return is_wanted and stored_matrix(shape, request) == Matrix.WHOLE
 

@@ -51,6 +51,11 @@ class Shape(NamedTuple):
         return self.n_logits * self.n_columns
 
     @property
+    def hessian_cells(self) -> int:
+        """The products that one lane's exact Hessian adds up."""
+        return self.n_rows * self.n_parameters**2
+
+    @property
     def is_small(self) -> bool:
         return self.n_rows * gram_row_cost(self.n_parameters) <= thresholds.SMALL_HESSIAN_NS
 
